@@ -1,0 +1,24 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: test lint pins
+
+test: lint
+	$(BIN)/pytest -n 3 --dist loadfile
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(VENV)/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+# Pins what pyproject.toml newly asks for. Delete a line of constraints.txt first to upgrade that package.
+pins: $(VENV)/installed
+	$(BIN)/pip freeze --exclude-editable > constraints.txt

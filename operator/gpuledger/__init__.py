@@ -1,0 +1,1 @@
+"""Queues GPU pods by quota, and remembers where each task ran."""

@@ -1,0 +1,1 @@
+"""The operator: watches, admission, releases, status, leadership and metrics."""

@@ -1,0 +1,145 @@
+"""Plain JSON requests, paged lists and watches.
+
+The client library's typed models are left out: they drop fields that they do not know, and cost more than the rest
+of the operator's work on a pod.
+"""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from typing import Self
+
+import aiohttp
+import orjson
+
+from gpuledger.kube.credentials import Credentials
+from gpuledger.model.values import Json
+
+PODS = "/api/v1/pods"
+NODES = "/api/v1/nodes"
+NAMESPACES = "/api/v1/namespaces"
+QUOTAS = "/apis/gpuledger.io/v1/gpuquotas"
+
+STRATEGIC = "application/strategic-merge-patch+json"
+MERGE = "application/merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+
+PAGE_SIZE = 500
+REQUEST_SECONDS = 10
+WATCH_SECONDS = 10
+# The server ends each watch on time, so one that stays quiet this much longer has gone silent.
+WATCH_GRACE_SECONDS = 5
+
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
+
+
+def pod_path(namespace: str, name: str = "") -> str:
+    return f"{NAMESPACES}/{namespace}/pods/{name}".rstrip("/")
+
+
+class ApiError(Exception):
+    """A failed request. `status` is 0 when no answer came."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+    @property
+    def refused(self) -> bool:
+        """The request certainly changed nothing. After a time-out or a 5xx it may have."""
+        return 400 <= self.status < 500 and self.status != 408
+
+
+class Api:
+    def __init__(self, credentials: Credentials) -> None:
+        self.credentials = credentials
+        # Compressing a page takes longer than sending it inside a cluster.
+        self._session = credentials.session({"User-Agent": "gpuledger", "Accept-Encoding": "identity"})
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        *,
+        content_type: str = "application/json",
+        accept: str = "application/json",
+        params: dict[str, str] | None = None,
+        timeout: float = REQUEST_SECONDS,
+    ) -> Json:
+        with self._transport_errors():
+            async with self._session.request(
+                method,
+                self.credentials.server + path,
+                params=params,
+                data=None if body is None else orjson.dumps(body),
+                headers={"Content-Type": content_type, "Accept": accept},
+                timeout=aiohttp.ClientTimeout(total=timeout),
+            ) as response:
+                await _check(response)
+                answer: Json = orjson.loads(await response.read())
+                return answer
+
+    async def get(self, path: str) -> Json:
+        return await self.request("GET", path)
+
+    async def patch(self, path: str, body: object, content_type: str = STRATEGIC) -> Json:
+        """Returns the patched object's metadata alone."""
+        return await self.request("PATCH", path, body, content_type=content_type, accept=_METADATA_ONLY.format(""))
+
+    async def pages(self, path: str, *, metadata_only: bool = False, **selectors: str) -> AsyncIterator[Json]:
+        """The pages of one consistent list. Each has `items`, and the same `metadata.resourceVersion`."""
+        params = {"limit": str(PAGE_SIZE), **selectors}
+        accept = _METADATA_ONLY.format("List") if metadata_only else "application/json"
+        while True:
+            page = await self.request("GET", path, params=params, accept=accept, timeout=3 * REQUEST_SECONDS)
+            page["items"] = page.get("items") or []
+            yield page
+            if not (token := page["metadata"].get("continue")):
+                return
+            params["continue"] = token
+
+    async def items(self, path: str, **selectors: str) -> AsyncIterator[Json]:
+        async for page in self.pages(path, metadata_only=False, **selectors):
+            for item in page["items"]:
+                yield item
+
+    async def watch(self, path: str, version: int, seconds: int = WATCH_SECONDS) -> AsyncIterator[tuple[str, Json]]:
+        """Events after `version`, bookmarks included, until the server ends the watch. Raises 410 if it has expired."""
+        params = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": version, "timeoutSeconds": seconds}
+        timeout = aiohttp.ClientTimeout(connect=WATCH_GRACE_SECONDS, sock_read=seconds + WATCH_GRACE_SECONDS)
+        with self._transport_errors():
+            async with self._session.get(
+                self.credentials.server + path, params={k: str(v) for k, v in params.items()}, timeout=timeout
+            ) as response:
+                await _check(response)
+                rest = b""
+                async for chunk in response.content.iter_any():
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        event = orjson.loads(line)
+                        if event["type"] == "ERROR":
+                            raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
+                        yield event["type"], event["object"]
+
+    @contextmanager
+    def _transport_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(0, f"no answer from the API server at {self.credentials.server}: {cause}") from None
+
+
+async def _check(response: aiohttp.ClientResponse) -> None:
+    if response.ok:
+        return
+    is_status = response.content_type == "application/json"
+    message = orjson.loads(await response.read()).get("message", "") if is_status else response.reason
+    # A 422 goes on to print a diff of the pod's spec, with its environment.
+    raise ApiError(response.status, f"HTTP {response.status}: " + str(message).partition("\n")[0][:400])

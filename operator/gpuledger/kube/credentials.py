@@ -1,0 +1,90 @@
+"""Finds the cluster and keeps the credentials for it fresh."""
+
+import asyncio
+import os
+import ssl
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import aiohttp
+import yaml
+from kubernetes.client.configuration import Configuration
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.config.incluster_config import SERVICE_TOKEN_FILENAME, load_incluster_config
+from kubernetes.config.kube_config import load_kube_config
+
+from gpuledger.errors import UserError
+
+RELOAD_SECONDS = 60
+
+
+class Credentials:
+    """The given kubeconfig, else the in-cluster account, else `KUBECONFIG`."""
+
+    def __init__(self, kubeconfig: Path | None = None) -> None:
+        self._kubeconfig = kubeconfig
+        configuration = self._load()
+        self.server: str = configuration.host.rstrip("/")
+        self._proxy: str | None = configuration.proxy
+        self._server_name: str | None = configuration.tls_server_name
+        self._tls = _tls_context(configuration)
+        self._authorization: str | None = configuration.api_key.get("BearerToken")
+        self._loaded_at = time.monotonic()
+
+    def session(self, headers: Mapping[str, str] | None = None) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
+            headers=headers,
+            proxy=self._proxy,
+            middlewares=[self._authorize],
+        )
+
+    async def _authorize(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        request.server_hostname = self._server_name
+        if self._authorization:
+            if time.monotonic() - self._loaded_at > RELOAD_SECONDS:
+                await self._reload()
+            request.headers["Authorization"] = self._authorization.strip()
+        response = await send(request)
+        if response.status == 401 and time.monotonic() - self._loaded_at > 1:
+            await self._reload()  # The token was rotated; the caller's retry carries the new one.
+        return response
+
+    async def _reload(self) -> None:
+        self._loaded_at = time.monotonic()
+        try:
+            configuration = await asyncio.to_thread(self._load)  # A kubeconfig may run a slow login program.
+        except UserError as error:
+            raise aiohttp.ClientConnectionError(str(error)) from None
+        self._authorization = configuration.api_key.get("BearerToken") or self._authorization
+
+    def _load(self) -> Configuration:
+        configuration = Configuration()
+        in_cluster = "KUBERNETES_SERVICE_HOST" in os.environ and Path(SERVICE_TOKEN_FILENAME).exists()
+        path = str(self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
+        try:
+            if in_cluster and not self._kubeconfig:
+                load_incluster_config(configuration)  # type: ignore[no-untyped-call]
+            else:
+                load_kube_config(path, client_configuration=configuration, persist_config=False)  # type: ignore[no-untyped-call]
+        except (ConfigException, OSError, TypeError, yaml.YAMLError) as error:
+            # A parser's message quotes the file, which holds tokens.
+            cause = error if isinstance(error, ConfigException | OSError) else "It is not a kubeconfig."
+            raise UserError(
+                f"Cannot find a cluster in {path}: {cause} Set KUBECONFIG, or start one with `gpuledger sandbox`."
+            ) from None
+        return configuration
+
+
+def _tls_context(configuration: Configuration) -> ssl.SSLContext:
+    context = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # Many clusters' CAs lack extensions that strict mode demands.
+    if configuration.cert_file:
+        context.load_cert_chain(configuration.cert_file, configuration.key_file)
+    if not configuration.verify_ssl:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    return context

@@ -1,0 +1,1 @@
+"""The record of placements and machines in Postgres."""

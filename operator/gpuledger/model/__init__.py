@@ -1,0 +1,1 @@
+"""Frozen records, and the pure functions that read them from Kubernetes objects."""

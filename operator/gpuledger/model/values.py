@@ -1,0 +1,50 @@
+"""Lenient readers for single values. What does not parse is None, so that one odd pod stops nothing."""
+
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import Any
+
+Json = dict[str, Any]
+
+_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?)([KMGTPE]i|[numkMGTPE])?", re.ASCII)
+_SCALE = {
+    **{unit: Decimal(1000) ** power for power, unit in enumerate([*"num", None, *"kMGTPE"], -3)},
+    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
+}
+_WHOLE = re.compile(r"-?\d{1,10}", re.ASCII)
+
+
+@lru_cache(maxsize=4096)
+def quantity(text: str | float | None) -> Decimal:
+    """A Kubernetes quantity such as `500m` or `32Gi`; 0 if absent."""
+    match = _QUANTITY.fullmatch(str(text))
+    return Decimal(match[1]) * _SCALE[match[2]] if match else Decimal(0)
+
+
+def whole(text: str | None) -> int | None:
+    """A whole number that fits a Postgres integer."""
+    if text and _WHOLE.fullmatch(text) and abs(int(text)) < 2**31:
+        return int(text)
+    return None
+
+
+@lru_cache(maxsize=4096)
+def seconds(stamp: str | None) -> float | None:
+    """Seconds since the epoch of an RFC 3339 time."""
+    try:
+        moment = datetime.fromisoformat(stamp or "")
+    except ValueError:
+        return None
+    # Kubernetes spells "never" as the epoch or as year 1.
+    return moment.timestamp() if moment.tzinfo and moment.year > 1970 else None
+
+
+def rfc3339(moment: float) -> str:
+    """Whole seconds, as in every other time on a pod, so that our stamps sort correctly among them."""
+    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def version_of(body: Json) -> int:
+    return int(body["metadata"].get("resourceVersion") or 0)

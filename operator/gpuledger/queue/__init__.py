@@ -1,0 +1,1 @@
+"""Pure decisions: who is released, and why the others wait."""

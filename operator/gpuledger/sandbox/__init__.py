@@ -1,0 +1,1 @@
+"""A real local control plane and Postgres, with simulated nodes."""
