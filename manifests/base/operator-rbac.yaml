@@ -1,0 +1,73 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: gpuledger
+  namespace: gpuledger-system
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuledger
+rules:
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  - apiGroups: [""]
+    resources: [nodes]
+    verbs: [list, watch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [events]
+    verbs: [create]
+  # `release` is no API call: protection.yaml asks for it of whoever removes the gate.
+  - apiGroups: [gpuledger.io]
+    resources: [gpuquotas]
+    verbs: [list, watch, release]
+  - apiGroups: [gpuledger.io]
+    resources: [gpuquotas/status]
+    verbs: [patch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [gpuledger]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuledger
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuledger}
+subjects:
+  - {kind: ServiceAccount, name: gpuledger, namespace: gpuledger-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuledger
+  namespace: gpuledger-system
+rules:
+  # RBAC cannot limit `create` to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpuledger]
+    verbs: [get, update]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [gpuledger-webhook-tls]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuledger
+  namespace: gpuledger-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuledger}
+subjects:
+  - {kind: ServiceAccount, name: gpuledger, namespace: gpuledger-system}

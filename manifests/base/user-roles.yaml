@@ -1,0 +1,24 @@
+# Nobody is bound to these. Quotas are cluster-scoped, so a binding must be a ClusterRoleBinding.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuledger-quota-reader
+  labels:
+    rbac.authorization.k8s.io/aggregate-to-view: "true"
+rules:
+  - apiGroups: [gpuledger.io]
+    resources: [gpuquotas]
+    verbs: [get, list, watch]
+---
+# For `gpuledger queue` and `gpuledger why`. Listing pods shows their specs, environment variables included.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuledger-queue-reader
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces]
+    verbs: [get, list]
+  - apiGroups: [gpuledger.io]
+    resources: [gpuquotas]
+    verbs: [get, list, watch]
