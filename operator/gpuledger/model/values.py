@@ -1,6 +1,7 @@
 """Lenient readers for single values. What does not parse is None, so that one odd pod stops nothing."""
 
 import re
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -48,3 +49,8 @@ def rfc3339(moment: float) -> str:
 
 def version_of(body: Json) -> int:
     return int(body["metadata"].get("resourceVersion") or 0)
+
+
+def compact(labels: dict[str, str]) -> dict[str, str]:
+    """A copy that shares its text with every other object's: the pods of one run differ in little."""
+    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}

@@ -1,0 +1,9 @@
+"""Prefect. One pod runs a whole flow."""
+
+from gpuledger.model.task import PodText, Task
+
+
+def read(pod: PodText) -> Task | None:
+    if not (run := pod.label("prefect.io/flow-run-id")):
+        return None
+    return Task(engine="prefect", workflow=pod.label("prefect.io/flow-name"), run_id=run)

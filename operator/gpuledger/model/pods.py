@@ -1,0 +1,115 @@
+"""A Pod as the queue and the ledger see it. Commands, variables and other annotations stop here."""
+
+import sys
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from gpuledger.model import names
+from gpuledger.model.charge import Charge, read_charge
+from gpuledger.model.engines import KEPT_ANNOTATIONS, read_task
+from gpuledger.model.gpu_models import models_asked_for
+from gpuledger.model.groups import Group, read_group
+from gpuledger.model.lifecycle import Lifecycle, conditions_of, has_ended, read_lifecycle
+from gpuledger.model.namespaces import Namespace
+from gpuledger.model.resources import GpuResources, pod_request, stated_cards
+from gpuledger.model.task import PodText, Task
+from gpuledger.model.values import Json, compact, seconds, version_of
+
+
+class Pod(NamedTuple):
+    uid: str
+    namespace: str
+    name: str
+    version: int
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    task: Task
+    life: Lifecycle
+    gpus: int
+    gpu_cards: float | None = None
+    cpu_cores: float | None = None
+    memory_bytes: int | None = None
+    node_name: str | None = None
+    ended: bool = False
+    """Succeeded, Failed or gone."""
+    deletion_deadline: float | None = None
+    held: bool = False
+    other_gates: tuple[str, ...] = ()
+    priority: int = 0
+    gpu_models: tuple[str, ...] = ()
+    group: Group | None = None
+    charge: Charge | None = None
+    queued_message: str | None = None
+    """What the pod shows while it is marked Queued."""
+    unschedulable: bool = False
+
+    def project(self, namespace: Namespace) -> str:
+        if self.charge:
+            return self.charge.project
+        return namespace.project or self.task.project or self.namespace
+
+
+def gates_of(spec: Json) -> list[str]:
+    return [gate["name"] for gate in spec.get("schedulingGates") or ()]
+
+
+class PodReader:
+    def __init__(self, resources: GpuResources | None = None, more_annotations: Iterable[str] = ()) -> None:
+        self.resources = resources or GpuResources()
+        ours = (names.PROJECT, names.USER, names.GROUP, names.GROUP_SIZE)
+        self._kept = KEPT_ANNOTATIONS | {*ours, *more_annotations}
+
+    def read(self, body: Json, *, gone: bool = False) -> Pod | None:
+        """None for a pod that is no concern of ours: no engine, no GPU, and no gate or mark to take off."""
+        metadata, spec = body["metadata"], body["spec"]
+        text = PodText(body)
+        task = read_task(text)
+        gates = gates_of(spec)
+        held = names.GATE in gates
+        conditions = conditions_of(body)
+        message = _queued_message(body, conditions)
+        request = pod_request(spec)
+        gpus = self.resources.among(request)
+        if not (task.engine or gpus or held or message is not None):
+            return None
+        # A held pod has not been charged, whatever its author wrote on it.
+        charge = read_charge(text.annotations[names.CHARGE]) if not held and names.CHARGE in text.annotations else None
+        return Pod(
+            uid=metadata.get("uid", ""),
+            namespace=sys.intern(metadata["namespace"]),
+            name=metadata["name"],
+            version=version_of(body),
+            labels=compact(text.labels),
+            annotations=compact({key: value for key, value in text.annotations.items() if key in self._kept}),
+            task=_attributed(task, text, charge),
+            life=read_lifecycle(body, self.resources, held=held, gone=gone),
+            gpus=sum(gpus.values()),
+            gpu_cards=stated_cards(gpus, request),
+            cpu_cores=float(request.get("cpu", 0)),
+            memory_bytes=int(request.get("memory", 0)),
+            node_name=spec.get("nodeName"),
+            ended=gone or has_ended(body),
+            deletion_deadline=seconds(metadata.get("deletionTimestamp")),
+            held=held,
+            other_gates=tuple(gate for gate in gates if gate != names.GATE),
+            priority=spec.get("priority") or 0,
+            gpu_models=models_asked_for(spec) if gpus else (),
+            group=read_group(text) if gpus else None,
+            charge=charge,
+            queued_message=message,
+            unschedulable=conditions.get("PodScheduled", {}).get("reason") == "Unschedulable",
+        )
+
+
+def _attributed(task: Task, text: PodText, charge: Charge | None) -> Task:
+    if charge:
+        return task._replace(project=charge.project, domain=charge.domain, username=charge.user)
+    project, user = text.label_or_annotation(names.PROJECT), text.label_or_annotation(names.USER)
+    return task._replace(project=project or task.project, username=user or task.username) if project or user else task
+
+
+def _queued_message(body: Json, conditions: dict[str, Json]) -> str | None:
+    status = body.get("status") or {}
+    if status.get("reason") == names.QUEUED:
+        return sys.intern(status.get("message") or "")
+    return "" if names.QUEUED_CONDITION in conditions else None

@@ -1,0 +1,75 @@
+"""Which resources are GPUs, and how much of each resource a pod asks for."""
+
+import math
+import re
+from collections.abc import Iterable
+from decimal import Decimal
+from functools import lru_cache
+
+from gpuledger.model.values import Json, quantity
+
+_BUILT_IN = r"nvidia\.com/(gpu|mig-.+)(\.shared)?|amd\.com/gpu"
+_MIG_SLICES = re.compile(r"mig-(?:[0-9]+c\.)?([0-9]+)g\.", re.IGNORECASE)
+_SLICES_IN_A_CARD = 7
+
+Amounts = dict[str, Decimal]
+
+
+class GpuResources:
+    """Whole names only: HAMi's `nvidia.com/gpumem` and `nvidia.com/gpucores` are no counts of GPUs."""
+
+    def __init__(self, extra: Iterable[str] = ()) -> None:
+        # The same text is given to the API server, so it keeps to what both Python and RE2 read alike.
+        self.pattern = "^({})$".format("|".join((_BUILT_IN, *(name.replace(".", r"\.") for name in extra))))
+        self._match = lru_cache(maxsize=1024)(re.compile(self.pattern).match)
+
+    def among(self, amounts: Amounts) -> dict[str, int]:
+        return {name: math.ceil(amount) for name, amount in amounts.items() if amount > 0 and self._match(name)}
+
+
+def amounts_of(quantities: Json | None) -> Amounts:
+    return {name: quantity(text) for name, text in (quantities or {}).items()}
+
+
+def container_request(container: Json) -> Amounts:
+    resources = container.get("resources") or {}
+    return amounts_of({**(resources.get("limits") or {}), **(resources.get("requests") or {})})
+
+
+def pod_request(spec: Json) -> Amounts:
+    """The scheduler's rule: the most that the pod needs at any one time."""
+    sidecars: Amounts = {}
+    peak: Amounts = {}
+    for container in spec.get("initContainers") or ():
+        alongside = _sum(sidecars, container_request(container))
+        if container.get("restartPolicy") == "Always":
+            sidecars = alongside
+        peak = _larger(peak, alongside)
+    running = sidecars
+    for container in spec.get("containers") or ():
+        running = _sum(running, container_request(container))
+    pod_level = amounts_of(spec["resources"].get("requests")) if spec.get("resources") else {}
+    return _sum(_larger(running, peak) | pod_level, amounts_of(spec.get("overhead")))
+
+
+def mig_share(name: str) -> float | None:
+    """The part of a card that a MIG resource or product name stands for."""
+    slices = _MIG_SLICES.search(name)
+    return int(slices[1]) / _SLICES_IN_A_CARD if slices else None
+
+
+def stated_cards(gpus: dict[str, int], request: Amounts) -> float | None:
+    """Physical cards, where the request itself tells. Otherwise it depends on how the node is sliced."""
+    if percent := request.get("nvidia.com/gpucores"):
+        return sum(gpus.values()) * min(float(percent) / 100, 1)
+    if any(map(mig_share, gpus)):
+        return sum(count * (mig_share(name) or 1) for name, count in gpus.items())
+    return None
+
+
+def _sum(first: Amounts, second: Amounts) -> Amounts:
+    return first | {name: amount + first.get(name, 0) for name, amount in second.items()}
+
+
+def _larger(first: Amounts, second: Amounts) -> Amounts:
+    return first | {name: max(amount, first.get(name, amount)) for name, amount in second.items()}
