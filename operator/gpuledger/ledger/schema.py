@@ -1,0 +1,39 @@
+"""Brings a database to the current schema."""
+
+from typing import NamedTuple
+
+from alembic import command
+from alembic.config import Config
+from alembic.runtime.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import text
+
+from gpuledger.bundled import MIGRATIONS
+from gpuledger.ledger.database import Database
+
+
+class Migrated(NamedTuple):
+    before: str | None
+    after: str | None
+    newer: bool = False
+    """A later release has migrated the database. Migrations only add, so this one works on it too."""
+
+
+def migrate(database: Database, *, deadline: float | None = None) -> Migrated:
+    config = Config()
+    config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
+    scripts = ScriptDirectory.from_config(config)
+    known = {script.revision for script in scripts.walk_revisions()}
+    with database.transaction(deadline=deadline) as connection:
+        connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('gpuledger migration'))"))
+        # IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
+        if not connection.scalar(text("SELECT to_regnamespace('gpuledger')")):
+            connection.execute(text("CREATE SCHEMA gpuledger"))
+        context = MigrationContext.configure(connection, opts={"version_table_schema": "gpuledger"})
+        before = context.get_current_revision()
+        if before is not None and before not in known:
+            return Migrated(before, before, newer=True)
+        if before != scripts.get_current_head():
+            config.attributes["connection"] = connection
+            command.upgrade(config, "head")
+        return Migrated(before, scripts.get_current_head())
