@@ -1,1 +1,1 @@
-"""A real local control plane and Postgres, with simulated nodes."""
+"""A real control plane and Postgres on loopback, with simulated nodes. The tests use it too."""

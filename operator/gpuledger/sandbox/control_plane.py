@@ -1,0 +1,268 @@
+"""Real etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback."""
+
+import itertools
+import json
+import secrets
+import subprocess
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from gpuledger.bundled import MANIFESTS
+from gpuledger.errors import UserError
+from gpuledger.kube.api import NAMESPACES, ApiError, pod_path
+from gpuledger.model.names import GATE, HOME_NAMESPACE
+from gpuledger.model.values import Json
+from gpuledger.sandbox import programs
+from gpuledger.sandbox.certificates import Authority
+from gpuledger.sandbox.client import Client
+from gpuledger.sandbox.processes import LOOPBACK, Process, Workspace, environment_without
+
+OPERATOR_ACCOUNT = f"{HOME_NAMESPACE}/gpuledger"
+
+# Left out: Deployments and ReplicaSets, so that the installed operator makes no pods; node lifecycle, as simulated
+# nodes send no heartbeat; and the pod collector, so that a pod can outlive its node for as long as a test needs.
+CONTROLLERS = (
+    "clusterrole-aggregation",
+    "garbagecollector",
+    "job",
+    "namespace",
+    "resourcequota",
+    "serviceaccount",
+    "ttl-after-finished",
+)
+_CLIENT_QPS = 2000
+
+
+class ControlPlane:
+    """`with ControlPlane() as plane: plane.install_manifests()`. It starts with no nodes and has no kubelet.
+
+    `api` is an administrator's client and `kubeconfig` the same for programs. `etcd`, `apiserver`, `scheduler` and
+    `controller_manager` are processes that can be frozen. A proxy that ends TLS can present `serving`.
+    `apiserver_flags` come last, so they override ours.
+    """
+
+    etcd: Process
+    apiserver: Process
+    scheduler: Process
+    controller_manager: Process
+
+    def __init__(self, *, apiserver_flags: Sequence[str] = (), controllers: Sequence[str] = CONTROLLERS) -> None:
+        self.bin = programs.install(programs.KUBERNETES)
+        self._apiserver_flags = apiserver_flags
+        self._controllers = controllers
+        self._numbers = itertools.count(1)
+        self._workspace = Workspace()
+        self.directory = self._workspace.directory
+        self.port, self.etcd_port, self.etcd_peer_port = (self._workspace.port() for _ in range(3))
+        self.server = f"https://{LOOPBACK}:{self.port}"
+
+        self._authority = Authority(self._workspace, "sandbox")
+        self.ca_file = self._authority.certificate
+        self.serving = self._authority.issue("kube-apiserver")
+        self._token_signer = self._authority.issue("service-accounts")
+        self._etcd_authority = Authority(self._workspace, "etcd")  # Its own, or any user's certificate would open etcd.
+        self._etcd_pair = self._etcd_authority.issue("etcd")
+
+        self.admin_token = secrets.token_hex(24)
+        self.api = Client(self.server, self.ca_file, self.admin_token)
+        self.kubeconfig = self._write_kubeconfig("kubeconfig", {"token": self.admin_token}, self.server)
+
+    def __enter__(self) -> Self:
+        try:
+            self._start_etcd()
+            self.start_apiserver()
+            self._start_scheduler()
+            self._start_controller_manager()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.api.close()
+        self._workspace.close()
+
+    def kubectl(
+        self, *arguments: str | Path, input: str | None = None, kubeconfig: Path | None = None, check: bool = True
+    ) -> subprocess.CompletedProcess[str]:
+        """Runs the real kubectl, as the administrator unless given a kubeconfig. Read `.stdout`."""
+        env = environment_without("KUBE") | {
+            "KUBECONFIG": str(kubeconfig or self.kubeconfig),
+            "KUBECACHEDIR": str(self.directory / "kubectl-cache"),
+            "KUBERC": "off",
+        }
+        command = [self.bin / "kubectl", *arguments]
+        done = subprocess.run(command, input=input or "", env=env, capture_output=True, text=True, timeout=180)
+        if check and done.returncode:
+            raise UserError(f"kubectl {' '.join(map(str, arguments))} failed: {done.stderr.strip()}")
+        return done
+
+    def install_manifests(self, directory: Path = MANIFESTS) -> None:
+        """`kubectl apply -k`, then waits until the CRD is served."""
+        self.kubectl("apply", "-k", directory)
+        self.apiserver.wait_until(self._crds_are_established)
+
+    def create_namespace(self, name: str, labels: Mapping[str, str] | None = None) -> None:
+        """Pods can be created in it at once."""
+        self.api.create(NAMESPACES, {"metadata": {"name": name, "labels": dict(labels or {})}})
+        try:
+            self.api.create(f"{NAMESPACES}/{name}/serviceaccounts", {"metadata": {"name": "default"}})
+        except ApiError as error:
+            if error.status != 409:  # The controller was quicker.
+                raise
+
+    def gates_gpu_pods(self, namespace: str = "default") -> bool | None:
+        """Whether a new GPU pod would get the gate, by a dry run. None if it would be refused."""
+        container = {"name": "main", "image": "probe", "resources": {"limits": {"nvidia.com/gpu": "1"}}}
+        probe = {"metadata": {"generateName": "probe-"}, "spec": {"containers": [container]}}
+        with suppress(ApiError):
+            admitted = self.api.create(pod_path(namespace), probe, dryRun="All")
+            return {"name": GATE} in admitted["spec"].get("schedulingGates", [])
+        return None
+
+    def token_for(self, service_account: str = OPERATOR_ACCOUNT, seconds: int = 365 * 86400) -> str:
+        """A token of the existing account `NAMESPACE/NAME`."""
+        namespace, name = service_account.split("/")
+        path = f"{NAMESPACES}/{namespace}/serviceaccounts/{name}/token"
+        return str(self.api.create(path, {"spec": {"expirationSeconds": seconds}})["status"]["token"])
+
+    def kubeconfig_for(
+        self,
+        service_account: str = OPERATOR_ACCOUNT,
+        *,
+        user: str | None = None,
+        groups: Sequence[str] = (),
+        server: str | None = None,
+        token_file: Path | None = None,
+    ) -> Path:
+        """A kubeconfig for the account `NAMESPACE/NAME`, or else for a plain `user`, who has a client certificate.
+
+        `server` sends requests to another loopback address, such as a proxy's. With `token_file`, the account's token
+        is written there and the kubeconfig points at it, so that a test can rotate it.
+        """
+        if user:
+            pair = self._authority.issue(user, groups)
+            credentials = {"client-certificate": str(pair.certificate), "client-key": str(pair.key)}
+        elif token_file:
+            token_file.write_text(self.token_for(service_account))
+            credentials = {"tokenFile": str(token_file)}
+        else:
+            credentials = {"token": self.token_for(service_account)}
+        return self._write_kubeconfig(f"kubeconfig-{next(self._numbers)}", credentials, server or self.server)
+
+    def restart_apiserver(self) -> None:
+        """Kills it and starts it on the same port. Objects stay; open watches and the watch history go."""
+        self.apiserver.kill()
+        self.start_apiserver()
+
+    def restore(self) -> None:
+        """Thaws whatever is frozen, and starts the API server if it was killed."""
+        for process in (self.etcd, self.apiserver, self.scheduler, self.controller_manager):
+            if process.exit_code is None:
+                process.thaw()
+        if self.apiserver.exit_code is not None:
+            self.start_apiserver()
+
+    def start_apiserver(self) -> None:
+        tokens = self._workspace.write("tokens.csv", f"{self.admin_token},admin,admin,system:masters\n")
+        self.apiserver = self._spawn(
+            "kube-apiserver",
+            f"--bind-address={LOOPBACK}",
+            f"--advertise-address={LOOPBACK}",
+            f"--secure-port={self.port}",
+            f"--tls-cert-file={self.serving.certificate}",
+            f"--tls-private-key-file={self.serving.key}",
+            f"--etcd-servers=https://{LOOPBACK}:{self.etcd_port}",
+            f"--etcd-cafile={self._etcd_authority.certificate}",
+            f"--etcd-certfile={self._etcd_pair.certificate}",
+            f"--etcd-keyfile={self._etcd_pair.key}",
+            "--anonymous-auth=false",
+            "--authorization-mode=RBAC",
+            f"--token-auth-file={tokens}",
+            f"--client-ca-file={self.ca_file}",
+            "--service-account-issuer=https://kubernetes.default.svc",
+            f"--service-account-key-file={self._token_signer.key}",
+            f"--service-account-signing-key-file={self._token_signer.key}",
+            "--service-cluster-ip-range=10.96.0.0/16",
+            "--endpoint-reconciler-type=none",  # It refuses a loopback address.
+            "--disable-admission-plugins=TaintNodesByCondition",  # No controller would lift the not-ready taint.
+            "--feature-gates=MutatingAdmissionPolicy=true",
+            "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
+            "--profiling=false",
+            *self._apiserver_flags,
+        )
+        self.apiserver.wait_until(self._is_ready)
+
+    def _start_etcd(self) -> None:
+        clients, peers = (f"https://{LOOPBACK}:{port}" for port in (self.etcd_port, self.etcd_peer_port))
+        tls = [
+            f"cert-file={self._etcd_pair.certificate}",
+            f"key-file={self._etcd_pair.key}",
+            f"trusted-ca-file={self._etcd_authority.certificate}",
+            "client-cert-auth",
+        ]
+        self.etcd = self._spawn(
+            "etcd",
+            f"--data-dir={self.directory / 'etcd'}",
+            f"--listen-client-urls={clients}",
+            f"--advertise-client-urls={clients}",
+            f"--listen-peer-urls={peers}",
+            f"--initial-advertise-peer-urls={peers}",
+            f"--initial-cluster=default={peers}",
+            *(f"--{side}{flag}" for side in ("", "peer-") for flag in tls),
+            "--heartbeat-interval=20",  # A lone member still waits for an election before it serves.
+            "--election-timeout=100",
+            "--logger=zap",
+        )
+        # An API server that finds no etcd backs off for a second or more.
+        self.etcd.wait_until(lambda: "serving client traffic" in self.etcd.log())
+
+    def _start_scheduler(self) -> None:
+        configuration = {
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": {"kubeconfig": str(self.kubeconfig), "qps": _CLIENT_QPS, "burst": _CLIENT_QPS},
+            "leaderElection": {"leaderElect": False},
+        }
+        path = self._workspace.write("scheduler.json", json.dumps(configuration))
+        self.scheduler = self._spawn("kube-scheduler", f"--config={path}", "--secure-port=0")
+
+    def _start_controller_manager(self) -> None:
+        self.controller_manager = self._spawn(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            f"--controllers={','.join(self._controllers)}",
+            f"--kube-api-qps={_CLIENT_QPS}",
+            f"--kube-api-burst={_CLIENT_QPS}",
+            "--leader-elect=false",
+            "--secure-port=0",
+        )
+        self.controller_manager.wait_until(lambda: self.api.find(f"{NAMESPACES}/default/serviceaccounts/default"))
+
+    def _spawn(self, program: str, *flags: str) -> Process:
+        return self._workspace.spawn(program, [self.bin / program, *flags], env={})
+
+    def _is_ready(self) -> bool:
+        with suppress(ApiError):
+            return self.api.text("/readyz") == "ok"
+        return False
+
+    def _crds_are_established(self) -> bool:
+        return all(
+            any(c["type"] == "Established" and c["status"] == "True" for c in crd["status"].get("conditions") or [])
+            for crd in self.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+        )
+
+    def _write_kubeconfig(self, name: str, credentials: Json, server: str) -> Path:
+        cluster = {"server": server, "certificate-authority": str(self.ca_file)}
+        kubeconfig = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": credentials}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+            "current-context": "sandbox",
+        }
+        return self._workspace.write(name, json.dumps(kubeconfig, indent=2))

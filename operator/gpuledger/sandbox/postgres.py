@@ -1,0 +1,134 @@
+"""A real Postgres on loopback, which tests can stop, kill and freeze."""
+
+import itertools
+import os
+import pwd
+import secrets
+import signal
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Self
+
+import psycopg2
+from psycopg2 import sql
+
+from gpuledger.sandbox import programs
+from gpuledger.sandbox.processes import LOOPBACK, Process, Workspace
+
+USER = "gpuledger"
+
+
+class Postgres:
+    """`with Postgres() as postgres: url = postgres.create_database()`.
+
+    The data is in memory and never synced. For a benchmark, `durable=True` puts it on disk with `fsync` on.
+    `settings` are lines of postgresql.conf. `bin` holds `psql` and the other client programs.
+    """
+
+    process: Process
+
+    def __init__(self, *, durable: bool = False, settings: Mapping[str, str] | None = None) -> None:
+        self.bin = programs.install(programs.POSTGRES)
+        self.password = secrets.token_hex(12)
+        self._account = pwd.getpwnam("nobody") if os.geteuid() == 0 else None  # Postgres refuses to run as root.
+        self._numbers = itertools.count(1)
+        self._workspace = Workspace(in_memory=not durable)
+        self._data = self._workspace.directory / "data"
+        self.port = self._workspace.port()
+        self._settings = {
+            "listen_addresses": LOOPBACK,
+            "port": str(self.port),
+            "unix_socket_directories": "",
+            "dynamic_shared_memory_type": "mmap",  # Kept with the data, so `kill -9` leaks none.
+            "fsync": "on" if durable else "off",
+            **(settings or {}),
+        }
+
+    def __enter__(self) -> Self:
+        try:
+            self._initialise()
+            self.start()
+        except BaseException:
+            self._workspace.close()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._workspace.close()
+
+    def url(self, database: str = "postgres") -> str:
+        """The superuser's URL, password included."""
+        return f"postgresql://{USER}:{self.password}@{LOOPBACK}:{self.port}/{database}"
+
+    def create_database(self, name: str | None = None) -> str:
+        """Makes an empty database and returns its URL."""
+        name = name or f"ledger_{next(self._numbers)}"
+        self._execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+        return self.url(name)
+
+    def drop_database(self, url: str) -> None:
+        name = sql.Identifier(url.rpartition("/")[2])
+        self._execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(name))
+
+    def start(self) -> None:
+        """Starts it, or starts it again after `stop` or `kill` with the same port and data."""
+        options = [f"--{name}={value}" for name, value in self._settings.items()]
+        self.process = self._run("postgres", "-D", self._data, *options)
+        self.process.wait_until(self._answers)
+
+    def stop(self) -> None:
+        """A fast, clean shutdown that drops every connection."""
+        self.process.terminate(number=signal.SIGINT)
+
+    def kill(self) -> None:
+        """`kill -9` for all its processes. The next `start` recovers from the write-ahead log."""
+        self.process.kill()
+
+    def freeze(self) -> None:
+        """Connections stay open, and nothing answers until `thaw`."""
+        self.process.freeze()
+
+    def thaw(self) -> None:
+        self.process.thaw()
+
+    def restore(self) -> None:
+        """Makes it answer again, whether it was stopped, killed, frozen or well."""
+        if self.process.exit_code is None:
+            self.thaw()
+        else:
+            self.start()
+
+    def _initialise(self) -> None:
+        password_file = self._workspace.write("password", self.password)
+        if self._account:
+            for path in (self._workspace.directory, password_file):
+                os.chown(path, self._account.pw_uid, self._account.pw_gid)
+        options = ["--auth=scram-sha-256", "--encoding=UTF8", "--locale=C", "--no-sync"]
+        initdb = self._run("initdb", "-D", self._data, f"--username={USER}", f"--pwfile={password_file}", *options)
+        if initdb.wait() != 0:
+            raise initdb.failure("failed")
+        initdb.close()
+
+    def _run(self, program: str, *arguments: str | Path) -> Process:
+        return self._workspace.adopt(
+            Process(
+                [self.bin / program, *arguments],
+                self._workspace.directory / f"{program}.log",
+                env={"PATH": os.defpath, "LC_ALL": "C", "TZ": "UTC"},
+                user=self._account,
+                halt_signal=signal.SIGQUIT,  # As quick as SIGKILL, and it gives back its shared memory.
+            )
+        )
+
+    def _answers(self) -> bool:
+        try:
+            self._execute(sql.SQL("SELECT 1"))
+        except psycopg2.OperationalError:
+            return False
+        return True
+
+    def _execute(self, statement: sql.Composable) -> None:
+        with closing(psycopg2.connect(self.url(), connect_timeout=30, sslmode="disable")) as connection:
+            connection.autocommit = True
+            connection.cursor().execute(statement)

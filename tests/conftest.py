@@ -1,0 +1,63 @@
+"""Fixtures on a real control plane and Postgres. Each pytest worker starts its own, when first asked."""
+
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gpuledger.sandbox.control_plane import ControlPlane
+from gpuledger.sandbox.postgres import Postgres
+from tests.support.cluster import Cluster
+
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A test may stop, kill or freeze it: `database_url` brings it back."""
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def plane():
+    """With the manifests installed. A test that changes those must put them back."""
+    with ControlPlane() as control_plane:
+        control_plane.install_manifests()
+        yield control_plane
+
+
+def _database_url(postgres):
+    """A new, empty database."""
+    url = postgres.create_database()
+    yield url
+    postgres.restore()
+    postgres.drop_database(url)
+
+
+def _cluster(plane):
+    """See `Cluster`. A test's `cluster` leaves alone what its `module_cluster` made earlier."""
+    with Cluster(plane) as cluster:
+        yield cluster
+
+
+database_url = pytest.fixture(_database_url, name="database_url")
+module_database_url = pytest.fixture(_database_url, name="module_database_url", scope="module")
+cluster = pytest.fixture(_cluster, name="cluster")
+module_cluster = pytest.fixture(_cluster, name="module_cluster", scope="module")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """Shows the operators' logs under a failure."""
+    report = yield
+    if report.failed:
+        for operator in (operator for cluster in Cluster.open for operator in cluster.operators):
+            ending = "\n".join(operator.log().splitlines()[-80:])
+            report.sections.append((f"operator {operator.pid}, exit code {operator.exit_code}", ending))
+    return report

@@ -1,0 +1,63 @@
+"""Kubernetes objects in one line each, for `cluster.create`.
+
+pod("a", gpus=2, project="vision")
+quota("vision", 8, match={"project": "vision"}, perUserLimit=4)
+node("n1", "g5.12xlarge", gpus=100, spot=True)
+"""
+
+from gpuledger.model import names
+from gpuledger.sandbox.kubelet import RUN_SECONDS
+from gpuledger.sandbox.nodes import GPU_TAINT, node
+
+__all__ = ["GPU_TAINT", "node", "pod", "quota"]
+
+
+def pod(
+    name,
+    gpus=1,
+    *,
+    namespace=None,
+    project=None,
+    user=None,
+    labels=None,
+    annotations=None,
+    run_seconds=None,
+    resource="nvidia.com/gpu",
+    container=None,
+    **spec,
+):
+    """`container` adds fields to the only container; other keywords, such as `nodeName`, go into the spec."""
+    resources = {"limits": {resource: str(gpus)}} if gpus else {}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": _given(
+            {
+                "name": name,
+                "namespace": namespace,
+                "labels": _given({names.PROJECT: project, names.USER: user, **(labels or {})}),
+                "annotations": _given(
+                    {RUN_SECONDS: None if run_seconds is None else str(run_seconds), **(annotations or {})}
+                ),
+            }
+        ),
+        "spec": {
+            "restartPolicy": "Never",
+            "containers": [{"name": "main", "image": "task", "resources": resources, **(container or {})}],
+            **spec,
+        },
+    }
+
+
+def quota(name, limit, **spec):
+    """With no `match`, it covers every GPU pod."""
+    return {
+        "apiVersion": "gpuledger.io/v1",
+        "kind": "GpuQuota",
+        "metadata": {"name": name},
+        "spec": {"limit": limit, **spec},
+    }
+
+
+def _given(fields):
+    return {key: value for key, value in fields.items() if value is not None}
