@@ -4,13 +4,15 @@ The client library's typed models are left out: they drop fields that they do no
 of the operator's work on a pod.
 """
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
 import aiohttp
 import orjson
+from aiohttp.abc import AbstractStreamWriter
 
+from gpuledger.errors import UserError
 from gpuledger.kube.credentials import Credentials
 from gpuledger.model.values import Json
 
@@ -29,6 +31,10 @@ WATCH_SECONDS = 10
 # The server ends each watch on time, so one that stays quiet this much longer has gone silent.
 WATCH_GRACE_SECONDS = 5
 
+_ADVICE = {
+    0: "Check that the cluster is up, and that KUBECONFIG names it.",
+    401: "The credentials were not accepted: log in again, or check KUBECONFIG.",
+}
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1,application/json"
 
 
@@ -36,17 +42,30 @@ def pod_path(namespace: str, name: str = "") -> str:
     return f"{NAMESPACES}/{namespace}/pods/{name}".rstrip("/")
 
 
-class ApiError(Exception):
+class ApiError(UserError):
     """A failed request. `status` is 0 when no answer came."""
 
     def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
+        super().__init__(f"{message} {_ADVICE.get(status, '')}".strip())
         self.status = status
 
     @property
     def refused(self) -> bool:
         """The request certainly changed nothing. After a time-out or a 5xx it may have."""
         return 400 <= self.status < 500 and self.status != 408
+
+
+class _GuardedBody(aiohttp.BytesPayload):
+    """Asks again at the last moment, as a process can be frozen between deciding on a request and sending it."""
+
+    def __init__(self, content: bytes, allowed: Callable[[], bool]) -> None:
+        super().__init__(content)
+        self._allowed = allowed
+
+    async def write_with_length(self, writer: AbstractStreamWriter, content_length: int | None) -> None:
+        if not self._allowed():
+            raise ConnectionAbortedError("the request is no longer wanted")
+        await super().write_with_length(writer, content_length)
 
 
 class Api:
@@ -71,13 +90,14 @@ class Api:
         accept: str = "application/json",
         params: dict[str, str] | None = None,
         timeout: float = REQUEST_SECONDS,
+        only_while: Callable[[], bool] = lambda: True,
     ) -> Json:
         with self._transport_errors():
             async with self._session.request(
                 method,
                 self.credentials.server + path,
                 params=params,
-                data=None if body is None else orjson.dumps(body),
+                data=None if body is None else _GuardedBody(orjson.dumps(body), only_while),
                 headers={"Content-Type": content_type, "Accept": accept},
                 timeout=aiohttp.ClientTimeout(total=timeout),
             ) as response:
@@ -88,9 +108,26 @@ class Api:
     async def get(self, path: str) -> Json:
         return await self.request("GET", path)
 
-    async def patch(self, path: str, body: object, content_type: str = STRATEGIC) -> Json:
-        """Returns the patched object's metadata alone."""
-        return await self.request("PATCH", path, body, content_type=content_type, accept=_METADATA_ONLY.format(""))
+    async def patch(
+        self,
+        path: str,
+        body: object,
+        content_type: str = STRATEGIC,
+        *,
+        timeout: int = REQUEST_SECONDS,
+        only_while: Callable[[], bool] = lambda: True,
+    ) -> Json:
+        """Returns the patched object's metadata alone. The server gives up after `timeout` too."""
+        return await self.request(
+            "PATCH",
+            path,
+            body,
+            content_type=content_type,
+            accept=_METADATA_ONLY.format(""),
+            params={"timeout": f"{timeout}s"},
+            timeout=timeout,
+            only_while=only_while,
+        )
 
     async def pages(self, path: str, *, metadata_only: bool = False, **selectors: str) -> AsyncIterator[Json]:
         """The pages of one consistent list. Each has `items`, and the same `metadata.resourceVersion`."""
@@ -133,7 +170,7 @@ class Api:
             yield
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             cause = str(error) or "timed out"
-            raise ApiError(0, f"no answer from the API server at {self.credentials.server}: {cause}") from None
+            raise ApiError(0, f"No answer from the API server at {self.credentials.server}: {cause}.") from None
 
 
 async def _check(response: aiohttp.ClientResponse) -> None:

@@ -35,6 +35,8 @@ class Backlog(Generic[Row]):
         self.gaps: list[Gap] = []
         self.censuses: list[Census] = []
         self.overflow: Gap | None = None
+        self.needs_listing = 0
+        """How often rows have gone missing since all objects were last listed."""
         self.dropped = 0
         self.written = 0
         self.gaps_written = 0
@@ -43,8 +45,7 @@ class Backlog(Generic[Row]):
     def full(self) -> bool:
         return len(self.rows) >= self.capacity
 
-    def add(self, row: Row, now: float) -> bool:
-        """False if the row was dropped for want of room."""
+    def add(self, row: Row, now: float) -> None:
         key = self._key(row)
         if key in self.rows:
             self.rows[key] = self._combine(self.rows[key], row)
@@ -54,8 +55,7 @@ class Backlog(Generic[Row]):
             so_far = self.overflow or Gap("buffer-full", now, now)
             self.overflow = so_far._replace(ended_at=now, dropped_rows=(so_far.dropped_rows or 0) + 1)
             self.dropped += 1
-            return False
-        return True
+            self.needs_listing += 1
 
     def forget(self, rows: Sequence[Row]) -> None:
         """A row that changed while it was being written stays."""

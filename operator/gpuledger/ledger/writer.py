@@ -75,6 +75,9 @@ class Writer:
         result = await asyncio.to_thread(migrate, self.database, deadline=MIGRATION_SECONDS)
         newer = " It is from a later release, and is left as it is." if result.newer else ""
         log.info("Recording to Postgres at %s, schema %s.%s", self.database, result.after, newer)
+        for backlog in self.backlogs:
+            if result.before is None and backlog.written:  # What was written before is not in this database.
+                backlog.needs_listing += 1
         self.migrated.set()
 
     async def _flush(self, backlog: Backlog[Row]) -> None:

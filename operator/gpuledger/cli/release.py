@@ -1,0 +1,49 @@
+import sys
+from typing import Annotated
+
+import typer
+
+from gpuledger.errors import UserError
+
+
+def release(
+    pod: Annotated[str | None, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")] = None,
+    every_pod: Annotated[bool, typer.Option("--all", help="Every held pod, in all namespaces unless one is given.")] = False,
+    namespace: Annotated[str | None, typer.Option("--namespace", "-n")] = None,
+) -> None:
+    """Free held pods by hand, whatever their quotas say. No operator need be running.
+
+    Examples: `gpuledger release train-8 -n team-a`, `gpuledger release --all`
+    """
+    import asyncio
+
+    if bool(pod) == every_pod:
+        raise UserError("Name one pod, or pass --all.")
+    in_name, _, name = (pod or "").rpartition("/")
+    asyncio.run(_release(in_name or namespace, name))
+
+
+async def _release(namespace: str | None, name: str) -> None:
+    from gpuledger.controller import by_hand
+    from gpuledger.kube.api import Api, ApiError
+    from gpuledger.kube.credentials import Credentials
+
+    async with Api(Credentials()) as api:
+        if name:
+            pods = [await by_hand.find_held(api, namespace, name)]
+        else:
+            pods = [pod async for pod in by_hand.held_pods(api, namespace)]
+        board = await by_hand.charging_board(api)
+        failures = 0
+        for pod in pods:
+            try:
+                await by_hand.release_by_hand(api, board, pod)
+                print(f"Released {pod.namespace}/{pod.name}")
+            except ApiError as error:
+                if error.status != 404:
+                    failures += 1
+                    print(f"{pod.namespace}/{pod.name}: {error}", file=sys.stderr)
+    if failures:
+        raise UserError(f"{failures} of {len(pods)} pod(s) could not be released.")
+    if not pods:
+        print("No pod is held.")

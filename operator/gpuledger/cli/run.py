@@ -1,0 +1,112 @@
+"""`gpuledger run`: reads and checks the operator's settings."""
+
+import logging
+import re
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+import typer
+
+from gpuledger.cli.options import ClusterName, DatabaseUrl, GpuResourceNames, ReserveAfter, duration, listed
+from gpuledger.errors import UserError
+
+MIN_CERTIFICATE_SECONDS = 20
+
+
+def _setting(variable: str, meaning: str, **more: Any) -> Any:
+    flag = "--" + variable.lower().replace("_", "-")
+    return typer.Option(flag, envvar=f"GPULEDGER_{variable}", help=meaning, **more)
+
+
+def run(
+    database_url: DatabaseUrl = None,
+    cluster_name: ClusterName = None,
+    record_only: Annotated[bool, _setting("RECORD_ONLY", "Keep the ledger and quota status, and hold no pod.")] = False,
+    gate_namespaces: Annotated[
+        list[str] | None, _setting("GATE_NAMESPACES", "Gate only in these namespaces.", metavar="NAMES")
+    ] = None,
+    admission: Annotated[
+        Literal["webhook", "policy"], _setting("ADMISSION", "What adds the gate: our webhook, or an admission policy.")
+    ] = "webhook",
+    failure_policy: Annotated[
+        Literal["Fail", "Ignore"], _setting("FAILURE_POLICY", "For a new GPU pod while no replica answers.")
+    ] = "Fail",
+    reserve_after: ReserveAfter = "5m",
+    tolerations: Annotated[
+        list[str] | None, _setting("TOLERATIONS", "More taints for GPU pods to tolerate, as sku=gpu.", metavar="TAINTS")
+    ] = None,
+    gpu_resources: GpuResourceNames = None,
+    keep_annotations: Annotated[
+        list[str] | None, _setting("KEEP_ANNOTATIONS", "More pod annotations to record.", metavar="KEYS")
+    ] = None,
+    retention: Annotated[
+        str | None, _setting("RETENTION", "Delete rows this long after they end, as 400d.", metavar="DURATION")
+    ] = None,
+    ledger_buffer: Annotated[int, _setting("LEDGER_BUFFER", "Rows kept in memory while Postgres is down.", min=1)] = 200_000,
+    prometheus_url: Annotated[str | None, _setting("PROMETHEUS_URL", "Where to read tasks' use.", metavar="URL")] = None,
+    webhook_url: Annotated[
+        str | None, _setting("WEBHOOK_URL", "Out of cluster: listen here, and send admission here.", metavar="URL")
+    ] = None,
+    webhook_port: Annotated[int, _setting("WEBHOOK_PORT", "The webhook's port in a cluster.", min=1, max=65535)] = 9443,
+    metrics_port: Annotated[int, _setting("METRICS_PORT", "Serves /metrics, /healthz, /readyz.", min=0, max=65535)] = 8080,
+    listen_address: Annotated[str, _setting("LISTEN_ADDRESS", "The address of both ports.")] = "127.0.0.1",
+    certificate_lifetime: Annotated[
+        str, _setting("CERTIFICATE_LIFETIME", "Of each webhook certificate.", metavar="DURATION")
+    ] = "365d",
+    log_format: Annotated[Literal["plain", "json"], _setting("LOG_FORMAT", "How log lines are written.")] = "plain",
+) -> None:
+    """Run the operator. It uses the in-cluster account, else KUBECONFIG. Lists are separated by commas."""
+    import uvloop
+
+    from gpuledger.controller.admission import toleration_of
+    from gpuledger.controller.operator import run_operator
+    from gpuledger.controller.settings import Settings
+
+    settings = Settings(
+        database_url=database_url,
+        cluster_name=cluster_name,
+        record_only=record_only,
+        admission=admission,
+        failure_policy=failure_policy,
+        gate_namespaces=_names(gate_namespaces, "--gate-namespaces", r"[a-z0-9-]{1,63}", "team-a"),
+        tolerations=tuple(map(toleration_of, listed(tolerations))),
+        gpu_resources=_names(gpu_resources, "--gpu-resources", r"[a-z0-9.-]+/[\w.-]+", "gpu.intel.com/i915"),
+        keep_annotations=_names(keep_annotations, "--keep-annotations", r"[\w./-]+", "example.com/cost-center"),
+        reserve_after=duration(reserve_after, "--reserve-after"),
+        webhook_url=webhook_url and webhook_url.rstrip("/"),
+        webhook_address=_address_in(webhook_url) if webhook_url else (listen_address, webhook_port),
+        metrics_address=(listen_address, metrics_port),
+        certificate_lifetime=duration(certificate_lifetime, "--certificate-lifetime"),
+        ledger_buffer=ledger_buffer,
+        retention=duration(retention, "--retention") if retention else None,
+        prometheus_url=prometheus_url,
+    )
+    if not MIN_CERTIFICATE_SECONDS <= settings.certificate_lifetime <= duration("3650d", ""):
+        raise UserError(f"--certificate-lifetime must be from {MIN_CERTIFICATE_SECONDS}s to 3650d.")
+    _configure_logs(log_format)
+    uvloop.run(run_operator(settings))
+
+
+def _names(values: list[str] | None, flag: str, pattern: str, example: str) -> tuple[str, ...]:
+    names = listed(values)
+    if odd := [name for name in names if not re.fullmatch(pattern, name, re.ASCII)]:
+        raise UserError(f"{flag} has {odd[0]!r}. It takes whole names, such as {example}.")
+    return names
+
+
+def _address_in(url: str) -> tuple[str, int]:
+    try:
+        parts = urlsplit(url)
+        if parts.scheme == "https" and parts.hostname and not parts.path.strip("/"):
+            return parts.hostname, parts.port or 443
+    except ValueError:
+        pass
+    raise UserError(f"--webhook-url is {url!r}. Write it as https://127.0.0.1:9443, with no path.")
+
+
+def _configure_logs(log_format: str) -> None:
+    import kopf
+
+    kopf.configure(log_format=kopf.LogFormat.JSON if log_format == "json" else "%(asctime)s %(levelname)s %(message)s")
+    for library in ("kopf", "alembic"):
+        logging.getLogger(library).setLevel(logging.WARNING)

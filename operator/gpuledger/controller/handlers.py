@@ -1,0 +1,62 @@
+"""kopf's part: it watches quotas and namespaces, and hands each change to the store."""
+
+import asyncio
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import kopf
+
+from gpuledger.controller.problems import report
+from gpuledger.controller.store import Store
+from gpuledger.kube.api import WATCH_GRACE_SECONDS, WATCH_SECONDS, Api
+
+
+def _registry(api: Api, store: Store) -> kopf.OperatorRegistry:
+    registry = kopf.OperatorRegistry()
+
+    @kopf.on.login(registry=registry)
+    async def login(**_: Any) -> kopf.AiohttpSession:
+        return kopf.AiohttpSession(server=api.credentials.server, aiohttp_session=api.credentials.session())
+
+    @kopf.on.event("gpuledger.io", "v1", "gpuquotas", registry=registry)
+    async def quota_changed(event: Any, **_: Any) -> None:
+        store.quotas.observe(event["object"], gone=event["type"] == "DELETED")
+
+    @kopf.on.event("", "v1", "namespaces", registry=registry)
+    async def namespace_changed(event: Any, **_: Any) -> None:
+        store.namespaces.observe(event["object"], gone=event["type"] == "DELETED")
+
+    return registry
+
+
+def _settings() -> kopf.OperatorSettings:
+    settings = kopf.OperatorSettings()
+    settings.posting.enabled = False
+    settings.scanning.disabled = True  # It would need the right to watch every CRD.
+    settings.process.ultimate_exiting_timeout = None
+    settings.queueing.exit_timeout = 0.1
+    settings.watching.chunk_size = 500
+    settings.watching.server_timeout = WATCH_SECONDS
+    settings.watching.client_timeout = WATCH_SECONDS + WATCH_GRACE_SECONDS
+    settings.watching.reconnect_backoff = 0.5
+    settings.networking.request_timeout = WATCH_SECONDS
+    settings.networking.error_backoffs = itertools.repeat(1)
+    return settings
+
+
+async def run_kopf(api: Api, store: Store, reclaim_signals: Callable[[], None]) -> None:
+    """Starts kopf again if it stops, since ending the process would lose the rows that wait in memory."""
+    while True:
+        tasks = await kopf.spawn_tasks(
+            registry=_registry(api, store), settings=_settings(), clusterwide=True, standalone=True
+        )
+        reclaim_signals()
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in tasks:
+                task.cancel()
+            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+        report("watch", f"kopf stopped: {[outcome for outcome in outcomes if isinstance(outcome, Exception)]}")
+        await asyncio.sleep(1)

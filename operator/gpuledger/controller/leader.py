@@ -1,0 +1,65 @@
+"""Whether this replica may release now: it holds the lease, and has seen every release that another one made."""
+
+import asyncio
+import logging
+
+from gpuledger.controller.leadership import Lease
+from gpuledger.controller.problems import report
+from gpuledger.controller.store import Store
+from gpuledger.controller.stream import Stream
+from gpuledger.kube.api import PODS, Api, ApiError
+from gpuledger.model.values import version_of
+
+log = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.05
+_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
+
+
+class Leader:
+    def __init__(self, api: Api, lease: Lease, store: Store, pods: Stream, nodes: Stream) -> None:
+        self._api = api
+        self._lease = lease
+        self._store = store
+        self._pods = pods
+        self._nodes = nodes
+        self.term = 0
+        """The term for which it has caught up."""
+
+    @property
+    def synced(self) -> bool:
+        """A half-filled store would look like free quota."""
+        return self._pods.version is not None and self._nodes.version is not None
+
+    @property
+    def active(self) -> bool:
+        return self.synced and self.still_leads(self.term)
+
+    def still_leads(self, term: int) -> bool:
+        return self._lease.held and self._lease.term == term
+
+    async def run(self) -> None:
+        while True:
+            if self.synced and self._lease.held and self.term != (term := self._lease.term):
+                try:
+                    await self._catch_up()
+                except ApiError as error:
+                    report("lease", error)
+                    await asyncio.sleep(1)
+                    continue
+                self._store.board.unbook_all()
+                self.term = term
+                self._store.changed.set()
+                log.info("Leading: this replica releases pods.")
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _catch_up(self) -> None:
+        """A release changes a pod, so once our watch has passed every pod's listed version it has seen them all."""
+        await self._store.reconcile()
+        if self._pods.list_began_at > self._lease.gained_at:
+            return
+        newest = 0
+        async for page in self._api.pages(PODS, metadata_only=True, fieldSelector=_UNFINISHED):
+            newest = max(newest, *map(version_of, page["items"]), 0)
+        while (self._pods.version or -1) < newest:
+            await asyncio.sleep(_POLL_SECONDS)

@@ -1,0 +1,75 @@
+"""Metrics that are read off the operator's state when scraped."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from gpuledger.controller.leader import Leader
+from gpuledger.ledger.writer import Writer
+from gpuledger.queue.board import Board
+from gpuledger.queue.decide import Moment
+from gpuledger.queue.explain import standings
+
+_QUOTA_GAUGES = {
+    "limit": ("limit_gpus", "The limit, with a percentage worked out."),
+    "used": ("used_gpus", "GPUs held by released, unfinished pods."),
+    "booked": ("booked_gpus", "GPUs kept for group members still to come."),
+    "queued_pods": ("queued_pods", "Held pods that the quota matches."),
+    "queued_gpus": ("queued_gpus", "GPUs that those pods ask for."),
+    "oldest_wait": ("oldest_wait_seconds", "How long the oldest of them has waited."),
+    "unschedulable_gpus": ("unschedulable_gpus", "GPUs held by released pods that no node can take."),
+}
+_TASK_LABELS = ("namespace", "pod", "engine", "project", "username", "workflow", "run_id", "step", "node")
+
+
+def queue_metrics(board: Board) -> Iterator[Metric]:
+    quotas = standings(Moment(board, time.time()))
+    for field, (name, meaning) in _QUOTA_GAUGES.items():
+        values = (((quota,), getattr(standing, field)) for quota, standing in quotas.items())
+        yield _gauge(f"quota_{name}", meaning, ("quota",), values)
+
+
+def task_metrics(board: Board) -> Iterator[Metric]:
+    running = [entry.pod for entry in board.entries.values() if entry.holding and entry.pod.life.state == "running"]
+    tasks = (
+        (p.namespace, p.name, t.engine, board.project_of(p), t.username, t.workflow, t.run_id, t.step, p.node_name)
+        for p in running
+        for t in [p.task]
+    )
+    yield _gauge("task_info", "1 for each running GPU pod.", _TASK_LABELS, ((task, 1) for task in tasks))
+    requests = (
+        ((pod.namespace, pod.name, resource), amount or 0)
+        for pod in running
+        for resource, amount in (("gpus", pod.gpus), ("cpu_cores", pod.cpu_cores), ("memory_bytes", pod.memory_bytes))
+    )
+    yield _gauge("task_request", "What each running GPU pod asked for.", ("namespace", "pod", "resource"), requests)
+
+
+def replica_metrics(leader: Leader, heard_at: Mapping[str, float]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("gpuledger_leader", "1 on the replica that releases pods.", int(leader.active))
+    ages = (((resource,), time.monotonic() - at) for resource, at in heard_at.items())
+    yield _gauge("watch_age_seconds", "Time since this resource was known to be current.", ("resource",), ages)
+
+
+def ledger_metrics(writer: Writer | None) -> Iterator[Metric]:
+    backlogs = writer.backlogs if writer else ()
+    pending = sum(len(backlog.rows) for backlog in backlogs)
+    yield GaugeMetricFamily("gpuledger_ledger_rows_pending", "Rows that wait in memory.", pending)
+    lag = time.monotonic() - writer.flushed_at if writer else 0
+    yield GaugeMetricFamily("gpuledger_ledger_lag_seconds", "All that was seen longer ago than this is written.", lag)
+    for name, field, meaning in (
+        ("ledger_rows_written", "written", "Rows written to Postgres."),
+        ("ledger_rows_dropped", "dropped", "Rows lost to a full buffer, or refused by Postgres."),
+        ("coverage_gaps", "gaps_written", "Gaps written to gpuledger.coverage_gaps."),
+    ):
+        yield CounterMetricFamily(f"gpuledger_{name}", meaning, sum(getattr(backlog, field) for backlog in backlogs))
+
+
+def _gauge(
+    name: str, meaning: str, labels: tuple[str, ...], series: Iterable[tuple[Iterable[str | None], float]]
+) -> Metric:
+    family = GaugeMetricFamily(f"gpuledger_{name}", meaning, labels=labels)
+    for values, number in series:
+        family.add_metric([(value or "")[:256] for value in values], number)
+    return family

@@ -1,0 +1,56 @@
+"""Checks at the start that the install is complete, so that what is missing is said once and plainly."""
+
+import asyncio
+
+from gpuledger.controller.registration import CONFIGURATION
+from gpuledger.controller.webhook import SECRET
+from gpuledger.errors import UserError
+from gpuledger.kube.api import QUOTAS, Api, ApiError
+from gpuledger.model.names import HOME_NAMESPACE
+
+_INSTALL = "Run `kubectl apply -k manifests/`"
+
+# Verbs, group, resource, and the namespace and name where the right is limited to them.
+_RIGHTS = (
+    ("list watch patch", "", "pods", "", ""),
+    ("patch", "", "pods/status", "", ""),
+    ("list watch", "", "nodes", "", ""),
+    ("get list watch", "", "namespaces", "", ""),
+    ("create", "", "events", "", ""),
+    ("list watch release", "gpuledger.io", "gpuquotas", "", ""),
+    ("patch", "gpuledger.io", "gpuquotas/status", "", ""),
+    ("get patch", "admissionregistration.k8s.io", "mutatingwebhookconfigurations", "", "gpuledger"),
+    ("get update", "coordination.k8s.io", "leases", HOME_NAMESPACE, "gpuledger"),
+    ("get update", "", "secrets", HOME_NAMESPACE, "gpuledger-webhook-tls"),
+)
+_OBJECTS = {
+    "The GpuQuota CRD (gpuquotas.gpuledger.io)": f"{QUOTAS}?limit=1",
+    "The MutatingWebhookConfiguration gpuledger": CONFIGURATION,
+    f"The Secret gpuledger-webhook-tls in {HOME_NAMESPACE}": SECRET,
+}
+
+
+async def check_install(api: Api) -> None:
+    checks = [_missing(api, verb, *what) for verbs, *what in _RIGHTS for verb in verbs.split()]
+    if missing := [right for right in await asyncio.gather(*checks) if right]:
+        raise UserError(
+            f"This account has no permission to {', '.join(missing)}. {_INSTALL}, and use its ServiceAccount, gpuledger."
+        )
+    for what, path in _OBJECTS.items():
+        try:
+            await api.get(path)
+        except ApiError as error:
+            if error.status != 404:
+                raise
+            raise UserError(f"{what} is not installed. {_INSTALL}.") from None
+
+
+async def _missing(api: Api, verb: str, group: str, resource: str, namespace: str, name: str) -> str | None:
+    kind, _, part = resource.partition("/")
+    attributes = {"verb": verb, "group": group, "resource": kind, "subresource": part, "namespace": namespace}
+    review = await api.request(
+        "POST",
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        {"spec": {"resourceAttributes": attributes | {"name": name}}},
+    )
+    return None if review["status"]["allowed"] else f"{verb} {resource}"

@@ -1,0 +1,31 @@
+from dataclasses import dataclass, field
+from typing import Literal
+
+from gpuledger.model.values import Json
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The flags of `gpuledger run`, checked. Durations are seconds."""
+
+    database_url: str | None = field(repr=False)
+    cluster_name: str | None
+    record_only: bool
+    admission: Literal["webhook", "policy"]
+    failure_policy: Literal["Fail", "Ignore"]
+    gate_namespaces: tuple[str, ...]
+    tolerations: tuple[Json, ...]
+    gpu_resources: tuple[str, ...]
+    keep_annotations: tuple[str, ...]
+    reserve_after: float
+    webhook_url: str | None
+    webhook_address: tuple[str, int]
+    metrics_address: tuple[str, int]
+    certificate_lifetime: float
+    ledger_buffer: int
+    retention: float | None
+    prometheus_url: str | None = field(repr=False)
+
+    @property
+    def gates_by_webhook(self) -> bool:
+        return self.admission == "webhook" and not self.record_only

@@ -1,0 +1,38 @@
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from gpuledger.controller.problems import report
+
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    """The operator's background loops. None should ever end, so one that does fails the liveness probe."""
+
+    def __init__(self, on_death: Callable[[], None]) -> None:
+        self._on_death = on_death
+        self._tasks: list[asyncio.Task[None]] = []
+        self.dead: list[str] = []
+
+    def start(self, name: str, loop: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(loop, name=name)
+        task.add_done_callback(self._ended)
+        self._tasks.append(task)
+
+    def cancel(self, name: str | None = None) -> list[asyncio.Task[None]]:
+        chosen = [task for task in self._tasks if name in (None, task.get_name())]
+        for task in chosen:
+            task.cancel()
+        return chosen
+
+    async def stop(self, name: str | None = None) -> None:
+        await asyncio.gather(*self.cancel(name), return_exceptions=True)
+
+    def _ended(self, task: asyncio.Task[None]) -> None:
+        if not task.cancelled():
+            self.dead.append(task.get_name())
+            report("task", f"The {task.get_name()} task has stopped, so /healthz fails until a restart.")
+            log.error("It stopped here:", exc_info=task.exception())
+            self._on_death()

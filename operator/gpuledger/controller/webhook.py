@@ -1,0 +1,92 @@
+"""The admission webhook's HTTPS server, with certificates shared among replicas through a Secret."""
+
+import ssl
+import tempfile
+import time
+from base64 import b64decode, b64encode
+
+import orjson
+from aiohttp import web
+
+from gpuledger.controller import certificates
+from gpuledger.controller.admission import mutation
+from gpuledger.controller.certificates import Certificate
+from gpuledger.controller.servers import serve
+from gpuledger.controller.settings import Settings
+from gpuledger.kube.api import NAMESPACES, Api, ApiError
+from gpuledger.model.names import HOME_NAMESPACE
+from gpuledger.model.resources import GpuResources
+from gpuledger.model.values import Json
+
+SECRET = f"{NAMESPACES}/{HOME_NAMESPACE}/secrets/gpuledger-webhook-tls"
+ROUTE = "/gate"
+MAX_REVIEW_BYTES = 8 * 2**20
+
+
+class Webhook:
+    def __init__(self, api: Api, settings: Settings, resources: GpuResources) -> None:
+        self._api = api
+        self._settings = settings
+        self._resources = resources
+        own_host = [settings.webhook_address[0]] if settings.webhook_url else []
+        self._hosts = frozenset((f"gpuledger.{HOME_NAMESPACE}.svc", *own_host))
+        self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self._serving: Certificate | None = None
+        self.ca_bundle = b""
+
+    async def start(self) -> web.AppRunner:
+        await self.refresh_certificate()
+        app = web.Application(client_max_size=MAX_REVIEW_BYTES)
+        app.router.add_post(ROUTE, self._review)
+        flag = "--webhook-url" if self._settings.webhook_url else "--webhook-port"
+        return await serve(app, self._settings.webhook_address, flag, self._tls)
+
+    async def refresh_certificate(self) -> None:
+        now = time.time()
+        trusted = await self._shared_certificates(now)
+        self.ca_bundle = b"".join(each.pem for each in trusted)
+        if (certificate := certificates.to_serve(trusted, self._hosts, now)) != self._serving:
+            with tempfile.NamedTemporaryFile() as file:  # The ssl module reads keys only from files.
+                file.write(certificate.pem + certificate.key_pem)
+                file.flush()
+                self._tls.load_cert_chain(file.name)
+            self._serving = certificate
+
+    async def _shared_certificates(self, now: float) -> list[Certificate]:
+        while True:
+            secret = await self._api.get(SECRET)
+            stored = _certificates_in(secret.get("data") or {})
+            wanted = certificates.renewed(stored, self._hosts, now, self._settings.certificate_lifetime)
+            try:
+                if wanted != stored:
+                    await self._api.request("PUT", SECRET, secret | {"data": _secret_data(wanted)})
+                return wanted
+            except ApiError as error:
+                if error.status != 409:  # On a conflict another replica was first, and we take its certificate.
+                    raise
+
+    async def _review(self, http: web.Request) -> web.Response:
+        try:
+            request = orjson.loads(await http.read())["request"]
+            response: Json = {"uid": request["uid"], "allowed": True}
+            patch = mutation(request["object"], self._resources, self._settings.tolerations)
+        except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
+            raise web.HTTPBadRequest(text="Expected an AdmissionReview of a Pod.") from None
+        if patch and not self._settings.record_only:
+            response |= {"patchType": "JSONPatch", "patch": b64encode(orjson.dumps(patch)).decode()}
+        review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}
+        return web.Response(body=orjson.dumps(review), content_type="application/json")
+
+
+def _certificates_in(data: dict[str, str]) -> list[Certificate]:
+    stems = sorted(name.removesuffix(".crt") for name in data if name.endswith(".crt"))
+    found = (certificates.parse(b64decode(data[f"{s}.crt"]), b64decode(data.get(f"{s}.key", ""))) for s in stems)
+    return [certificate for certificate in found if certificate]
+
+
+def _secret_data(trusted: list[Certificate]) -> dict[str, str]:
+    return {
+        f"{index}.{ending}": b64encode(content).decode()
+        for index, certificate in enumerate(trusted)
+        for ending, content in (("crt", certificate.pem), ("key", certificate.key_pem))
+    }
