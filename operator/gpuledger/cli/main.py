@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from gpuledger.cli import migrate, release, run
 from gpuledger.errors import UserError
 
 app = typer.Typer(
@@ -12,6 +13,9 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,  # Rich's tracebacks can print local variables, the database URL among them.
 )
+app.command()(run.run)
+app.command()(migrate.migrate)
+app.command()(release.release)
 
 
 def main() -> None:

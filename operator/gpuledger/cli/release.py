@@ -8,7 +8,9 @@ from gpuledger.errors import UserError
 
 def release(
     pod: Annotated[str | None, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")] = None,
-    every_pod: Annotated[bool, typer.Option("--all", help="Every held pod, in all namespaces unless one is given.")] = False,
+    every_pod: Annotated[
+        bool, typer.Option("--all", help="Every held pod, in all namespaces unless one is given.")
+    ] = False,
     namespace: Annotated[str | None, typer.Option("--namespace", "-n")] = None,
 ) -> None:
     """Free held pods by hand, whatever their quotas say. No operator need be running.

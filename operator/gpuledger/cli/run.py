@@ -42,13 +42,19 @@ def run(
     retention: Annotated[
         str | None, _setting("RETENTION", "Delete rows this long after they end, as 400d.", metavar="DURATION")
     ] = None,
-    ledger_buffer: Annotated[int, _setting("LEDGER_BUFFER", "Rows kept in memory while Postgres is down.", min=1)] = 200_000,
-    prometheus_url: Annotated[str | None, _setting("PROMETHEUS_URL", "Where to read tasks' use.", metavar="URL")] = None,
+    ledger_buffer: Annotated[
+        int, _setting("LEDGER_BUFFER", "Rows kept in memory while Postgres is down.", min=1)
+    ] = 200_000,
+    prometheus_url: Annotated[
+        str | None, _setting("PROMETHEUS_URL", "Where to read tasks' use.", metavar="URL")
+    ] = None,
     webhook_url: Annotated[
         str | None, _setting("WEBHOOK_URL", "Out of cluster: listen here, and send admission here.", metavar="URL")
     ] = None,
     webhook_port: Annotated[int, _setting("WEBHOOK_PORT", "The webhook's port in a cluster.", min=1, max=65535)] = 9443,
-    metrics_port: Annotated[int, _setting("METRICS_PORT", "Serves /metrics, /healthz, /readyz.", min=0, max=65535)] = 8080,
+    metrics_port: Annotated[
+        int, _setting("METRICS_PORT", "Serves /metrics, /healthz, /readyz.", min=0, max=65535)
+    ] = 8080,
     listen_address: Annotated[str, _setting("LISTEN_ADDRESS", "The address of both ports.")] = "127.0.0.1",
     certificate_lifetime: Annotated[
         str, _setting("CERTIFICATE_LIFETIME", "Of each webhook certificate.", metavar="DURATION")
@@ -107,6 +113,6 @@ def _address_in(url: str) -> tuple[str, int]:
 def _configure_logs(log_format: str) -> None:
     import kopf
 
-    kopf.configure(log_format=kopf.LogFormat.JSON if log_format == "json" else "%(asctime)s %(levelname)s %(message)s")
+    kopf.configure(log_format=kopf.LogFormat.JSON if log_format == "json" else kopf.LogFormat.FULL)
     for library in ("kopf", "alembic"):
         logging.getLogger(library).setLevel(logging.WARNING)

@@ -39,7 +39,9 @@ def namespace_selector(only: Sequence[str]) -> Json:
 def toleration_of(taint: str) -> Json:
     """From a taint as `kubectl taint` spells it."""
     if not (match := _TAINT.fullmatch(taint)):
-        raise UserError(f"--tolerations has {taint!r}. Write KEY, KEY=VALUE or KEY=VALUE:EFFECT, as in sku=gpu:NoSchedule.")
+        raise UserError(
+            f"--tolerations has {taint!r}. Write KEY, KEY=VALUE or KEY=VALUE:EFFECT, as in sku=gpu:NoSchedule."
+        )
     key, value, effect = match.groups()
     test = {"operator": "Equal", "value": value} if value else {"operator": "Exists"}
     return {"key": key, **test, "effect": effect or "NoSchedule"}

@@ -69,7 +69,7 @@ def _issue(hosts: frozenset[str], now: float, lifetime: float) -> Certificate:
         .not_valid_before(datetime.fromtimestamp(issued_at - _CLOCK_SKEW_SECONDS, UTC))
         .not_valid_after(datetime.fromtimestamp(expires_at, UTC))
         .add_extension(x509.SubjectAlternativeName(map(_subject_name, sorted(hosts))), critical=False)
-        .add_extension(x509.ExtendedKeyUsage([x509.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
+        .add_extension(x509.ExtendedKeyUsage([x509.oid.ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         .sign(key, hashes.SHA256())
     )
     pem = serialization.Encoding.PEM

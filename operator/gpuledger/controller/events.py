@@ -40,7 +40,13 @@ class Events:
 def _event(pod: Pod, message: str, now: float) -> Json:
     return {
         "metadata": {"generateName": "gpuledger-"},
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": pod.namespace,
+            "name": pod.name,
+            "uid": pod.uid,
+        },
         "type": "Normal",
         "reason": names.QUEUED,
         "message": message,

@@ -94,7 +94,9 @@ class Operator:
             while not (self._leader.synced or self._stopping.is_set()):
                 await asyncio.sleep(0.02)
             self._filled.set()
-            log.info("Watching %d quota(s) and %d node(s).", len(self._store.board.quotas), len(self._store.board.nodes))
+            log.info(
+                "Watching %d quota(s) and %d node(s).", len(self._store.board.quotas), len(self._store.board.nodes)
+            )
             await self._stopping.wait()
 
     def _start_watching(self) -> None:

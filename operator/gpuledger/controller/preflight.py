@@ -34,7 +34,7 @@ async def check_install(api: Api) -> None:
     checks = [_missing(api, verb, *what) for verbs, *what in _RIGHTS for verb in verbs.split()]
     if missing := [right for right in await asyncio.gather(*checks) if right]:
         raise UserError(
-            f"This account has no permission to {', '.join(missing)}. {_INSTALL}, and use its ServiceAccount, gpuledger."
+            f"This account has no permission to {', '.join(missing)}. {_INSTALL}, and use its ServiceAccount."
         )
     for what, path in _OBJECTS.items():
         try:

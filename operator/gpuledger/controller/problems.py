@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from prometheus_client import Counter
 
 from gpuledger.errors import UserError
-from gpuledger.kube.api import ApiError
 
 log = logging.getLogger("gpuledger")
 

@@ -1,4 +1,4 @@
-"""Fills in the MutatingWebhookConfiguration, which ships empty so that no pod waits on an operator that is not there."""
+"""Fills in the MutatingWebhookConfiguration, which ships empty so that no pod waits on an absent operator."""
 
 import asyncio
 import ssl

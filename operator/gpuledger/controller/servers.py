@@ -13,5 +13,7 @@ async def serve(
     try:
         await web.TCPSite(runner, *address, ssl_context=tls).start()
     except OSError as error:
-        raise UserError(f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}. Set another with {flag}.") from None
+        raise UserError(
+            f"Cannot listen on {address[0]}:{address[1]}: {error.strerror}. Set another with {flag}."
+        ) from None
     return runner

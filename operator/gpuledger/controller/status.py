@@ -43,7 +43,11 @@ def status_of(quota: Quota, standing: QuotaStanding, shown: Json, now: float) ->
 def _oddities(quota: Quota, standing: QuotaStanding) -> Iterator[tuple[str, str, str]]:
     if standing.used > standing.limit:
         then = "Nothing is stopped; new pods wait." if quota.enforced else "In Enforce mode, new pods would wait."
-        yield "OverLimit", "UsageAboveLimit", f"Pods hold {standing.used} GPUs, above the limit of {standing.limit}. {then}"
+        yield (
+            "OverLimit",
+            "UsageAboveLimit",
+            f"Pods hold {standing.used} GPUs, above the limit of {standing.limit}. {then}",
+        )
     if quota.limit.percent and quota.limit.amount and not standing.limit:
         message = f"{quota.limit} of the GPUs on Ready, schedulable nodes comes to 0. With an autoscaler, use a number."
         yield "NoCapacity", "PercentageIsZero", message
@@ -52,7 +56,11 @@ def _oddities(quota: Quota, standing: QuotaStanding) -> Iterator[tuple[str, str,
     if pods := standing.too_large_pods:
         yield "PodsTooLarge", "RequestExceedsLimit", f"{pods} queued pod(s) need more than a limit of this quota."
     if pod := standing.reserved_for:
-        yield "Reserving", "LargePodWaited", f"Free GPUs are kept for {pod}, which smaller pods have passed long enough."
+        yield (
+            "Reserving",
+            "LargePodWaited",
+            f"Free GPUs are kept for {pod}, which smaller pods have passed long enough.",
+        )
 
 
 async def keep_statuses(api: Api, store: Store, leader: Leader) -> None:
