@@ -1,0 +1,74 @@
+"""Run times of one step's tasks, by the kind of machine that they ran on."""
+
+import math
+from bisect import bisect_left, bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from statistics import median, quantiles
+from typing import Literal, NamedTuple
+
+from gpuledger.answers.tasks import TaskRow
+
+DIMENSIONS = ("instance_type", "gpu_model", "zone")
+ENOUGH_TASKS = 3
+NOTABLE_RATIO = 1.1
+
+Verdict = Literal["fastest", "slower", "no clear difference", "too few tasks", "nothing to compare"]
+
+
+class Timing(NamedTuple):
+    workflow: str | None
+    step: str | None
+    by: str
+    value: str | None
+    tasks: int
+    median_seconds: float
+    min_seconds: float
+    p25_seconds: float
+    p75_seconds: float
+    max_seconds: float
+    ratio: float | None
+    """Its median over that of the fastest group with enough tasks."""
+    verdict: Verdict
+
+
+def compare(tasks: Iterable[TaskRow]) -> list[Timing]:
+    """Only tasks that succeeded count, and only against their own step: others did different work."""
+    steps: defaultdict[tuple[str | None, str | None], list[TaskRow]] = defaultdict(list)
+    for task in tasks:
+        if task.state == "succeeded" and task.run_seconds is not None:
+            steps[task.workflow, task.step].append(task)
+    largest_first = sorted(steps.values(), key=len, reverse=True)
+    return [timing for step in largest_first for by in DIMENSIONS for timing in _timings(step, by)]
+
+
+def _timings(step: list[TaskRow], by: str) -> Iterator[Timing]:
+    groups: defaultdict[str | None, list[float]] = defaultdict(list)
+    for task in step:
+        groups[getattr(task, by)].append(task.run_seconds or 0)
+    ranked = sorted(((value, sorted(times)) for value, times in groups.items()), key=lambda group: median(group[1]))
+    enough = [times for _, times in ranked if len(times) >= ENOUGH_TASKS]
+    for value, times in ranked:
+        lower, _, upper = quantiles(times, method="inclusive") if len(times) > 1 else times * 3
+        ratio = median(times) / median(enough[0]) if enough and median(enough[0]) else None
+        spread = (median(times), times[0], lower, upper, times[-1])
+        verdict = _verdict(times, enough, len(groups))
+        yield Timing(step[0].workflow, step[0].step, by, value, len(times), *spread, ratio, verdict)
+
+
+def _verdict(times: list[float], enough: list[list[float]], groups: int) -> Verdict:
+    if len(times) < ENOUGH_TASKS or len(enough) < min(groups, 2):
+        return "too few tasks"
+    if groups == 1:
+        return "nothing to compare"
+    if times is enough[0]:
+        return "fastest" if any(_slower(other, times) for other in enough[1:]) else "no clear difference"
+    return "slower" if _slower(times, enough[0]) else "no clear difference"
+
+
+def _slower(times: list[float], fastest: list[float]) -> bool:
+    """By enough to matter, and by the Mann-Whitney test at 5%, which one straggler cannot sway."""
+    wins = sum(bisect_left(fastest, time) + bisect_right(fastest, time) for time in times) / 2
+    pairs = len(times) * len(fastest)
+    z = (wins - pairs / 2) / math.sqrt(pairs * (len(times) + len(fastest) + 1) / 12)
+    return z > 1.96 and median(times) >= NOTABLE_RATIO * median(fastest)

@@ -1,0 +1,64 @@
+"""Instant queries to Prometheus, whose failures read as one line with no password in it."""
+
+import math
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import urllib3
+
+from gpuledger.errors import UserError
+
+QUERY_SECONDS = 20
+PARALLEL_QUERIES = 4
+
+
+class PrometheusError(UserError):
+    def __init__(self, message: str, *, caused_by_query: bool = False) -> None:
+        super().__init__(message)
+        self.caused_by_query = caused_by_query
+
+
+class Sample(NamedTuple):
+    labels: dict[str, str]
+    value: float
+
+
+class Prometheus:
+    """The URL may hold a path prefix, and a user and password for basic authentication."""
+
+    def __init__(self, url: str, timeout: float = QUERY_SECONDS) -> None:
+        try:
+            parsed = urllib3.util.parse_url(url.strip())
+        except ValueError:
+            parsed = urllib3.util.Url()
+        if parsed.scheme not in ("http", "https") or not parsed.host or "@" in parsed.request_uri or parsed.fragment:
+            raise UserError("GPULEDGER_PROMETHEUS_URL is not a URL. Write it as http://HOST:9090")
+        self._url = parsed._replace(auth=None, query=None).url.rstrip("/")
+        self._query_string = f"?{parsed.query}" if parsed.query else ""
+        headers = urllib3.make_headers(basic_auth=unquote(parsed.auth) if parsed.auth else None)
+        self._pool = urllib3.PoolManager(
+            headers=headers, maxsize=PARALLEL_QUERIES, retries=False, timeout=urllib3.Timeout(total=timeout)
+        )
+
+    def __str__(self) -> str:
+        return self._url
+
+    def query(self, expression: str, at: float) -> list[Sample]:
+        fields = {"query": expression, "time": f"{at:.3f}"}
+        url = f"{self._url}/api/v1/query{self._query_string}"
+        try:
+            response = self._pool.request_encode_body("POST", url, fields, encode_multipart=False)
+        except urllib3.exceptions.HTTPError as error:
+            raise self._failure(f"no answer ({error.__cause__ or type(error).__name__})") from None
+        if response.status != 200:
+            # 422 is a query that is too large for it, which says nothing of the next one.
+            raise self._failure(f"HTTP {response.status}", caused_by_query=response.status == 422)
+        try:
+            samples = [Sample(each["metric"], float(each["value"][1])) for each in response.json()["data"]["result"]]
+        except (ValueError, LookupError, TypeError):
+            raise self._failure("the answer is not that of the query API") from None
+        return [sample for sample in samples if math.isfinite(sample.value)]
+
+    def _failure(self, cause: str, *, caused_by_query: bool = False) -> PrometheusError:
+        advice = "Check that it is up, and that GPULEDGER_PROMETHEUS_URL is right."
+        return PrometheusError(f"Prometheus at {self}: {cause}. {advice}", caused_by_query=caused_by_query)

@@ -1,0 +1,83 @@
+"""A ledger written through the operator's own functions, with times in hours after MONDAY."""
+
+import itertools
+from datetime import UTC, datetime, timedelta
+
+from sqlalchemy import text
+
+from gpuledger.answers.periods import Period
+from gpuledger.answers.sql import reading
+from gpuledger.ledger.machines import write_nodes
+from gpuledger.ledger.placements import write_placements
+from gpuledger.ledger.rows import NodeSighting, Placement, Source
+from gpuledger.model.nodes import Machine
+
+MONDAY = datetime(2025, 3, 3, tzinfo=UTC)
+GIB = 2**30
+MAIN = Source("main")
+G5 = Machine(None, "g5.2xlarge", "us-east-1a", "us-east-1", "A10G", "on-demand", {}, 1, 8.0, 32 * GIB, 1.0, 1.0)
+WHOLE_G5 = {"gpus": 1, "cpu_cores": 8.0, "memory_bytes": 32 * GIB}
+
+
+def hour(hours):
+    return MONDAY + timedelta(hours=hours)
+
+
+def hours(since, until):
+    return Period(hour(since), hour(until))
+
+
+def _seconds(hours):
+    return None if hours is None else hour(hours).timestamp()
+
+
+class History:
+    def __init__(self, database):
+        self.database = database
+        self._versions = itertools.count(1)
+
+    def node(self, name, since=0, until=None, source=MAIN, seen=None, **facts):
+        machine = G5._replace(**{"instance_id": f"i-{name}", **facts})
+        life = f"{source.cluster}/{name}/{since}"
+        seen_at = _seconds(since if seen is None else seen)
+        sightings = [NodeSighting(life, next(self._versions), name, _seconds(since), seen_at, machine)]
+        if until is not None:
+            sightings.append(sightings[0]._replace(version=next(self._versions), seen_at=_seconds(until), gone=True))
+        with self.database.transaction() as connection:
+            write_nodes(connection, source, sightings)
+
+    def task(self, id, node=None, since=0, until=None, source=MAIN, **fields):
+        """Bound and started at `since`, unless it has no node."""
+        version, start, end = next(self._versions), _seconds(since), _seconds(until)
+        state = ("running" if until is None else "succeeded") if node else ("queued" if until is None else "deleted")
+        row = {"state": state, "gpus": 1, "cpu_cores": 0.0, "memory_bytes": 0, "was_held": not node}
+        row |= {"created_at": start, "finished_at": end, "closed_at": end}
+        if source.platform == "kubernetes":
+            row |= {"pod_uid": id, "pod_name": f"pod-{id}", "namespace": "team-a"}
+        if node:
+            row |= {"node_name": node, "bound_version": version, "scheduled_at": start, "started_at": start}
+            row |= {"exit_code": None if until is None else 0}
+        row |= {name: _seconds(value) if name.endswith("_at") else value for name, value in fields.items()}
+        with self.database.transaction() as connection:
+            write_placements(connection, source, [Placement(id=id, version=version, **row)])
+
+    def price(self, price, instance_type="g5.2xlarge", region="", capacity_type="", since=None):
+        values = [instance_type, region, capacity_type, "-infinity" if since is None else hour(since), price]
+        self.sql(
+            "INSERT INTO gpuledger.price_rows VALUES (:a, :b, :c, :d, :e)", **dict(zip("abcde", values, strict=True))
+        )
+
+    def person(self, username, name, email=None):
+        self.sql("INSERT INTO gpuledger.person_rows VALUES (:a, :b, :c)", a=username, b=name, c=email)
+
+    def sql(self, statement, **values):
+        with self.database.transaction() as connection:
+            result = connection.execute(text(statement), values)
+            return result.all() if result.returns_rows else None
+
+    def ask(self, answer, *arguments, **options):
+        with reading(self.database) as connection:
+            return answer(connection, *arguments, **options)
+
+    def costs(self):
+        return dict(self.sql("SELECT id, cost FROM gpuledger.costs"))

@@ -1,0 +1,174 @@
+"""How a machine's price is split among its tasks."""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+from gpuledger.answers.report import report
+from gpuledger.answers.sql import Scope
+from gpuledger.ledger.rows import Source
+from tests.answers.history import GIB, WHOLE_G5, hours
+
+GPU_SHARE = 0.95 / (0.95 + 8 * 0.031611 + 32 * 0.004237)
+
+
+def test_one_gpu_alone_is_71_percent_of_a_g5_2xlarge_and_the_rest_is_idle(history):
+    history.price(1.212)
+    history.node("n", 0, 2)
+    history.task("a", "n", 0, 1)
+    assert history.costs() == {"a": approx(1.212 * 0.71, abs=0.002)}
+    found = history.ask(report, hours(0, 24))
+    assert found.lines[0].cost == approx(history.costs()["a"])
+    assert (found.idle.cost, found.idle.gpu_hours) == approx((1.212 * (2 - GPU_SHARE), 1))
+    assert (found.total.cost, found.total.gpu_hours, found.total.unpriced_hours) == approx((2.424, 2, 0))
+
+
+def test_queued_time_is_free_and_image_pull_is_not(history):
+    history.price(1)
+    history.node("n")
+    history.task("pulled", "n", 0, 5, scheduled_at=2, started_at=None, state="deleted", exit_code=None, **WHOLE_G5)
+    history.task("held", None, 0, 5)
+    assert history.costs() == {"pulled": 3, "held": 0}
+
+
+def test_a_period_takes_its_own_part_of_a_long_task(history):
+    history.price(2)
+    history.node("n", 0, 1000)
+    history.task("long", "n", 10, 900, **WHOLE_G5)
+    assert [history.ask(report, hours(*span)).lines[0].cost for span in ((0, 24), (100, 101), (899, 999))] == [28, 2, 2]
+    assert history.ask(report, hours(900, 999)).lines == []
+
+
+def test_a_price_that_changes_inside_a_task(history):
+    history.price(1, since=1)
+    history.price(10, since=3)
+    history.node("n", 0, 4)
+    history.task("a", "n", 0, 4, **WHOLE_G5)
+    assert history.sql("SELECT cost, unpriced_hours FROM gpuledger.costs") == [(12, 1)]
+    total = history.ask(report, hours(0, 9)).total
+    assert (total.cost, total.unpriced_hours) == (12, 1)
+
+
+def test_the_most_exact_price_wins_and_spot_is_never_filled_from_on_demand(history):
+    history.price(4, region="us-east-1", capacity_type="on-demand")
+    history.price(3, capacity_type="on-demand")
+    history.price(7, "rack")
+    machines = {
+        "exact": {},
+        "elsewhere": {"region": "eu-west-1"},
+        "spot": {"capacity_type": "spot"},
+        "unknown": {"capacity_type": None},
+        "own": {"instance_type": "rack", "region": None, "capacity_type": None},
+    }
+    for name, facts in machines.items():
+        history.node(name, 0, 1, **facts)
+        history.task(name, name, 0, 1, **WHOLE_G5)
+    assert history.costs() == {"exact": 4, "elsewhere": 3, "spot": None, "unknown": None, "own": 7}
+
+
+def test_a_reservation_that_ends_changes_the_price_from_then_on(history):
+    history.price(1, capacity_type="reserved")
+    history.price(5, capacity_type="on-demand")
+    history.node("n", 0, capacity_type="reserved")
+    history.task("a", "n", 0, 3, **WHOLE_G5)
+    history.node("n", 0, 3, seen=2)
+    assert history.costs() == {"a": 7}
+    assert history.ask(report, hours(0, 9)).total.cost == 7
+
+
+def test_unpriced_is_unknown_and_totals_say_how_much(history):
+    history.price(1)
+    history.node("priced", 0, 1)
+    history.node("new", 0, 3, instance_type="g9.xlarge")
+    history.task("a", "priced", 0, 1, username="user-a", **WHOLE_G5)
+    history.task("b", "new", 0, 2, username="user-b")
+    history.task("instant", "new", 2, 2, username="user-b")
+    history.task("nowhere", "never-seen", 0, 4, username="user-c")
+    assert history.costs() == {"a": 1, "b": None, "instant": None, "nowhere": None}
+    found = history.ask(report, hours(0, 9))
+    assert [(line.key, line.cost, line.unpriced_hours) for line in found.lines] == [
+        ("user-a", 1, 0),
+        ("user-c", None, 4),
+        ("user-b", None, 2),
+    ]
+    assert (found.total.cost, found.idle.unpriced_hours, found.total.unpriced_hours) == (1, 1, 7)
+    assert any("7.00 hours" in note for note in found.notes)
+
+
+@pytest.mark.parametrize(
+    ("facts", "request_"),
+    [
+        ({"node_gpus": 10, "cards_per_gpu": 0.1}, {"gpu_cards": 0.25}),
+        ({"node_gpus": 4, "cards_per_gpu": 0.25}, {}),
+    ],
+    ids=["stated share", "time-sliced"],
+)
+def test_four_quarters_of_a_card_cost_one_card(history, facts, request_):
+    history.price(1)
+    history.node("n", **facts)
+    for name in "abcd":
+        history.task(name, "n", 0, 1, **request_)
+    assert history.costs() == dict.fromkeys("abcd", approx(GPU_SHARE / 4))
+
+
+def test_requests_past_capacity_share_the_price_only_while_they_overlap(history):
+    history.price(1)
+    history.node("n", 0, 3)
+    history.task("a", "n", 0, 2, **WHOLE_G5)
+    history.task("b", "n", 1, 3, **WHOLE_G5)
+    assert history.costs() == {"a": 1.5, "b": 1.5}
+    assert history.ask(report, hours(0, 3)).idle.cost == 0
+
+
+def test_a_task_that_was_not_seen_to_end_stops_with_its_machine(history):
+    history.price(1)
+    for name in ("open", "lost"):
+        history.node(name, 0, 2)
+    history.task("open", "open", 0, None, **WHOLE_G5)
+    history.task("lost", "lost", 0, None, state="lost", closed_at=1, **WHOLE_G5)
+    assert history.costs() == {"open": 2, "lost": 1}
+    assert history.ask(report, hours(0, 99)).total.cost == 4
+
+
+def test_clusters_and_batch_share_a_database(history):
+    batch = Source("123456789012", "aws-batch")
+    history.price(1)
+    history.node("n", 0, 1)
+    history.node("n", 0, 4, source=batch)
+    history.task("pod", "n", 0, 1, **WHOLE_G5)
+    history.task("job", "n", 0, 2, source=batch, **WHOLE_G5)
+    assert history.costs() == {"pod": 1, "job": 2}
+    found = history.ask(report, hours(0, 9), "cluster", Scope(cluster=batch.cluster))
+    assert ([line.cost for line in found.lines], found.idle.cost, found.total.cost) == ([2], 2, 4)
+
+
+_HOURS = st.integers(0, 60)
+_TASKS = st.lists(st.tuples(_HOURS, _HOURS, st.integers(0, 2), st.integers(0, 12)), max_size=8)
+
+
+@settings(max_examples=40, suppress_health_check=list(HealthCheck))
+@given(_TASKS, st.dictionaries(_HOURS, st.integers(0, 9), max_size=3), st.integers(1, 59))
+def test_every_figure_agrees_with_adding_up_hour_by_hour(history, tasks, prices, cut):
+    history.sql("DELETE FROM gpuledger.task_rows; DELETE FROM gpuledger.price_rows")
+    history.node("n", 0, 60)
+    for since, price in prices.items():
+        history.price(price, since=since)
+    shares = {}
+    for index, (one, other, gpus, cores) in enumerate(tasks):
+        since, until = sorted((one, other))
+        history.task(str(index), "n", since, until, gpus=gpus, cpu_cores=cores, memory_bytes=GIB, project=str(index))
+        share = min(1, (gpus * 0.95 + cores * 0.031611 + 0.004237) * GPU_SHARE / 0.95)
+        shares[str(index)] = [share * (since <= at < until) for at in range(60)]
+    price_at = [prices.get(max((since for since in prices if since <= at), default=-1), 0) for at in range(60)]
+    load = [max(1, sum(share[at] for share in shares.values())) for at in range(60)]
+
+    def expected(id, since, until):
+        return approx(sum(shares[id][at] / load[at] * price_at[at] for at in range(since, until)), abs=1e-6)
+
+    assert {id: cost or 0 for id, cost in history.costs().items()} == {id: expected(id, 0, 60) for id in shares}
+    for since, until in ((0, cut), (cut, 60)):
+        found = history.ask(report, hours(since, until), "project")
+        costs = {line.key: line.cost or 0 for line in found.lines}
+        assert all(costs.get(id, 0) == expected(id, since, until) for id in shares)
+        assert sum(costs.values()) + (found.idle.cost or 0) == approx(sum(price_at[since:until]), abs=1e-6)
