@@ -167,7 +167,6 @@ class Kubelet:
         if (code := life.process.exit_code) is None:
             self._later(_POLL_SECONDS, self._poll_command, life)
         else:
-            self._kill(life)
             self._finish(life, code if code >= 0 else 128 - code)
 
     def _finish(self, life: _Life, exit_code: int, reason: str | None = None) -> None:

@@ -71,6 +71,11 @@ class Postgres:
         name = sql.Identifier(url.rpartition("/")[2])
         self._execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(name))
 
+    def has_relation(self, database: str, name: str) -> bool:
+        return (
+            self._execute(sql.SQL("SELECT WHERE to_regclass({}) IS NOT NULL").format(sql.Literal(name)), database) > 0
+        )
+
     def start(self) -> None:
         """Starts it, or starts it again after `stop` or `kill` with the same port and data."""
         options = [f"--{name}={value}" for name, value in self._settings.items()]
@@ -108,7 +113,6 @@ class Postgres:
         initdb = self._run("initdb", "-D", self._data, f"--username={USER}", f"--pwfile={password_file}", *options)
         if initdb.wait() != 0:
             raise initdb.failure("failed")
-        initdb.close()
 
     def _run(self, program: str, *arguments: str | Path) -> Process:
         return self._workspace.adopt(
@@ -128,7 +132,10 @@ class Postgres:
             return False
         return True
 
-    def _execute(self, statement: sql.Composable) -> None:
-        with closing(psycopg2.connect(self.url(), connect_timeout=30, sslmode="disable")) as connection:
+    def _execute(self, statement: sql.Composable, database: str = "postgres") -> int:
+        """Returns the number of rows."""
+        with closing(psycopg2.connect(self.url(database), connect_timeout=30, sslmode="disable")) as connection:
             connection.autocommit = True
-            connection.cursor().execute(statement)
+            cursor = connection.cursor()
+            cursor.execute(statement)
+            return cursor.rowcount

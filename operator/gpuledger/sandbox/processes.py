@@ -60,13 +60,20 @@ class Process:
     @property
     def exit_code(self) -> int | None:
         """None while it runs; minus the signal's number if one ended it."""
-        return self._popen.poll()
+        if self._popen.poll() is not None and not self._ended:
+            # Now, while its id cannot yet belong to another process.
+            self._ended = True
+            reaper.kill_group(self.pid)
+            reaper.forget(self.pid)
+        return self._popen.returncode
 
     def log(self) -> str:
         return self.log_path.read_text(errors="replace")
 
     def wait(self, timeout: float | None = START_SECONDS) -> int:
-        return self._popen.wait(timeout)
+        self._popen.wait(timeout)
+        assert self.exit_code is not None
+        return self.exit_code
 
     def wait_until(self, ready: Callable[[], object], timeout: float = START_SECONDS) -> None:
         """Raises, quoting the end of the log, if the process exits or the time runs out first."""
@@ -92,13 +99,9 @@ class Process:
 
     def terminate(self, timeout: float = 60, number: int = signal.SIGTERM) -> int:
         """Asks it to stop, kills it after `timeout`, and returns its exit code."""
-        if not self._ended:
-            self._ended = True
-            if self.exit_code is None:
-                reaper.halt(self.pid, number, timeout)
-            self._popen.wait()
-            reaper.forget(self.pid)
-        return self._popen.wait()
+        if self.exit_code is None:
+            reaper.halt(self.pid, number, timeout)
+        return self.wait()
 
     def kill(self) -> None:
         """`kill -9` for it and all its descendants."""

@@ -69,9 +69,13 @@ def halt(pid: int, first_signal: int, grace_seconds: float = 5) -> None:
         send(processes, signal.SIGCONT)
         _wait_until_dead(processes[:1], grace_seconds)
     send(processes, signal.SIGKILL)
+    kill_group(pid)
+    _wait_until_dead(processes[1:], 5)
+
+
+def kill_group(pid: int) -> None:
     with suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGKILL)
-    _wait_until_dead(processes[1:], 5)
 
 
 def is_alive(process: psutil.Process) -> bool:
