@@ -3,10 +3,13 @@ VENV := .venv
 BIN := $(VENV)/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: test lint pins
+.PHONY: test demo lint pins
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
+
+demo: $(VENV)/installed
+	@$(BIN)/python examples/demo.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

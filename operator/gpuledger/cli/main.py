@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gpuledger.cli import migrate, release, run
+from gpuledger.cli import migrate, release, run, sandbox
 from gpuledger.errors import UserError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command()(run.run)
 app.command()(migrate.migrate)
 app.command()(release.release)
+app.command()(sandbox.sandbox)
 
 
 def main() -> None:
