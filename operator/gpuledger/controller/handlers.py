@@ -2,22 +2,35 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
+import aiohttp
 import kopf
 
 from gpuledger.controller.problems import report
 from gpuledger.controller.store import Store
 from gpuledger.kube.api import WATCH_GRACE_SECONDS, WATCH_SECONDS, Api
 
+STALLED_SECONDS = 30
+
 
 def _registry(api: Api, store: Store) -> kopf.OperatorRegistry:
     registry = kopf.OperatorRegistry()
 
+    async def note_watches(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+        """kopf does not say when a watch is open, nor when it has given one up."""
+        response = await send(request)
+        for mirror in store.mirrors:
+            if response.ok and "watch" in request.url.query and request.url.path.endswith(mirror.path):
+                mirror.watched_at = time.monotonic()
+        return response
+
     @kopf.on.login(registry=registry)
     async def login(**_: Any) -> kopf.AiohttpSession:
-        return kopf.AiohttpSession(server=api.credentials.server, aiohttp_session=api.credentials.session())
+        session = api.credentials.session({}, note_watches)
+        return kopf.AiohttpSession(server=api.credentials.server, aiohttp_session=session)
 
     @kopf.on.event("gpuledger.io", "v1", "gpuquotas", registry=registry)
     async def quota_changed(event: Any, **_: Any) -> None:
@@ -46,17 +59,24 @@ def _settings() -> kopf.OperatorSettings:
 
 
 async def run_kopf(api: Api, store: Store, reclaim_signals: Callable[[], None]) -> None:
-    """Starts kopf again if it stops, since ending the process would lose the rows that wait in memory."""
+    """Starts kopf again if it stops or stalls, since ending the process would lose the rows that wait in memory."""
     while True:
-        tasks = await kopf.spawn_tasks(
-            registry=_registry(api, store), settings=_settings(), clusterwide=True, standalone=True
-        )
+        registry = _registry(api, store)
+        tasks = await kopf.spawn_tasks(registry=registry, settings=_settings(), clusterwide=True, standalone=True)
         reclaim_signals()
+        tasks = [*tasks, asyncio.create_task(_until_stalled(store))]
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             for task in tasks:
                 task.cancel()
             outcomes = await asyncio.gather(*tasks, return_exceptions=True)
-        report("watch", f"kopf stopped: {[outcome for outcome in outcomes if isinstance(outcome, Exception)]}")
+        causes = [repr(outcome) for outcome in outcomes if isinstance(outcome, Exception)]
+        report("watch", f"Watching quotas and namespaces anew, after {', '.join(causes) or 'a long silence'}.")
+        await asyncio.sleep(1)
+
+
+async def _until_stalled(store: Store) -> None:
+    await asyncio.sleep(STALLED_SECONDS)
+    while all(time.monotonic() - mirror.watched_at < STALLED_SECONDS for mirror in store.mirrors):
         await asyncio.sleep(1)

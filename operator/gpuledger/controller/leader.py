@@ -29,7 +29,8 @@ class Leader:
     @property
     def synced(self) -> bool:
         """A half-filled store would look like free quota."""
-        return self._pods.version is not None and self._nodes.version is not None
+        listed = self._pods.version is not None and self._nodes.version is not None
+        return listed and all(mirror.watched_at for mirror in self._store.mirrors)
 
     @property
     def active(self) -> bool:

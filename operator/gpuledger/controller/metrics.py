@@ -48,7 +48,7 @@ def task_metrics(board: Board) -> Iterator[Metric]:
 
 def replica_metrics(leader: Leader, heard_at: Mapping[str, float]) -> Iterator[Metric]:
     yield GaugeMetricFamily("gpuledger_leader", "1 on the replica that releases pods.", int(leader.active))
-    ages = (((resource,), time.monotonic() - at) for resource, at in heard_at.items())
+    ages = (((resource,), time.monotonic() - at) for resource, at in heard_at.items() if at)
     yield _gauge("watch_age_seconds", "Time since this resource was known to be current.", ("resource",), ages)
 
 

@@ -1,7 +1,6 @@
 """A small cluster-scoped resource, kept current from kopf's events and from lists of our own."""
 
 import asyncio
-import time
 from collections.abc import Callable
 
 from gpuledger.kube.api import Api, ApiError
@@ -13,13 +12,14 @@ class Mirror:
 
     def __init__(self, api: Api, path: str, apply: Callable[[str, Json | None], None]) -> None:
         self._api = api
-        self._path = path
+        self.path = path
         self._apply = apply
         self._versions: dict[str, int] = {}
         """Of deleted objects too, until a later list, so that a slower source cannot bring one back."""
         self._listed_version = 0
         self._listing = asyncio.Lock()
-        self.heard_at = time.monotonic()
+        self.watched_at = 0.0
+        """When kopf last opened its watch, which it does again every few seconds."""
 
     def observe(self, body: Json, *, gone: bool = False) -> None:
         name, version = body["metadata"]["name"], version_of(body)
@@ -31,7 +31,7 @@ class Mirror:
         """Fetches an object whose event has yet to come."""
         if name not in self._versions:
             try:
-                self.observe(await self._api.get(f"{self._path}/{name}"))
+                self.observe(await self._api.get(f"{self.path}/{name}"))
             except ApiError as error:
                 if error.status != 404:
                     raise
@@ -40,7 +40,7 @@ class Mirror:
     async def reconcile(self) -> None:
         async with self._listing:
             listed = set()
-            async for page in self._api.pages(self._path):
+            async for page in self._api.pages(self.path):
                 version = version_of(page)
                 for body in page["items"]:
                     listed.add(body["metadata"]["name"])
@@ -49,4 +49,3 @@ class Mirror:
                 del self._versions[name]
                 self._apply(name, None)
             self._listed_version = version
-            self.heard_at = time.monotonic()

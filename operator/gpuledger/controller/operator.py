@@ -159,7 +159,7 @@ class Operator:
     def _metrics(self) -> Iterator[Metric]:
         store = self._store
         heard_at = {"pods": self._pods.heard_at, "nodes": self._nodes.heard_at}
-        heard_at |= {"gpuquotas": store.quotas.heard_at, "namespaces": store.namespaces.heard_at}
+        heard_at |= {"gpuquotas": store.quotas.watched_at, "namespaces": store.namespaces.watched_at}
         yield from metrics.replica_metrics(self._leader, heard_at)
         yield from metrics.ledger_metrics(self._writer)
         if self._filled.is_set():

@@ -21,6 +21,7 @@ class Store:
         self.board = board
         self.quotas = Mirror(api, QUOTAS, self._set_quota)
         self.namespaces = Mirror(api, NAMESPACES, self._set_namespace)
+        self.mirrors = (self.namespaces, self.quotas)
         self.quota_statuses: dict[str, Json] = {}
         self.changed = asyncio.Event()
         self.unmarked: dict[str, None] = {}
@@ -53,8 +54,8 @@ class Store:
             self.remove_pod(uid)
 
     async def reconcile(self) -> None:
-        await self.namespaces.reconcile()
-        await self.quotas.reconcile()
+        for mirror in self.mirrors:
+            await mirror.reconcile()
 
     async def keep_reconciled(self) -> None:
         while True:

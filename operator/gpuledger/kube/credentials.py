@@ -32,12 +32,12 @@ class Credentials:
         self._authorization: str | None = configuration.api_key.get("BearerToken")
         self._loaded_at = time.monotonic()
 
-    def session(self, headers: Mapping[str, str] | None = None) -> aiohttp.ClientSession:
+    def session(self, headers: Mapping[str, str], *middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(ssl=self._tls, limit=0),
             headers=headers,
             proxy=self._proxy,
-            middlewares=[self._authorize],
+            middlewares=[self._authorize, *middlewares],
         )
 
     async def _authorize(

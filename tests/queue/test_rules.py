@@ -1,0 +1,293 @@
+"""Each rule of the queue, on a cluster in memory."""
+
+import pytest
+
+from gpuledger.model import names
+from gpuledger.model.values import rfc3339
+from gpuledger.queue.bookings import LAPSE_SECONDS
+from gpuledger.queue.decide import next_release
+from tests.queue.world import READER, RESERVE_AFTER, World
+
+
+@pytest.fixture
+def world():
+    return World()
+
+
+def test_order_is_priority_then_creation_then_name(world):
+    world.add("old")
+    world.add("tie-b")
+    world.now -= 1
+    world.add("tie-a", 2)
+    world.add("urgent", priority=10)
+    assert world.settle() == ["urgent", "old", "tie-a", "tie-b"]
+
+
+@pytest.mark.parametrize(
+    ("match", "held"),
+    [
+        ({"project": "vision"}, True),
+        ({"project": "speech"}, False),
+        ({"project": "vision", "domain": "production"}, False),
+        ({"namespaces": ["other", "team"]}, True),
+        ({"namespaces": ["other"]}, False),
+        ({"selector": {"matchLabels": {"tier": "research"}}}, True),
+        ({"selector": {"matchLabels": {"tier": "serving"}}}, False),
+        ({"selector": {"matchExpressions": [{"key": "tier", "operator": "NotIn", "values": ["research"]}]}}, False),
+        ({"selector": {"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["a"]}]}}, True),
+        ({"selector": {"matchExpressions": [{"key": "tier", "operator": "Exists"}]}}, True),
+        ({"selector": {"matchExpressions": [{"key": "tier", "operator": "DoesNotExist"}]}}, False),
+        ({"gpuModel": "h100"}, True),
+        ({"gpuModel": "A100"}, False),
+    ],
+)
+def test_every_field_of_a_match_must_hold(world, match, held):
+    world.quota("paused", 0, match=match)
+    selector = {"node.kubernetes.io/instance-type": "p5.48xlarge"}
+    world.add("a", project="vision", labels={"tier": "research"}, nodeSelector=selector)
+    assert world.settle() == ([] if held else ["a"])
+
+
+def test_a_pod_needs_room_in_every_quota_and_names_the_full_one(world):
+    world.quota("cap", 3)
+    world.quota("vision", 1, match={"project": "vision"})
+    for name, project in (("v1", "vision"), ("v2", "vision"), ("s1", "speech"), ("s2", "speech"), ("s3", "speech")):
+        world.add(name, project=project)
+    assert world.settle() == ["v1", "s1", "s2"]
+    assert [wait.message for wait in world.waits("s3")] == ['Waiting for 1 GPU within the limit of 3 in GpuQuota "cap".']
+
+
+def test_pods_with_no_user_share_one_allowance(world):
+    world.quota("cap", 9, perUserLimit=1)
+    for name, user in (("a1", "a"), ("a2", "a"), ("b1", "b"), ("x1", None), ("x2", None)):
+        world.add(name, user=user)
+    assert world.settle() == ["a1", "b1", "x1"]
+    assert 'per-user limit of 1 for user "a"' in world.waits("a2")[0].message
+    assert "no known user" in world.waits("x2")[0].message
+
+
+def test_a_per_project_limit_is_a_default_for_every_project(world):
+    world.quota("cap", 9, perProjectLimit="2")
+    for name in ("a1", "a2", "a3", "b1"):
+        world.add(name, project=name[0])
+    assert world.settle() == ["a1", "a2", "b1"]
+
+
+def test_observe_counts_and_holds_nothing_until_it_is_enforced(world):
+    world.quota("cap", 1, mode="Observe")
+    world.add("a", 4)
+    assert world.settle() == ["a"]
+    assert world.standing("cap").used == 4
+    world.quota("cap", 1)
+    world.add("b")
+    assert world.settle() == []
+
+
+def test_a_percentage_follows_ready_schedulable_gpus_and_rounds_down(world):
+    world.quota("share", "30%")
+    world.node("up")
+    world.node("down", ready="False")
+    world.node("cordoned", unschedulable=True)
+    assert world.standing("share").limit == 2
+    world.node("cordoned")
+    assert world.standing("share").limit == 4
+
+
+def test_a_pod_that_names_no_model_counts_once_bound_to_one(world):
+    world.quota("h100", 1, match={"gpuModel": "H100"})
+    world.node("n", "p5.48xlarge")
+    world.add("any", 2)
+    assert world.settle() == ["any"]
+    world.change("any", spec={"nodeName": "n"})
+    world.add("picky", nodeSelector={"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"})
+    assert world.settle() == []
+    assert world.standing("h100").used == 2
+
+
+def test_small_pods_pass_a_large_one_only_for_a_while(world):
+    world.quota("cap", 2)
+    world.add("first")
+    world.add("large", 2)
+    world.add("passes")
+    assert world.settle() == ["first", "passes"]
+    world.now += RESERVE_AFTER
+    world.add("late")
+    world.finish("first")
+    assert world.settle() == []
+    assert world.waits("late")[0].kind == "reserved"
+    assert world.standing("cap").reserved_for == "team/large"
+    world.finish("passes")
+    assert world.settle() == ["large"]
+
+
+def test_a_reservation_does_not_hold_back_a_higher_priority(world):
+    world.quota("cap", 2)
+    world.add("first")
+    world.add("large", 2)
+    world.settle()
+    world.now += RESERVE_AFTER
+    world.add("urgent", priority=1)
+    assert world.settle() == ["urgent"]
+
+
+def test_a_large_pod_reserves_nothing_where_it_has_room_or_while_its_user_is_at_the_limit(world):
+    world.quota("cap", 6, perUserLimit=4)
+    world.add("a1", 3, user="a")
+    world.add("a2", 3, user="a")
+    world.settle()
+    world.now += RESERVE_AFTER
+    for name in ("a3", "b1", "b2", "b3"):
+        world.add(name, user=name[0])
+    assert world.settle() == ["b1", "b2", "b3"]
+
+
+def test_an_oversize_pod_blocks_nobody_and_starts_when_the_limit_is_raised(world):
+    world.quota("cap", 3)
+    world.add("huge", 5)
+    world.now += RESERVE_AFTER
+    world.add("small", 2)
+    assert world.settle() == ["small"]
+    assert world.waits("huge")[0].message.startswith("Needs 5 GPUs, which exceeds the limit of 3")
+    world.quota("cap", 7)
+    assert world.settle() == ["huge"]
+
+
+def test_a_pod_behind_another_gate_waits_uncounted(world):
+    world.quota("cap", 1)
+    world.add("gated", gates=("example.com/data", names.GATE))
+    assert world.settle() == []
+    assert world.standing("cap")[:5] == (1, 0, 0, 0, 0)
+    assert "example.com/data" in world.waits("gated")[0].message
+    world.change("gated", spec={"schedulingGates": [{"name": names.GATE}]})
+    assert world.settle() == ["gated"]
+
+
+def test_a_terminating_pod_counts_until_its_deadline_has_passed_on_a_dead_node(world):
+    world.quota("cap", 1)
+    world.node("n")
+    world.add("old", gates=(), nodeName="n")
+    world.add("new")
+    world.change("old", metadata={"deletionTimestamp": rfc3339(world.now + 30)})
+    world.node("n", ready="Unknown")
+    assert world.settle() == []
+    world.node("n")
+    world.now += 60
+    assert world.settle() == []
+    world.node("n", ready="Unknown")
+    assert world.settle() == ["new"]
+
+
+def test_a_held_pod_that_is_being_deleted_leaves_the_queue(world):
+    world.quota("cap", 0)
+    world.add("a")
+    world.change("a", metadata={"deletionTimestamp": rfc3339(world.now)})
+    assert world.standing("cap").queued_pods == 0
+    world.delete_quota("cap")
+    assert world.settle() == []
+
+
+def test_relabelling_frees_nothing(world):
+    world.quota("q", 9, perUserLimit=1, match={"project": "vision", "selector": {"matchLabels": {"tier": "x"}}})
+    for name in ("a", "b"):
+        world.add(name, project="vision", user="u", labels={"tier": "x"})
+    assert world.settle() == ["a"]
+    world.change("a", metadata={"labels": {names.PROJECT: "other", names.USER: "other"}})
+    world.restart()
+    assert world.settle() == []
+
+
+@pytest.mark.parametrize("charge", ['{"project": "other"}', "[" * 100_000, "null", '{"project": 1, "booking": 3}'])
+def test_a_charge_written_by_a_held_pods_author_is_ignored(world, charge):
+    world.quota("q", 0, match={"project": "team"})
+    world.add("a", annotations={names.CHARGE: charge})
+    assert world.settle() == []
+
+
+def test_the_namespace_pins_the_project_and_can_exempt(world):
+    world.quota("vision", 0, match={"project": "vision"})
+    world.add("a", project="elsewhere")
+    world.label_namespace(project="vision")
+    assert world.settle() == []
+    world.label_namespace(project="vision", exempt=True)
+    assert world.settle() == ["a"]
+    assert world.standing("vision").used == 1
+
+
+def test_a_booking_outlasts_an_older_event_and_a_refused_pod_blocks_nobody(world):
+    world.quota("cap", 1)
+    world.add("a")
+    world.add("b")
+    world.board.book("a", next_release(world.board, world.now).charge, world.now)
+    world.board.put(READER.read(world.pods["a"]))
+    assert world.settle() == []
+    world.board.unbook("a", until=world.now + 5)
+    assert world.settle() == ["b"]
+    world.finish("b")
+    assert world.settle() == []
+    world.now += 5
+    assert world.settle() == ["a"]
+
+
+def test_groups_that_come_in_stages_do_not_deadlock(world):
+    world.quota("cap", 4)
+    world.add("a0", group=("a", 3))
+    world.add("b0", group=("b", 3))
+    world.add("single")
+    world.add("one-too-many")
+    assert world.settle() == ["a0", "single"]
+    assert world.standing("cap")[:3] == (4, 2, 2)
+    world.restart()
+    world.add("a1", group=("a", 3))
+    world.add("a2", group=("a", 3))
+    world.add("surplus", group=("a", 3))
+    assert world.settle() == ["a1", "a2"]
+    world.delete("surplus")
+    world.finish("a0", "a1", "a2")
+    assert world.settle() == ["b0"]
+
+
+def test_a_booking_lapses_and_a_late_member_then_books_only_what_is_missing(world):
+    world.quota("cap", 3)
+    world.add("g0", group=("g", 3))
+    world.add("single")
+    assert world.settle() == ["g0"]
+    world.now += LAPSE_SECONDS - 1
+    assert world.settle() == []
+    world.now += 1
+    assert world.settle() == ["single"]
+    world.add("g1", group=("g", 3))
+    assert world.settle() == []
+    world.finish("single")
+    assert world.settle() == ["g1"]
+    assert world.standing("cap").booked == 1
+
+
+def test_a_booking_covers_no_member_of_other_quotas_and_ends_with_its_members(world):
+    world.quota("a", 2, match={"project": "a"})
+    world.quota("b", 0, match={"project": "b"})
+    world.add("g0", project="a", group=("g", 2))
+    world.add("g1", project="b", group=("g", 2))
+    assert world.settle() == ["g0"]
+    world.finish("g0")
+    assert world.standing("a").booked == 0
+
+
+@pytest.mark.parametrize("sizes", [(5, 2), (2, 5)])
+def test_an_oversize_group_waits_whole_and_blocks_nobody(world, sizes):
+    world.quota("cap", 3)
+    for name, gpus in zip("ab", sizes, strict=True):
+        world.add(name, gpus, group=("g", 2))
+    world.now += RESERVE_AFTER
+    world.add("other", 3)
+    assert world.settle() == ["other"]
+    assert [world.waits(name)[0].kind for name in "ab"] == ["too-large", "too-large"]
+
+
+def test_a_half_started_group_passes_a_reservation_that_waits_for_its_gpus(world):
+    world.quota("cap", 2)
+    world.add("g0", group=("g", 2))
+    world.add("large", 2)
+    world.settle()
+    world.now += LAPSE_SECONDS
+    world.add("g1", group=("g", 2))
+    assert world.settle() == ["g1"]

@@ -1,0 +1,95 @@
+"""A cluster in memory. Pods are real bodies, read by the real reader and released by the real patch."""
+
+from gpuledger.controller import patches
+from gpuledger.model import names
+from gpuledger.model.namespaces import Namespace
+from gpuledger.model.nodes import read_node
+from gpuledger.model.pods import PodReader
+from gpuledger.model.quotas import read_quota
+from gpuledger.model.values import rfc3339
+from gpuledger.queue.board import Board
+from gpuledger.queue.decide import Moment, next_release
+from gpuledger.queue.explain import standings, waits_of_pod
+from tests.support import builders
+
+READER = PodReader()
+RESERVE_AFTER = 300
+
+
+class World:
+    def __init__(self):
+        self.now = 1_800_000_000
+        self.pods, self.quotas, self.nodes, self.namespaces = {}, {}, {}, {}
+        self.board = Board(reserve_after=RESERVE_AFTER)
+
+    def restart(self):
+        self.board = Board(reserve_after=RESERVE_AFTER)
+        for name in sorted(self.pods, reverse=True):
+            self.board.put(READER.read(self.pods[name]))
+        for name, body in self.quotas.items():
+            self.board.set_quota(name, read_quota(body))
+        for name, body in self.nodes.items():
+            self.board.set_node(name, read_node(body, READER.resources))
+        for name, namespace in self.namespaces.items():
+            self.board.set_namespace(name, namespace)
+
+    def quota(self, name, limit, **spec):
+        self.quotas[name] = builders.quota(name, limit, **spec)
+        self.board.set_quota(name, read_quota(self.quotas[name]))
+
+    def delete_quota(self, name):
+        self.quotas.pop(name, None)
+        self.board.set_quota(name, None)
+
+    def node(self, name, *shape, ready="True", unschedulable=False, **options):
+        body = self.nodes[name] = builders.node(name, *shape, **options)
+        body["status"]["conditions"][0]["status"] = ready
+        body["spec"]["unschedulable"] = unschedulable
+        self.board.set_node(name, read_node(body, READER.resources))
+
+    def label_namespace(self, name="team", **fields):
+        self.namespaces[name] = Namespace(**fields)
+        self.board.set_namespace(name, self.namespaces[name])
+
+    def add(self, name, gpus=1, *, group=None, gates=(names.GATE,), namespace="team", labels=(), **options):
+        labels = dict(labels) | ({names.GROUP: group[0], names.GROUP_SIZE: str(group[1])} if group else {})
+        gates = [{"name": gate} for gate in gates]
+        body = builders.pod(name, gpus, namespace=namespace, labels=labels, schedulingGates=gates, **options)
+        self.pods[name] = body | {"status": {"phase": "Pending"}}
+        self.change(name, metadata={"uid": name, "creationTimestamp": rfc3339(self.now)})
+        self.now += 1
+
+    def change(self, name, **parts):
+        for part, fields in parts.items():
+            self.pods[name][part].update(fields)
+        self.board.put(READER.read(self.pods[name]))
+
+    def finish(self, *pods):
+        for name in pods:
+            self.change(name, status={"phase": "Succeeded"})
+
+    def delete(self, name):
+        del self.pods[name]
+        self.board.remove(name)
+
+    def step(self):
+        """Makes the next release, if there is one, and returns the pod's name."""
+        self.board.advance(self.now)
+        if not (release := next_release(self.board, self.now)):
+            return None
+        name = release.pod.name
+        self.board.book(name, release.charge, self.now)
+        stamps = patches.release(release.pod, release.charge, self.now)["metadata"]["annotations"]
+        annotations = self.pods[name]["metadata"]["annotations"] | stamps
+        self.change(name, metadata={"annotations": annotations}, spec={"schedulingGates": []})
+        return name
+
+    def settle(self):
+        return list(iter(self.step, None))
+
+    def waits(self, name):
+        return waits_of_pod(Moment(self.board, self.now), READER.read(self.pods[name]))
+
+    def standing(self, quota):
+        self.board.advance(self.now)
+        return standings(Moment(self.board, self.now))[quota]
