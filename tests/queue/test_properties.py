@@ -64,7 +64,9 @@ def held(world):
 
 
 def running(world):
-    return [n for n, pod in world.pods.items() if not pod["spec"]["schedulingGates"] and pod["status"]["phase"] == "Pending"]
+    return [
+        n for n, pod in world.pods.items() if not pod["spec"]["schedulingGates"] and pod["status"]["phase"] == "Pending"
+    ]
 
 
 def gpus(world, name):
@@ -187,5 +189,12 @@ def test_nothing_is_kept_of_pods_that_are_gone(history):
     for name in list(world.pods):
         world.delete(name)
     board = world.board
-    kept = (board.entries, board.used, board.queued_gpus, board.lanes.by_quotas, board.lanes.large, board.bookings.unspent)
+    kept = (
+        board.entries,
+        board.used,
+        board.queued_gpus,
+        board.lanes.by_quotas,
+        board.lanes.large,
+        board.bookings.unspent,
+    )
     assert not any(kept)

@@ -54,7 +54,9 @@ def test_a_pod_needs_room_in_every_quota_and_names_the_full_one(world):
     for name, project in (("v1", "vision"), ("v2", "vision"), ("s1", "speech"), ("s2", "speech"), ("s3", "speech")):
         world.add(name, project=project)
     assert world.settle() == ["v1", "s1", "s2"]
-    assert [wait.message for wait in world.waits("s3")] == ['Waiting for 1 GPU within the limit of 3 in GpuQuota "cap".']
+    assert [wait.message for wait in world.waits("s3")] == [
+        'Waiting for 1 GPU within the limit of 3 in GpuQuota "cap".'
+    ]
 
 
 def test_pods_with_no_user_share_one_allowance(world):

@@ -1,0 +1,37 @@
+"""Waiting on what the queue shows."""
+
+from tests.support.waiting import eventually
+
+
+def wait_queued(cluster, name, text="", namespace=None):
+    """Returns the pod once it is marked Queued with this in its message. The operator has then decided on it."""
+
+    def probe():
+        pod = cluster.pod(name, namespace)
+        assert pod["status"].get("reason") == "Queued" and text in pod["status"]["message"], pod["status"]
+        return pod
+
+    return eventually(probe)
+
+
+def wait_status(cluster, quota, **expected):
+    def probe():
+        status = cluster.quota(quota).get("status", {})
+        assert status and {key: status.get(key) for key in expected} == expected, status
+        return status
+
+    return eventually(probe)
+
+
+def wait_conditions(cluster, quota, *kinds):
+    eventually(lambda: {each["type"] for each in wait_status(cluster, quota)["conditions"]}, set(kinds))
+
+
+def printed_statuses(cluster):
+    """The STATUS column of `kubectl get pods`, by name."""
+    lines = cluster.kubectl("get", "pods", "--no-headers").stdout.splitlines()
+    return {line.split()[0]: line.split()[2] for line in lines}
+
+
+def leads(operator):
+    return operator.metric("gpuledger_leader") == 1
