@@ -1,0 +1,158 @@
+"""Each overlay is applied, and the operator is run with the environment that it gives the Deployment."""
+
+import json
+from contextlib import closing
+from urllib.parse import urlsplit
+
+import psycopg2
+import pytest
+
+from gpuledger.kube.api import pod_path
+from gpuledger.model import names
+from tests.install.installing import (
+    MANIFESTS,
+    OVERLAYS,
+    WEBHOOK,
+    admitted,
+    blocks_under,
+    client_of,
+    environment_of,
+    placed,
+    refusal,
+    rendered,
+    start_as_deployed,
+)
+from tests.support.builders import GPU_TAINT, node, pod, quota
+from tests.support.waiting import eventually
+
+EVERY_OVERLAY = sorted(OVERLAYS.iterdir())
+assert EVERY_OVERLAY
+
+
+def pod_templates(objects):
+    for body in objects:
+        spec = body.get("spec", {})
+        if template := spec.get("jobTemplate", {}).get("spec", spec).get("template"):
+            yield template
+
+
+def selects(selector, template):
+    return selector.items() <= template.get("metadata", {}).get("labels", {}).items()
+
+
+@pytest.mark.parametrize("overlay", EVERY_OVERLAY, ids=lambda path: path.name)
+def test_every_overlay_is_accepted_and_its_pods_are_restricted(plane, overlay):
+    plane.kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", overlay)
+    objects = rendered(plane, overlay)
+    templates = list(pod_templates(objects))
+    accounts = {body["metadata"]["name"] for body in objects if body["kind"] == "ServiceAccount"}
+
+    assert refusal(plane.api.create, pod_path(names.HOME_NAMESPACE), pod("unrestricted", 0)).status == 403
+    for template in templates:
+        assert template["spec"].get("serviceAccountName", "default") in {"default", *accounts}
+        spec = template["spec"] | {"serviceAccountName": "default"}  # A dry run has created no account.
+        plane.api.create(pod_path(names.HOME_NAMESPACE), {"metadata": {"name": "p"}, "spec": spec}, dryRun="All")
+
+    for service in (body["spec"] for body in objects if body["kind"] == "Service"):
+        (behind,) = (template for template in templates if selects(service["selector"], template))
+        ports = [port for container in behind["spec"]["containers"] for port in container["ports"]]
+        offered = {port.get(key) for port in ports for key in ("name", "containerPort")}
+        assert {port["targetPort"] for port in service["ports"]} <= offered
+
+
+def test_components_combine(cluster, install, own_kustomization):
+    blocks = blocks_under("install.md", "Apply the manifests", "yaml")
+    directory = own_kustomization(*blocks, *blocks_under("install.md", "Choose an overlay", "yaml"))
+    install(directory)
+
+    environment = environment_of(cluster.plane)
+    assert environment["GPULEDGER_FAILURE_POLICY"] == "Ignore"
+    assert "gpuledger-postgres" in environment["GPULEDGER_DATABASE_URL"]
+    eventually(lambda: admitted(cluster.api, cluster.namespace, pod("p", nodeName="n1")), None)
+    images = {
+        each["image"] for t in pod_templates(rendered(cluster.plane, directory)) for each in t["spec"]["containers"]
+    }
+    assert images == {"registry.example.com/gpuledger:0.1.0", "postgres:17"}
+
+
+def test_in_an_outage_the_base_refuses_only_gpu_pods_that_it_would_gate(cluster, install):
+    install(MANIFESTS)
+    exempt = cluster.new_namespace({names.EXEMPT: "true"})
+    start_as_deployed(cluster).kill()
+
+    assert refusal(cluster.create, pod("gpu")).status == 500
+    cluster.create(node("n1"), pod("cpu", 0), pod("zero", "0"))
+    cluster.create(pod("gpu", namespace=exempt), pod("gpu", namespace="kube-system"))
+    for name, namespace in [("cpu", None), ("zero", None), ("gpu", exempt), ("gpu", "kube-system")]:
+        cluster.wait_bound(name, namespace)
+
+    (template,) = pod_templates(rendered(cluster.plane, MANIFESTS))
+    template["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] = 1
+    assert admitted(cluster.api, names.HOME_NAMESPACE, {"metadata": {"name": "own"}, "spec": template["spec"]})
+
+
+def test_fail_open_lets_pods_pass_in_an_outage(cluster, install):
+    install(OVERLAYS / "fail-open")
+    cluster.create(node("n1"), quota("cap", 0))
+    operator = start_as_deployed(cluster)
+    cluster.create(pod("before"))
+
+    operator.kill()
+    cluster.create(pod("during"))
+
+    cluster.wait_bound("during")
+    assert cluster.held() == {"before"}
+
+
+def test_with_the_admission_policy_an_outage_only_makes_pods_wait(cluster, install):
+    install(OVERLAYS / "admission-policy")
+    eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
+    tainted = node("n1")
+    tainted["spec"]["taints"] = [GPU_TAINT]
+    cluster.create(tainted, quota("cap", 1), pod("a"), pod("b"), pod("cpu", 0))
+    assert cluster.held() == {"a", "b"}
+
+    start_as_deployed(cluster)
+
+    cluster.wait_bound("a")
+    eventually(lambda: cluster.pod("b")["status"].get("reason"), names.QUEUED)
+    assert "webhooks" not in cluster.api.get(WEBHOOK)
+    cluster.run_to_end("a")
+    cluster.wait_bound("b")
+
+
+def test_strict_refuses_a_gpu_pod_that_names_its_node(cluster, install):
+    cluster.kubectl(
+        "create", "rolebinding", "edit", "--clusterrole=edit", f"--serviceaccount={cluster.namespace}:default"
+    )
+    user = client_of(cluster.plane, f"{cluster.namespace}/default")
+    eventually(lambda: admitted(user, cluster.namespace, pod("p", nodeName="n1")))
+
+    install(OVERLAYS / "strict")
+
+    eventually(lambda: admitted(user, cluster.namespace, pod("p", nodeName="n1")), None)
+    assert "kubernetes.io/hostname" in str(refusal(cluster.create, pod("p", nodeName="n1")))
+    assert admitted(user, cluster.namespace, pod("p", nodeSelector={"kubernetes.io/hostname": "n1"}))
+    as_kubelet = ["--as=system:node:n1", "--as-group=system:nodes", "--as-group=system:masters"]
+    cluster.kubectl("create", *as_kubelet, "-f", "-", input=json.dumps(pod("mirror", nodeName="n1")))
+
+
+def test_the_trial_postgres_takes_the_operators_rows(cluster, install, postgres):
+    install(OVERLAYS / "trial-postgres")
+    url = environment_of(cluster.plane)["GPULEDGER_DATABASE_URL"]
+    parts = urlsplit(url)
+    name, namespace, _ = parts.hostname.split(".")
+    service = cluster.api.get(f"/api/v1/namespaces/{namespace}/services/{name}")
+    assert [port["port"] for port in service["spec"]["ports"]] == [parts.port]
+
+    # The test's own server stands in for the image, set up from the same variables.
+    image = environment_of(cluster.plane, "gpuledger-postgres")
+    with closing(psycopg2.connect(postgres.url())) as admin:
+        admin.autocommit = True
+        admin.cursor().execute(f"CREATE ROLE {image['POSTGRES_USER']} LOGIN PASSWORD %s", [image["POSTGRES_PASSWORD"]])
+        admin.cursor().execute(f"CREATE DATABASE {image['POSTGRES_DB']} OWNER {image['POSTGRES_USER']}")
+    local_url = url.replace(f"{parts.hostname}:{parts.port}", f"127.0.0.1:{postgres.port}")
+    start_as_deployed(cluster, GPULEDGER_DATABASE_URL=local_url)
+    cluster.create(node("n1"), pod("a"))
+
+    eventually(lambda: placed(local_url, cluster.namespace), {"a": "n1"}, ignoring=[psycopg2.ProgrammingError])
