@@ -43,7 +43,7 @@ class Scope(NamedTuple):
         values: dict[str, Any] = {name: value for name, value in self._asdict().items() if value is not None}
         parts = [f"{alias}.{name} = :{name}" for name in values if name != "user"]
         if self.user is not None:
-            values["user"] = _usernames(connection, self.user)
+            values["user"] = usernames(connection, self.user)
             parts.append(f"{alias}.username = ANY (:user)")
         return " AND ".join(parts) or "true", values
 
@@ -51,7 +51,7 @@ class Scope(NamedTuple):
 EVERYONE = Scope()
 
 
-def _usernames(connection: Connection, user: str) -> list[str]:
+def usernames(connection: Connection, user: str) -> list[str]:
     query = """
         SELECT username FROM gpuledger.person_rows WHERE coalesce(email, name) IN (
             SELECT coalesce(email, name) FROM gpuledger.person_rows

@@ -1,0 +1,92 @@
+"""Amounts and dates as spreadsheets write them. The column settles what one cell leaves open; if not, we stop."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from datetime import UTC, datetime, time
+from typing import TypeVar
+
+Value = TypeVar("Value")
+
+_CURRENCY = re.compile(r"US\$|[$€£¥₹]|\b[A-Z]{3}\b")
+_AMOUNTS = {
+    ".": re.compile(r"\+?([1-9][0-9]{0,2}(,[0-9]{3})+|[0-9]*)(\.[0-9]*)?([eE][+-]?[0-9]{1,2})?"),
+    ",": re.compile(r"\+?([1-9][0-9]{0,2}(\.[0-9]{3})+|[0-9]*)(,[0-9]*)?([eE][+-]?[0-9]{1,2})?"),
+}
+_CLOCK = re.compile(r"[ T,]+([0-9]{1,2}):([0-9]{2})(?::([0-9]{2}))? ?([AP]M)?(?: UTC|Z)?$", re.IGNORECASE)
+_PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B %d %Y")
+_ORDERS = {"day first": ("%d %m %Y", "%d %m %y"), "month first": ("%m %d %Y", "%m %d %y")}
+
+
+def amount_reader(column: Iterable[str], separator: str) -> Callable[[str], float]:
+    cells = set(column)
+    conventions = _conventions(cells, _amounts)
+    # Programs write 1.006 with a point in any country, and a semicolon is there because the comma is taken.
+    if len(conventions) > 1 and not any("," in cell for cell in cells):
+        conventions = {"."}
+    elif len(conventions) > 1 and separator == ";":
+        conventions = {","}
+    currencies = {"$" if mark in ("US$", "USD") else mark for cell in cells for mark in _CURRENCY.findall(cell)}
+
+    def read(cell: str) -> float:
+        if len(currencies) > 1 and _CURRENCY.search(cell):
+            raise ValueError(f"the file mixes {' and '.join(sorted(currencies))}; use one currency")
+        return _settled(cell, _amounts(cell), conventions, "an amount of 0 or more", "1.006 or 1006")
+
+    return read
+
+
+def date_reader(column: Iterable[str]) -> Callable[[str], datetime]:
+    """A time with no zone is in UTC."""
+    conventions = _conventions(set(column), _dates)
+    return lambda cell: _settled(cell, _dates(cell), conventions, "a date", "2026-03-01")
+
+
+def _conventions(cells: set[str], readings: Callable[[str], Mapping[str, object]]) -> set[str]:
+    """The conventions under which every readable cell makes sense."""
+    possible = [set(found) for found in map(readings, cells) if found]
+    return set.intersection(*possible) if possible else set()
+
+
+def _settled(cell: str, readings: Mapping[str, Value], conventions: set[str], kind: str, example: str) -> Value:
+    values = {value for convention, value in readings.items() if convention in conventions} or set(readings.values())
+    if len(values) != 1:
+        raise ValueError(f"{cell!r} {'can be read in two ways' if values else f'is not {kind}'}; write it as {example}")
+    return values.pop()
+
+
+def _amounts(cell: str) -> dict[str, float]:
+    """By decimal mark."""
+    digits = re.sub(r"(?<=[0-9])[ '\u2019](?=[0-9]{3}\b)", "", _CURRENCY.sub("", cell).strip())
+    found = {}
+    for mark, pattern in _AMOUNTS.items():
+        if pattern.fullmatch(digits):
+            with suppress(ValueError):
+                found[mark] = float(digits.replace("," if mark == "." else ".", "").replace(mark, "."))
+    return found
+
+
+def _dates(cell: str) -> dict[str, datetime]:
+    """By the order of day and month."""
+    with suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(cell)
+        return dict.fromkeys(_ORDERS, moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC))
+    clock = _CLOCK.search(cell)
+    date = cell[: clock.start()] if clock else cell
+    words = " ".join(re.split(r"[ ,./-]+", date))
+    found = {}
+    for order, formats in _ORDERS.items():
+        if order == "month first" and re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]+", date):
+            continue  # With points, the day comes first everywhere.
+        for spelling in (*_PLAIN_DATES, *formats):
+            with suppress(ValueError):
+                day = datetime.strptime(words, spelling).replace(tzinfo=UTC)
+                found[order] = datetime.combine(day, _time(clock), UTC)
+    return found
+
+
+def _time(clock: re.Match[str] | None) -> time:
+    if not clock:
+        return time()
+    hour = int(clock[1]) % 12 + 12 * (clock[4].upper() == "PM") if clock[4] else int(clock[1])
+    return time(hour, int(clock[2]), int(clock[3] or 0))

@@ -1,0 +1,116 @@
+"""Tasks that used little of what they asked for, by what the idle part cost."""
+
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import orjson
+from sqlalchemy import Connection
+
+from gpuledger.answers.periods import Period
+from gpuledger.answers.prometheus import PARALLEL_QUERIES, Prometheus
+from gpuledger.answers.sql import EVERYONE, PAGE, Scope, records
+from gpuledger.answers.tasks import TaskRow
+from gpuledger.answers.usage import LOW_GPU_PERCENT, Usage, measure
+
+
+class Thresholds(NamedTuple):
+    """Percentages of the request."""
+
+    gpu: float = LOW_GPU_PERCENT
+    cpu: float = 25
+    memory: float = 25
+
+
+class Waste(NamedTuple):
+    id: str
+    cluster: str
+    namespace: str | None
+    pod_name: str | None
+    project: str | None
+    username: str | None
+    person: str | None
+    workflow: str | None
+    run_id: str | None
+    step: str | None
+    state: str
+    gpus: int | None
+    cpu_cores: float | None
+    memory_bytes: int | None
+    gpu_utilisation_percent: float | None
+    peak_gpu_memory_bytes: int | None
+    mean_cpu_cores: float | None
+    peak_rss_bytes: int | None
+    cpu_percent: float | None
+    memory_percent: float | None
+    underused: str
+    """Those of `gpu`, `cpu` and `memory` that are below their threshold."""
+    hours: float
+    cost: float | None
+    idle_cost: float | None
+
+
+_QUERY = f"""
+WITH live AS (
+    SELECT * FROM jsonb_populate_recordset(CAST(NULL AS gpuledger.usage), CAST(:live AS jsonb))
+), swept AS (
+    SELECT * FROM gpuledger.costs_between(:since, :until)
+), measured AS (
+    SELECT c.hours, c.cost, u.* FROM swept c, LATERAL (SELECT * FROM gpuledger.usage WHERE id = c.id OFFSET 0) u
+    WHERE u.id NOT IN (SELECT id FROM live)
+    UNION ALL
+    SELECT c.hours, c.cost, live.* FROM swept c JOIN live USING (id)
+)
+SELECT t.id, t.cluster, t.namespace, t.pod_name, t.project, t.username, p.name AS person, t.workflow, t.run_id,
+       t.step, t.state, t.gpus, t.cpu_cores, t.memory_bytes,
+       m.gpu_utilisation_percent, m.peak_gpu_memory_bytes, m.mean_cpu_cores, m.peak_rss_bytes,
+       used.cpu AS cpu_percent, used.memory AS memory_percent, m.hours, m.cost,
+       concat_ws(', ', CASE WHEN idle.gpu > 0 THEN 'gpu' END, CASE WHEN idle.cpu > 0 THEN 'cpu' END,
+                 CASE WHEN idle.memory > 0 THEN 'memory' END) AS underused,
+       m.cost * weight.idle / weight.requested AS idle_cost
+FROM measured m
+CROSS JOIN LATERAL (
+    SELECT t.*, coalesce(t.gpu_cards, t.gpus * coalesce(s.cards_per_gpu, 1), 0) AS cards
+    FROM gpuledger.task_rows t LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
+    WHERE t.id = m.id AND {{condition}} OFFSET 0) t
+LEFT JOIN gpuledger.person_rows p USING (username),
+LATERAL (SELECT CASE WHEN t.gpus > 0 THEN m.gpu_utilisation_percent END AS gpu,
+                100 * m.mean_cpu_cores / nullif(t.cpu_cores, 0) AS cpu,
+                100 * CAST(m.peak_rss_bytes AS double precision) / nullif(t.memory_bytes, 0) AS memory) used,
+LATERAL (SELECT CASE WHEN used.gpu < :gpu THEN t.cards * (1 - used.gpu / 100) ELSE 0 END AS gpu,
+                CASE WHEN used.cpu < :cpu THEN t.cpu_cores - m.mean_cpu_cores ELSE 0 END AS cpu,
+                CASE WHEN used.memory < :memory THEN t.memory_bytes - m.peak_rss_bytes ELSE 0 END AS memory) idle,
+LATERAL (SELECT gpuledger.weight(idle.gpu, idle.cpu, idle.memory) AS idle,
+                gpuledger.weight(t.cards, coalesce(t.cpu_cores, 0), coalesce(t.memory_bytes, 0)) AS requested) weight
+WHERE weight.idle > 0
+ORDER BY idle_cost DESC NULLS LAST, weight.idle * m.hours DESC, t.id {PAGE}
+"""
+
+
+def usage_so_far(prometheus: Prometheus, running: list[TaskRow], now: float) -> dict[str, Usage]:
+    """Since each task's start, by id. Raises PrometheusError."""
+    starts = {
+        task.id: ((task.namespace, task.pod_name), task.started_at.timestamp())
+        for task in running
+        if task.namespace and task.pod_name and task.started_at
+    }
+    with ThreadPoolExecutor(PARALLEL_QUERIES) as pool:
+        measured = pool.map(lambda start: measure(prometheus, start[0], start[1], now), starts.values())
+        return dict(zip(starts, measured, strict=True))
+
+
+def waste(
+    connection: Connection,
+    period: Period,
+    scope: Scope = EVERYONE,
+    *,
+    below: Thresholds | None = None,
+    live: Mapping[str, Usage] | None = None,
+    limit: int | None = None,
+    offset: int = 0,
+) -> list[Waste]:
+    """Dearest first, then unpriced tasks by their idle weight and hours. `live` is the use of running tasks."""
+    condition, values = scope.condition(connection, "t")
+    values |= period._asdict() | (below or Thresholds())._asdict()
+    values["live"] = orjson.dumps([{"id": id, **usage._asdict()} for id, usage in (live or {}).items()]).decode()
+    return records(connection, Waste, _QUERY.format(condition=condition), limit=limit, offset=offset, **values)

@@ -1,0 +1,137 @@
+"""Why one pod has not started."""
+
+from contextlib import suppress
+from typing import NamedTuple
+
+from gpuledger.answers.live import Names, Waiter, explained, waiters
+from gpuledger.answers.timeouts import Timeout, job_name, timeouts
+from gpuledger.errors import UserError
+from gpuledger.kube.api import PODS, Api, ApiError
+from gpuledger.model.lifecycle import conditions_of, has_ended
+from gpuledger.model.pods import gates_of
+from gpuledger.model.values import Json
+from gpuledger.queue.accounts import Account
+from gpuledger.queue.board import Board
+from gpuledger.queue.decide import Moment
+from gpuledger.queue.explain import Wait, waits_of_pod
+
+
+class Blocker(NamedTuple):
+    quota: str
+    scope: str
+    """`total`, or the `user` or `project` allowance in the quota."""
+    limit_gpus: int
+    used_gpus: int
+    booked_gpus: int
+    reserved_for: str | None
+    """The larger pod for which freed GPUs are kept."""
+    message: str
+
+
+class Holder(NamedTuple):
+    namespace: str
+    pod_name: str
+    username: str | None
+    person: str | None
+    run_id: str | None
+    gpus: int
+    state: str
+    held_seconds: float
+
+
+class Why(NamedTuple):
+    namespace: str
+    pod_name: str
+    queued: bool
+    message: str
+    waiter: Waiter | None
+    blockers: list[Blocker]
+    holders: list[Holder]
+    """Of the first blocker's GPUs, largest first."""
+    ahead: list[Waiter]
+    timeouts: list[Timeout]
+
+
+async def find_pod(api: Api, name: str, namespace: str | None) -> tuple[Json, Json | None]:
+    """The pod and its Job. Without a namespace, the name must be that of only one pod."""
+    wanted = {"metadata.name": name, "metadata.namespace": namespace}
+    selector = ",".join(f"{field}={_escaped(value)}" for field, value in wanted.items() if value is not None)
+    try:
+        pods = [body async for body in api.items(PODS, fieldSelector=selector)]
+    except ApiError as error:
+        raise explained(error) from None
+    if not pods:
+        raise UserError(
+            f"No pod is named {name} in {f'namespace {namespace}' if namespace else 'any namespace'}. "
+            f"`gpuledger queue` lists the pods that wait, and `gpuledger where {name}` finds one that is gone."
+        )
+    namespaces = [pod["metadata"]["namespace"] for pod in pods]
+    if len(pods) > 1:
+        raise UserError(f"There is a pod {name} in {', '.join(namespaces)}. Choose one with --namespace.")
+    if job := job_name(pods[0]):
+        with suppress(ApiError):  # Reading Jobs is optional: the answer then names the setting without its value.
+            return pods[0], await api.get(f"/apis/batch/v1/namespaces/{namespaces[0]}/jobs/{job}")
+    return pods[0], None
+
+
+def why(board: Board, body: Json, job: Json | None, now: float, names: Names) -> Why:
+    metadata, moment = body["metadata"], Moment(board, now)
+    line = waiters(moment, names)
+    waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
+    if not waiter:
+        return Why(metadata["namespace"], metadata["name"], False, _not_queued(body), None, [], [], [], [])
+    waits = waits_of_pod(moment, board.entries[waiter.pod_uid].pod)
+    account = waits[0].account if waits else None
+    before = line[: line.index(waiter)] if account and waiter.position else []
+    return Why(
+        namespace=waiter.namespace,
+        pod_name=waiter.pod_name,
+        queued=True,
+        message=waiter.message,
+        waiter=waiter,
+        blockers=[_blocker(moment, wait, wait.account) for wait in waits if wait.account],
+        holders=_holders(moment, account, names) if account else [],
+        ahead=[each for each in before if each.position and account in board.entries[each.pod_uid].accounts],
+        timeouts=timeouts(body, job),
+    )
+
+
+def _blocker(moment: Moment, wait: Wait, account: Account) -> Blocker:
+    keeper = moment.reservations.get(account) if wait.kind == "reserved" else None
+    use = (moment.limit(account), moment.board.used[account], moment.booked[account])
+    return Blocker(account.quota, account.scope, *use, keeper and f"{keeper.namespace}/{keeper.name}", wait.message)
+
+
+def _holders(moment: Moment, account: Account, names: Names) -> list[Holder]:
+    holders = (
+        Holder(
+            namespace=pod.namespace,
+            pod_name=pod.name,
+            username=pod.task.username,
+            person=names.get(pod.task.username or ""),
+            run_id=pod.task.run_id,
+            gpus=pod.gpus,
+            state="unschedulable" if pod.unschedulable else "terminating" if pod.deletion_deadline else pod.life.state,
+            held_seconds=max(moment.now - (pod.life.released_at or pod.life.created_at or moment.now), 0) // 1,
+        )
+        for pod in (each.pod for each in moment.board.entries.values() if each.holding and account in each.accounts)
+    )
+    return sorted(holders, key=lambda holder: (-holder.gpus, -holder.held_seconds, holder.pod_name))
+
+
+def _not_queued(body: Json) -> str:
+    phase = (body.get("status") or {}).get("phase")
+    if has_ended(body):
+        return f"It has ended: {phase}."
+    if body["metadata"].get("deletionTimestamp"):
+        return "It is being deleted."
+    if node := body["spec"].get("nodeName"):
+        return f"It is {'running' if phase == 'Running' else 'starting'} on node {node}."
+    if gates := gates_of(body["spec"]):
+        return f"No quota holds it. Its scheduling gates are {', '.join(gates)}."
+    said = conditions_of(body).get("PodScheduled", {}).get("message")
+    return "No quota holds it, and it waits for a node." + (f" The scheduler says: {said}" if said else "")
+
+
+def _escaped(value: str) -> str:
+    return value.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")

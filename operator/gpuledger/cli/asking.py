@@ -1,0 +1,76 @@
+"""What the commands that ask the ledger share: periods, filters, limits and the connection."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from gpuledger.answers.periods import Period, last_week
+from gpuledger.cli.options import duration, required_url
+from gpuledger.cli.output import note
+from gpuledger.errors import UserError
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
+Row = TypeVar("Row")
+
+Since = Annotated[
+    str | None, typer.Option(metavar="TIME", help="How long ago, as 12h or 7d, or a time, as 2026-03-01T08:00 (UTC).")
+]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="The period's end, written likewise. Default: now.")]
+LastWeek = Annotated[bool, typer.Option("--last-week", help="Monday to Sunday of the week before this one, in UTC.")]
+User = Annotated[str | None, typer.Option("--user", "-u", help="Only this user: an id, a name or an e-mail address.")]
+Project = Annotated[str | None, typer.Option(help="Only this project.")]
+Workflow = Annotated[str | None, typer.Option(help="Only this workflow.")]
+Cluster = Annotated[str | None, typer.Option(help="Only this cluster, where several share the database.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only this namespace.")]
+Limit = Annotated[int, typer.Option(min=0, max=10**9, help="At most this many rows; 0 for all.")]
+
+
+@contextmanager
+def ledger(url: str | None, *, deadline: float | None = None) -> Iterator["Connection"]:
+    from gpuledger.answers.sql import reading
+    from gpuledger.ledger.database import Database
+
+    with closing(Database(required_url(url))) as database, reading(database, deadline=deadline) as connection:
+        yield connection
+
+
+def time_of(text: str, flag: str, now: datetime) -> datetime:
+    try:
+        if text.strip().lower() == "now":
+            return now
+        if text.strip()[-1:].lower() in tuple("smhdw"):
+            return now - timedelta(seconds=duration(text, flag))
+        moment = datetime.fromisoformat(text.strip().upper())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise UserError(f"{flag} is {text!r}. Write how long ago, as 12h, or a time, as 2026-03-01T08:00Z.") from None
+
+
+def period_of(since: str | None, until: str | None, in_last_week: bool, *, default: str) -> Period:
+    """`default` is the period's length when only its end is known."""
+    now = datetime.now(UTC)
+    if in_last_week:
+        if since or until:
+            raise UserError("--last-week is a period of its own. Leave out --since and --until.")
+        return last_week(now)
+    end = time_of(until, "--until", now) if until else now
+    period = Period(time_of(since, "--since", now) if since else time_of(default, "--since", end), end)
+    if period.since >= period.until:
+        raise UserError(f"The period from {period} is empty. --since must come before --until.")
+    return period
+
+
+def one_more(limit: int) -> int | None:
+    """What to ask for, so that `cut` can tell whether there are more."""
+    return limit + 1 if limit else None
+
+
+def cut(rows: list[Row], limit: int) -> list[Row]:
+    if limit and len(rows) > limit:
+        note(f"Showing the first {limit:,}. Pass --limit 0 for all.")
+    return rows[: limit or None]

@@ -1,0 +1,132 @@
+"""`gpuledger runs` and `gpuledger compare`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpuledger.cli import asking
+from gpuledger.cli.options import DatabaseUrl
+from gpuledger.cli.output import Output, print_table, remark, show
+from gpuledger.cli.tables import Column, counted, span, user, when
+from gpuledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gpuledger.answers.compare import Timing
+
+_RUNS = (
+    Column("RUN", lambda run: run.run_id),
+    Column("WORKFLOW", lambda run: run.workflow, spare=1),
+    Column("USER", user, spare=2),
+    Column("PROJECT", lambda run: run.project, spare=5),
+    Column("STATE", lambda run: run.state),
+    Column("STARTED", lambda run: f"{run.started_tasks}/{run.tasks}", right=True),
+    Column("FAILED", lambda run: run.failed_tasks or None, right=True, spare=4, hide_empty=True),
+    Column("WAITED", lambda run: span(run.longest_wait_seconds), right=True),
+    Column("CREATED (UTC)", lambda run: when(run.created_at), spare=3),
+)
+_TIMINGS = (
+    Column("TASKS", lambda timing: timing.tasks, right=True),
+    Column("MEDIAN", lambda timing: span(timing.median_seconds), right=True),
+    Column("MIDDLE HALF", lambda timing: f"{span(timing.p25_seconds)}-{span(timing.p75_seconds)}", spare=1),
+    Column("RANGE", lambda timing: f"{span(timing.min_seconds)}-{span(timing.max_seconds)}"),
+    Column("RATIO", lambda timing: timing.ratio and f"{timing.ratio:.2f}x", right=True),
+    Column("VERDICT", lambda timing: timing.verdict),
+)
+
+
+def runs(
+    user: asking.User = None,
+    since: asking.Since = None,
+    until: asking.Until = None,
+    last_week: asking.LastWeek = False,
+    never_started: Annotated[bool, typer.Option("--never-started", help="Only runs with no started task.")] = False,
+    partly_started: Annotated[
+        bool, typer.Option("--partly-started", help="Only runs in which some tasks started and others did not.")
+    ] = False,
+    project: asking.Project = None,
+    workflow: asking.Workflow = None,
+    cluster: asking.Cluster = None,
+    limit: asking.Limit = 0,
+    output: Output = "table",
+    database_url: DatabaseUrl = None,
+) -> None:
+    """List runs, newest first, and how far they got. By default those of the last 24 hours.
+
+    Examples:
+      gpuledger runs --user user-a --since 12h --never-started
+      gpuledger runs --project vision --last-week -o csv
+    """
+    from gpuledger.answers import runs as answers
+    from gpuledger.answers.sql import Scope
+
+    if never_started and partly_started:
+        raise UserError("No run is both --never-started and --partly-started. Pass one.")
+    period = asking.period_of(since, until, last_week, default="24h")
+    with asking.ledger(database_url) as connection:
+        every = answers.runs(connection, period, Scope(user, project, workflow, cluster))
+    partly = [run for run in every if 0 < run.started_tasks < run.tasks]
+    chosen = [run for run in every if run.never_started] if never_started else partly if partly_started else every
+    if every:
+        hint = f"None of the {counted(len(every), 'run')} from {period} matches. Leave out the flag to see them."
+    else:
+        hint = (
+            f"No run from {period} matches. Try a longer --since or fewer filters. A pod with no engine is in no run."
+        )
+    show(output, asking.cut(chosen, limit), answers.Run._fields, _RUNS, hint)
+    if never_started and partly:
+        remark(output, f"{counted(len(partly), 'more run')} began but left tasks unstarted: see --partly-started.")
+
+
+def compare(
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or WORKFLOW/RUN.")],
+    step: Annotated[str | None, typer.Option(help="Only this step.")] = None,
+    namespace: asking.Namespace = None,
+    cluster: asking.Cluster = None,
+    output: Output = "table",
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Compare the run times of a run's tasks by instance type, GPU model and zone.
+
+    Examples:
+      gpuledger compare 1842
+      gpuledger compare TrainFlow/1842 --step train -o json
+    """
+    from gpuledger.answers import compare as answers
+    from gpuledger.answers.sql import Scope
+    from gpuledger.answers.tasks import where
+
+    with asking.ledger(database_url) as connection:
+        every = where(connection, run, Scope(cluster=cluster), namespace=namespace, costs=False)
+    tasks = [task for task in every if step in (None, task.step)]
+    timings = answers.compare(tasks)
+    if not every:
+        hint = f"No run is named {run}. `gpuledger runs --since 7d` lists recent ones."
+    elif not tasks:
+        hint = f"Run {run} has no step {step}. Its steps: {', '.join(sorted({t.step for t in every if t.step}))}."
+    else:
+        hint = f"Too few tasks to tell: none of run {run} has succeeded. `gpuledger where {run}` shows their states."
+    if output != "table" or not timings:
+        show(output, timings, answers.Timing._fields, (), hint)
+    else:
+        _print_steps(timings)
+    if timings and all(timing.verdict == "too few tasks" for timing in timings):
+        remark(output, f"Too few tasks to tell: it takes {answers.ENOUGH_TASKS} of one step on each of two kinds.")
+    if timings and (others := sum(task.state != "succeeded" for task in tasks)):
+        remark(output, f"Left out: {counted(others, 'task')} that did not succeed, or not yet.")
+
+
+def _print_steps(timings: "list[Timing]") -> None:
+    steps: dict[tuple[str | None, str | None], list[Timing]] = {}
+    for timing in timings:
+        steps.setdefault((timing.workflow, timing.step), []).append(timing)
+    # A step with one task has a row for each dimension, and nothing to compare.
+    fanned_out = {
+        key: rows for key, rows in steps.items() if sum(row.tasks for row in rows) > len({r.by for r in rows})
+    }
+    for index, (key, rows) in enumerate((fanned_out or steps).items()):
+        print(end="\n" if index else "")
+        remark("table", " / ".join(filter(None, key)) or "Tasks with no step")
+        kind = Column("BY", lambda timing: timing.by.removeprefix("instance_").replace("gpu_model", "GPU"))
+        print_table((kind, Column("VALUE", lambda timing: timing.value), *_TIMINGS), rows)
+    if fanned_out and (single := len(steps) - len(fanned_out)):
+        remark("table", f"Left out: {counted(single, 'step')} with a single task.")

@@ -1,0 +1,81 @@
+import time
+from typing import Annotated, Any
+
+import typer
+
+from gpuledger.cli import asking
+from gpuledger.cli.options import DatabaseUrl
+from gpuledger.cli.output import Output, remark, show
+from gpuledger.cli.tables import Column, amount, percent, span, user
+
+_COLUMNS = (
+    Column("POD", lambda task: task.pod_name or task.id),
+    Column("USER", user),
+    Column("RUN", lambda task: task.run_id, spare=4, hide_empty=True),
+    Column("STATE", lambda task: task.state, spare=2),
+    Column("GPUS", lambda task: task.gpus, right=True, spare=3),
+    Column("TIME", lambda task: span(task.hours * 3600), right=True, spare=1),
+    Column("GPU", lambda task: percent(task.gpu_utilisation_percent), right=True),
+    Column("CPU", lambda task: percent(task.cpu_percent), right=True),
+    Column("MEMORY", lambda task: percent(task.memory_percent), right=True),
+    Column("COST", lambda task: amount(task.cost), right=True, spare=5),
+    Column("IDLE COST", lambda task: "unknown" if task.idle_cost is None else amount(task.idle_cost), right=True),
+)
+
+
+def _threshold(meaning: str) -> Any:
+    return typer.Option(min=0, max=100, metavar="PERCENT", help=f"List tasks whose {meaning} is under this.")
+
+
+def waste(
+    gpu_below: Annotated[float, _threshold("mean GPU utilisation")] = 40,
+    cpu_below: Annotated[float, _threshold("mean CPU, as a percentage of the request,")] = 25,
+    memory_below: Annotated[float, _threshold("peak RSS, as a percentage of the request,")] = 25,
+    since: asking.Since = None,
+    until: asking.Until = None,
+    last_week: asking.LastWeek = False,
+    user: asking.User = None,
+    project: asking.Project = None,
+    workflow: asking.Workflow = None,
+    cluster: asking.Cluster = None,
+    limit: asking.Limit = 50,
+    output: Output = "table",
+    database_url: DatabaseUrl = None,
+    prometheus_url: Annotated[
+        str | None, typer.Option(envvar="GPULEDGER_PROMETHEUS_URL", metavar="URL", help="For tasks that still run.")
+    ] = None,
+) -> None:
+    """Rank tasks that used little of their request by what the idle part cost. By default in the last 7 days.
+
+    Examples:
+      gpuledger waste
+      gpuledger waste --gpu-below 20 --project vision --since 24h
+    """
+    from gpuledger.answers import waste as answers
+    from gpuledger.answers.prometheus import Prometheus, PrometheusError
+    from gpuledger.answers.sql import Scope
+    from gpuledger.answers.tasks import running
+
+    period = asking.period_of(since, until, last_week, default="7d")
+    scope = Scope(user, project, workflow, cluster)
+    prometheus = Prometheus(prometheus_url) if prometheus_url else None
+    with asking.ledger(database_url) as connection:
+        unfinished = running(connection, scope)
+    live, unmeasured = {}, "Set GPULEDGER_PROMETHEUS_URL to measure them." if unfinished and not prometheus else None
+    if prometheus:
+        try:
+            live = answers.usage_so_far(prometheus, unfinished, time.time())
+        except PrometheusError as error:
+            unmeasured = str(error)
+    below = answers.Thresholds(gpu_below, cpu_below, memory_below)
+    with asking.ledger(database_url) as connection:
+        tasks = answers.waste(connection, period, scope, below=below, live=live, limit=asking.one_more(limit))
+    hint = (
+        f"No measured task from {period} is under the thresholds. Try a higher --gpu-below or a longer --since. "
+        "Finished tasks are measured only if the operator has GPULEDGER_PROMETHEUS_URL."
+    )
+    show(output, asking.cut(tasks, limit), answers.Waste._fields, _COLUMNS, hint)
+    if unmeasured:
+        remark(output, f"Running tasks are left out. {unmeasured}")
+    if any(task.idle_cost is None for task in tasks):
+        remark(output, "Unpriced tasks come last, by size and time. See `gpuledger prices missing`.")
