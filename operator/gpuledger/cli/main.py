@@ -4,7 +4,8 @@ import sys
 
 import typer
 
-from gpuledger.cli import migrate, release, run, sandbox
+from gpuledger.cli import imports, migrate, places, release, report, run, runs, sandbox, waiting, waste
+from gpuledger.cli.tables import printable
 from gpuledger.errors import UserError
 
 app = typer.Typer(
@@ -17,11 +18,24 @@ app.command()(run.run)
 app.command()(migrate.migrate)
 app.command()(release.release)
 app.command()(sandbox.sandbox)
+for answer in (
+    waiting.queue,
+    waiting.why,
+    runs.runs,
+    places.where,
+    runs.compare,
+    places.who,
+    report.report,
+    waste.waste,
+):
+    app.command(rich_help_panel="Answers")(answer)
+app.add_typer(imports.prices, name="prices", rich_help_panel="Answers")
+app.add_typer(imports.people, name="people", rich_help_panel="Answers")
 
 
 def main() -> None:
     try:
         app()
     except UserError as error:
-        print(f"error: {error}", file=sys.stderr)
+        print("\n".join(map(printable, f"error: {error}".split("\n"))), file=sys.stderr)
         sys.exit(1)

@@ -9,6 +9,7 @@ from functools import partial
 
 from prometheus_client import Metric
 
+from gpuledger.answers.prometheus import Prometheus
 from gpuledger.controller import metrics
 from gpuledger.controller.events import Events
 from gpuledger.controller.feeds import NodeFeed, PodFeed
@@ -29,6 +30,7 @@ from gpuledger.controller.status import keep_statuses
 from gpuledger.controller.store import Store
 from gpuledger.controller.stream import Stream
 from gpuledger.controller.tasks import Tasks
+from gpuledger.controller.usage import UsageCollector
 from gpuledger.controller.webhook import Webhook
 from gpuledger.kube.api import NAMESPACES, NODES, PODS, Api
 from gpuledger.kube.credentials import Credentials
@@ -67,6 +69,7 @@ class Operator:
         self._tasks = Tasks(on_death=self._stop_leading)
         self._stopping = asyncio.Event()
         self._filled = asyncio.Event()
+        self._prometheus = Prometheus(settings.prometheus_url) if settings.prometheus_url else None
 
         reader = PodReader(GpuResources(settings.gpu_resources), settings.keep_annotations)
         self._store = Store(api, Board(reserve_after=settings.reserve_after, enforce=not settings.record_only))
@@ -117,6 +120,8 @@ class Operator:
         start("node replay", self._node_feed.recorder.run())
         if self._settings.retention:
             start("retention", keep_pruned(writer, self._settings.retention))
+        if self._prometheus:
+            start("usage", UsageCollector(writer, self._prometheus, lambda: self._leader.active).run())
 
     def _start_leading(self) -> None:
         start = self._tasks.start
