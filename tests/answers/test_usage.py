@@ -1,0 +1,172 @@
+"""Use against request, from a real Prometheus."""
+
+import socket
+import time
+
+import pytest
+from pytest import approx
+
+from gpuledger.answers.prometheus import Prometheus, PrometheusError
+from gpuledger.answers.tasks import running
+from gpuledger.answers.usage import Usage, live_usage, measure
+from gpuledger.controller.usage import UsageCollector
+from gpuledger.errors import UserError
+from gpuledger.ledger.retention import delete_some_before
+from gpuledger.ledger.writer import Writer
+from gpuledger.sandbox import lifecycle
+from tests.answers.exporter import monitoring
+from tests.answers.history import GIB, MAIN, MONDAY, WHOLE_G5
+from tests.support.builders import node, pod, quota
+from tests.support.waiting import eventually
+
+BUSY = "DCGM_FI_DEV_GPU_UTIL"
+
+
+@pytest.fixture(scope="module")
+def metrics():
+    with monitoring() as started:
+        yield started
+
+
+@pytest.fixture
+def nowhere():
+    """The URL of a port that is ours and refuses connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f"http://user:hunter2@127.0.0.1:{closed.getsockname()[1]}"
+
+
+def as_hours(moment):
+    return (moment - MONDAY.timestamp()) / 3600
+
+
+def test_every_spelling_of_the_exporters_labels_and_metrics(metrics):
+    def gpu(name, metric, value, job="honoured", **more):
+        metrics.export(metric, value, job, **{"namespace": "spell", "pod": name, "UUID": "GPU-0", **more})
+
+    gpu("honoured", BUSY, 30)
+    gpu("honoured", "DCGM_FI_DEV_FB_USED", 2048)
+    gpu("renamed", BUSY, 31, "renamed")
+    gpu("new.names", f"{BUSY}_RATIO", 0.25, "renamed")
+    gpu("new.names", "DCGM_FI_DEV_FB_USED_BYTES", GIB, "renamed")
+    gpu("newxnames", BUSY, 100)
+    metrics.export(BUSY, 32, pod_namespace="spell", pod_name="legacy", UUID="GPU-0")
+    gpu("mig", BUSY, 0, GPU_I_ID="1")
+    gpu("mig", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", 0.5, GPU_I_ID="1")
+    gpu("mig-unprofiled", BUSY, 0, GPU_I_ID="2")
+    gpu("idle", BUSY, 0)
+    gpu("two-cards", BUSY, 90, "honoured")
+    gpu("two-cards", BUSY, 90, "renamed")
+    gpu("two-cards", BUSY, 10, UUID="GPU-1")
+    gpu("silent", BUSY, 77, namespace="another")
+    since = time.time()
+    until = metrics.scraped()
+    expected = {
+        "honoured": Usage(30, 2 * GIB),
+        "renamed": Usage(31),
+        "new.names": Usage(25, GIB),
+        "legacy": Usage(32),
+        "mig": Usage(50),
+        "mig-unprofiled": Usage(),
+        "idle": Usage(0),
+        "two-cards": Usage(50),
+        "silent": Usage(),
+        '"} or vector(1) #\\': Usage(),
+    }
+    assert {name: measure(metrics.client, ("spell", name), since, until) for name in expected} == expected
+    assert measure(metrics.client, ("spell", "honoured"), since - 60, since) == Usage()
+
+
+def test_containers_are_added_up_once_each(metrics):
+    born = time.time()
+    for container, cores, rss in (("main", 2, 3 * GIB), ("sidecar", 1, GIB), ("", 3, 4 * GIB), ("POD", 1, GIB)):
+        labels = {"namespace": "sums", "pod": "a", "container": container, "id": f"/{container}"}
+        for copy in ("kubelet", "cadvisor"):
+            seconds = "container_cpu_usage_seconds_total"
+            metrics.export(seconds, lambda now, cores=cores: cores * (now - born), service=copy, **labels)
+            metrics.export("container_memory_rss", rss, service=copy, **labels)
+    usage = measure(metrics.client, ("sums", "a"), born, metrics.scraped(6))
+    assert usage == Usage(None, None, approx(3, rel=0.4), 4 * GIB)
+
+
+def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster, history, database_url, metrics):
+    cluster.create(node("n1"), quota("all", 1))
+    operator = cluster.start_operator(database_url=database_url, env={"GPULEDGER_PROMETHEUS_URL": metrics.url})
+    cluster.create(pod("a"), pod("b"))
+    started = lifecycle.start(cluster.api, cluster.wait_bound("a"))
+    metrics.export(BUSY, 12, "renamed", namespace=cluster.namespace, pod="a", UUID="GPU-0")
+    metrics.scraped(5)
+    metrics.process.freeze()
+    try:
+        lifecycle.finish(cluster.api, started)
+        cluster.run_to_end("b")
+        eventually(lambda: history.sql("SELECT count(finished_at) FROM gpuledger.placements"), [(2,)])
+    finally:
+        metrics.process.thaw()
+    kept = "SELECT pod_name, gpu_utilisation_percent FROM gpuledger.usage JOIN gpuledger.placements USING (id)"
+    eventually(lambda: dict(history.sql(kept)), {"a": 12, "b": None})
+    assert operator.terminate() == 0
+
+
+def test_the_collector_makes_up_for_an_outage_and_looks_again_for_late_samples(history, metrics, nowhere, monkeypatch):
+    monkeypatch.setattr("gpuledger.controller.usage.BATCH_ROWS", 2)
+    since = time.time()
+    metrics.export(BUSY, 55, namespace="team-a", pod="pod-0", UUID="GPU-0")
+    until = metrics.scraped()
+    for index in range(5):
+        history.task(str(index), "n", as_hours(since), as_hours(until))
+    history.task("never-ran", None, as_hours(since), as_hours(until))
+
+    def collect(url, after):
+        UsageCollector(Writer(history.database, MAIN, 1, print), Prometheus(url), bool).collect(since, until + after)
+        return dict(history.sql("SELECT id, gpu_utilisation_percent FROM gpuledger.usage"))
+
+    with pytest.raises(PrometheusError):
+        collect(nowhere, 10)
+    complete = {"0": 55, "1": None, "2": None, "3": None, "4": None}
+    assert collect(metrics.url, 10) == collect(nowhere, 20) == complete
+    history.sql("UPDATE gpuledger.usage_rows SET gpu_utilisation_percent = NULL")
+    assert collect(metrics.url, 400) == collect(nowhere, 9000) == complete
+    with history.database.transaction() as connection:
+        delete_some_before(connection, MAIN, until + 1)
+    assert history.sql("SELECT * FROM gpuledger.usage") == []
+
+
+def test_waste_ranks_running_and_finished_tasks_by_idle_cost(history, gpuledger, metrics, nowhere):
+    now = as_hours(time.time())
+    history.price(1)
+    finished = {
+        "gpu-idle": (10, 8, 32 * GIB),
+        "cpu-idle": (90, 0.8, 32 * GIB),
+        "busy": (45, 4, 16 * GIB),
+        "unmeasured": (None, None, None),
+        "unpriced": (0, 0, 0),
+    }
+    for name, (gpu, cpu, rss) in finished.items():
+        history.node(name, now - 9, instance_type="g9.xlarge" if name == "unpriced" else "g5.2xlarge")
+        history.task(name, name, now - 3, now - 2, **WHOLE_G5)
+        row = {"gpu": gpu, "cpu": cpu, "rss": rss, "id": name}
+        history.sql("INSERT INTO gpuledger.usage_rows VALUES (now(), :gpu, NULL, :cpu, :rss, :id)", **row)
+    history.node("n", now - 9)
+    history.task("live", "n", now - 5, **WHOLE_G5)
+    metrics.export(BUSY, 20, namespace="team-a", pod="pod-live", UUID="GPU-0")
+    metrics.scraped()
+
+    found = gpuledger("waste", "--prometheus-url", metrics.url, "-o", "json").json
+    assert [(task["id"], task["underused"], task["idle_cost"]) for task in found] == [
+        ("live", "gpu", approx(5 * 0.71 * 0.8, rel=0.02)),
+        ("gpu-idle", "gpu", approx(0.71 * 0.9, rel=0.01)),
+        ("cpu-idle", "cpu", approx(0.189 * 0.9, rel=0.01)),
+        ("unpriced", "gpu, cpu, memory", None),
+    ]
+    assert live_usage(metrics.client, history.ask(running), time.time()) == {"live": Usage(20)}
+    down = gpuledger("waste", "--gpu-below", 50, "--cpu-below", 0, "--prometheus-url", nowhere, "-o", "json")
+    assert [task["id"] for task in down.json] == ["gpu-idle", "busy", "unpriced"]
+    assert "Running tasks are left out" in down.err
+    assert "hunter2" not in down.err
+
+
+@pytest.mark.parametrize("url", ["prometheus:9090", "file:///x", "http://", "http://a:b/c@host", "http://a:1/c@host"])
+def test_a_url_that_is_not_one_is_refused(url):
+    with pytest.raises(UserError, match="not a URL"):
+        Prometheus(url)
