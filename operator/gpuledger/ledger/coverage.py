@@ -37,7 +37,8 @@ class Census(NamedTuple):
     last_complete_at: float
 
 
-_VANISHED = "cluster = :cluster AND NOT EXISTS (SELECT FROM unnest(CAST(:ids AS text[])) live WHERE live = id)"
+_VANISHED = """cluster = :cluster AND platform = :platform
+    AND NOT EXISTS (SELECT FROM unnest(CAST(:ids AS text[])) live WHERE live = id)"""
 _CLOSE_VANISHED = {
     "pods": text(f"""
         UPDATE gpuledger.task_rows
@@ -86,4 +87,4 @@ def write_gap(connection: Connection, source: Source, resource: str, gap: Gap) -
 
 def close_vanished(connection: Connection, source: Source, resource: str, census: Census) -> None:
     values = {"version": census.version, "ids": list(census.ids), "at": moment(census.last_complete_at)}
-    connection.execute(_CLOSE_VANISHED[resource], values | {"cluster": source.cluster})
+    connection.execute(_CLOSE_VANISHED[resource], values | source._asdict())

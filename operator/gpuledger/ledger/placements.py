@@ -45,6 +45,8 @@ def _upsert() -> Executable:
         "version": func.greatest(known.version, seen.version),
         "state": case((or_(was_lost, progress(seen.state) > progress(known.state)), seen.state), else_=known.state),
         "closed_at": case((was_lost, seen.closed_at), else_=merged["closed_at"]),
+        # An AWS Batch attempt that fails to start on one machine can move to another.
+        "node_state_id": case((merged["node_name"] == known.node_name, known.node_state_id)),
         "was_held": or_(known.was_held, seen.was_held),
     }
     # The second replica's copy, and each row listed again after a restart, rewrite nothing.
