@@ -1,6 +1,7 @@
 """Metaflow, in its own Jobs and JobSets, on Argo and on Airflow."""
 
 import re
+from collections.abc import Iterable
 
 from gpuledger.model.engines import jobset
 from gpuledger.model.task import PodText, Task
@@ -48,10 +49,14 @@ def read(pod: PodText) -> Task | None:
     )
 
 
+def split_index(command: Iterable[str]) -> int | None:
+    split = _SPLIT_INDEX.search(" ".join(command))
+    return whole(split[1]) if split else None
+
+
 def _single_task(pod: PodText) -> tuple[str | None, int | None]:
-    split = _SPLIT_INDEX.search(" ".join(pod.arguments()))
     task_id = pod.annotation("metaflow/task_id") or pod.env("METAFLOW_AIRFLOW_TASK_ID")
-    return task_id, whole(split[1]) if split else None
+    return task_id, split_index(pod.arguments())
 
 
 def _parallel_member(pod: PodText) -> tuple[str | None, int | None]:
