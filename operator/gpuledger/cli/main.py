@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from gpuledger.cli import imports, migrate, places, release, report, run, runs, sandbox, waiting, waste
+from gpuledger.cli import collect_batch, imports, migrate, places, release, report, run, runs, sandbox, waiting, waste
 from gpuledger.cli.tables import printable
 from gpuledger.errors import UserError
 
@@ -16,6 +16,7 @@ app = typer.Typer(
 )
 app.command()(run.run)
 app.command()(migrate.migrate)
+app.command()(collect_batch.collect_batch)
 app.command()(release.release)
 app.command()(sandbox.sandbox)
 for answer in (
