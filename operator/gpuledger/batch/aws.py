@@ -17,15 +17,6 @@ from gpuledger.model.values import Json
 IDS_IN_A_CALL = 100
 # The account's own submits draw on the same rate limit, so the SDK's three tries are too few.
 TRIES = 8
-PERMISSIONS = (
-    "batch:DescribeComputeEnvironments",
-    "batch:DescribeJobQueues",
-    "batch:DescribeJobs",
-    "batch:ListJobs",
-    "ecs:DescribeContainerInstances",
-    "ec2:DescribeInstances",
-    "ec2:DescribeInstanceTypes",
-)
 
 _DENIED = ("AccessDenied", "AccessDeniedException", "UnauthorizedOperation", "403")
 _BAD_CREDENTIALS = (

@@ -1,5 +1,6 @@
 """The machines of one poll: from a job's container instance to its EC2 instance, and when that ended."""
 
+import itertools
 import logging
 import math
 from collections import defaultdict
@@ -10,7 +11,7 @@ from gpuledger.batch.instances import CONTAINER_INSTANCE, Host, is_up, read_host
 from gpuledger.batch.jobs import Attempt
 from gpuledger.batch.store import Store
 from gpuledger.ledger.coverage import Checkpoint, read_checkpoint, write_checkpoint
-from gpuledger.ledger.machines import write_nodes
+from gpuledger.ledger.machines import completed, write_nodes
 from gpuledger.ledger.rows import NodeSighting, Placement
 from gpuledger.model.values import Json
 
@@ -49,6 +50,7 @@ class Fleet:
         """By container instance. None for one that nobody remembers."""
         self._index(self._hosts.values())
         self._in_use: set[str] = set()
+        self._versions = itertools.count(int(now * 1e6))
 
     def place(self, attempts: Sequence[Attempt]) -> tuple[list[Placement], list[NodeSighting]]:
         """The attempts' rows, named for their machines, and those machines."""
@@ -72,7 +74,9 @@ class Fleet:
         for host in hosts:
             instance = instances.get(host.instance_id, {})
             if instance and not (host.machine.capacity_type and host.machine.instance_type):
-                sightings.append(self._sighting(self._read(host.instance_id, {}, instance, {})))
+                # EC2 shows a new instance only after a while.
+                filled, _ = completed([host.machine, self._read(host.instance_id, {}, instance, {}).machine])
+                sightings += [self._sighting(host._replace(machine=filled))] if filled != host.machine else []
             if host.instance_id in gone:
                 last_seen = last_look.seen_at if last_look and host.instance_id in self._up_before else None
                 ends = (stopped_at(instance) or last_seen, last_used.get(host.instance_id), host.created_at)
@@ -97,7 +101,7 @@ class Fleet:
         # EC2 gives the latest launch of an instance that was stopped and started.
         times = (host.created_at, first and (first.started_at or first.closed_at))
         born = min(filter(None, times), default=None)
-        return NodeSighting(host.instance_id, int(self._now * 1000), host.instance_id, born, self._now, host.machine)
+        return NodeSighting(host.instance_id, next(self._versions), host.instance_id, born, self._now, host.machine)
 
     def _index(self, hosts: Collection[Host]) -> None:
         for host in hosts:
