@@ -35,7 +35,7 @@ def test_a_job_from_waiting_to_its_end_after_its_machine_is_forgotten(batch, mac
     expected = {
         "platform": "aws-batch",
         "cluster": "aws-batch:123456789012:us-east-1",
-        "namespace": "gpu",
+        "project": "gpu",
         "pod_name": "j",
         "engine": "metaflow",
         "username": "user-a",

@@ -11,6 +11,7 @@ from gpuledger.ledger.rows import PROGRESS, Placement
 from gpuledger.model.values import Json, quantity
 
 MEBIBYTE = 2**20
+JOB_QUEUE = "aws-batch/job-queue"
 
 _PLACED = {"STARTING": "starting", "RUNNING": "running"}
 _CONTAINER_INSTANCE = re.compile(r"arn:[^:]+:ecs:[^:]*:[^:]*:container-instance/[\w/-]+", re.ASCII)
@@ -44,9 +45,9 @@ def read_attempts(job: Json, queue: str, *, recorded: Collection[str] = (), now:
             # Progress, not the time of the poll, so that an attempt that has not moved is not written again.
             version=2 * (len(PROGRESS) if ended else PROGRESS.index(state)) + bool(started_at),
             state=state,
-            namespace=queue,
             pod_name=job["jobId"],
-            labels={"aws-batch/job-name": job["jobName"]} if job.get("jobName") else {},
+            # The queue is no `namespace`: that would split a run whose steps use several queues.
+            labels={JOB_QUEUE: queue, "aws-batch/job-name": job.get("jobName", "")},
             annotations=kept_parameters(job),
             node_name=lost_host[1] if lost_host else None,
             created_at=created_at,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection, Executable, delete, func, or_, select
 
 from gpuledger.batch.instances import CONTAINER_INSTANCE, Host
+from gpuledger.batch.jobs import JOB_QUEUE
 from gpuledger.ledger.coverage import Checkpoint, write_checkpoint
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.encoding import moment
@@ -17,6 +18,7 @@ from gpuledger.model.nodes import Machine
 
 PLATFORM = "aws-batch"
 TRANSACTION_SECONDS = 60
+_QUEUE = task_rows.c.labels[JOB_QUEUE].astext
 
 
 class Store(NamedTuple):
@@ -30,12 +32,12 @@ class Store(NamedTuple):
             yield connection
 
     def open_rows(self, queue: str) -> set[str]:
-        rows = select(task_rows.c.id).filter_by(**self.source._asdict(), namespace=queue, closed_at=None)
+        rows = select(task_rows.c.id).filter_by(**self.source._asdict(), closed_at=None).where(queue == _QUEUE)
         return {row.id for row in self._read(rows)}
 
     def queues_with_open_rows(self) -> set[str]:
-        rows = select(task_rows.c.namespace).filter_by(**self.source._asdict(), closed_at=None).distinct()
-        return {row.namespace for row in self._read(rows)}
+        rows = select(_QUEUE.label("queue")).filter_by(**self.source._asdict(), closed_at=None).distinct()
+        return {row.queue for row in self._read(rows)}
 
     def closed_jobs(self, job_ids: Collection[str]) -> set[str]:
         """Those that have rows, all with a known end."""
