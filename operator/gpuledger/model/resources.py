@@ -11,6 +11,7 @@ from gpuledger.model.values import Json, quantity
 _BUILT_IN = r"nvidia\.com/(gpu|mig-.+)(\.shared)?|amd\.com/gpu"
 _MIG_SLICES = re.compile(r"mig-(?:[0-9]+c\.)?([0-9]+)g\.", re.IGNORECASE)
 _SLICES_IN_A_CARD = 7
+_MOST_GPUS = 2**31 - 1  # A quantity such as `1e999` would fit neither a float nor a column.
 
 Amounts = dict[str, Decimal]
 
@@ -24,7 +25,8 @@ class GpuResources:
         self._match = lru_cache(maxsize=1024)(re.compile(self.pattern).match)
 
     def among(self, amounts: Amounts) -> dict[str, int]:
-        return {name: math.ceil(amount) for name, amount in amounts.items() if amount > 0 and self._match(name)}
+        gpus = ((name, amount) for name, amount in amounts.items() if amount > 0 and self._match(name))
+        return {name: math.ceil(min(amount, _MOST_GPUS)) for name, amount in gpus}
 
 
 def amounts_of(quantities: Json | None) -> Amounts:
