@@ -26,7 +26,7 @@ class GpuResources:
 
     def among(self, amounts: Amounts) -> dict[str, int]:
         gpus = ((name, amount) for name, amount in amounts.items() if amount > 0 and self._match(name))
-        return {name: math.ceil(min(amount, _MOST_GPUS)) for name, amount in gpus}
+        return {name: min(math.ceil(amount), _MOST_GPUS) for name, amount in gpus}
 
 
 def amounts_of(quantities: Json | None) -> Amounts:
