@@ -6,7 +6,8 @@ import urllib3
 
 from gpuledger.kube.api import NODES, PODS, QUOTAS, ApiError
 from tests.support.builders import node, pod, quota
-from tests.support.cluster import Cluster
+from tests.support.cluster import LEASE, Cluster
+from tests.support.waiting import eventually
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
 assert EXAMPLES
@@ -62,3 +63,13 @@ def test_a_cluster_removes_what_it_added_and_nothing_else(cluster):
         inner.create(node("newer"), quota("cap", 1), stubborn)
         assert names() == {"older", "newer", "cap", "stubborn"}
     assert names() == {"older"}
+
+
+@pytest.mark.parametrize("flags", [(), ("--admission=policy",)], ids=["webhook", "policy"])
+def test_a_cluster_leaves_no_operator_webhook_or_lease(plane, flags):
+    with Cluster(plane) as cluster:
+        operator = cluster.start_operator(*flags)
+        eventually(lambda: operator.metric("gpuledger_leader"), 1)
+    assert operator.exit_code is not None
+    assert plane.gates_gpu_pods() is False
+    assert plane.api.find(LEASE) is None

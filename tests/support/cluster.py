@@ -1,5 +1,6 @@
 """A test's share of the control plane: a namespace of its own, and everything put back afterwards."""
 
+import re
 import secrets
 from contextlib import ExitStack, contextmanager
 from typing import ClassVar
@@ -35,6 +36,7 @@ SWEPT = (
     "/apis/scheduling.k8s.io/v1/priorityclasses",
 )
 NAMESPACED_KINDS = {"Pod", "Job", "ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "ResourceQuota"}
+_MAY_NOT_GATE = re.compile("record.only|gate.namespaces|admission.policy", re.IGNORECASE)
 
 
 class Cluster:
@@ -120,8 +122,8 @@ class Cluster:
         self.operators.append(operator)
         if wait:
             operator.wait_ready()
-            settings = " ".join([*flags, *options.get("env", {})]).lower().replace("_", "-")
-            if "record-only" not in settings and "gate-namespaces" not in settings:
+            settings = " ".join([*flags, *map("=".join, options.get("env", {}).items())])
+            if not _MAY_NOT_GATE.search(settings):
                 operator.wait_until(lambda: self.plane.gates_gpu_pods(self.namespace))
         return operator
 
@@ -136,7 +138,8 @@ class Cluster:
         self._sweep(POLICIES)
         with _unless_gone():
             self.api.delete(LEASE)
-        eventually(lambda: self.plane.gates_gpu_pods(), False)
+        if not self._list(POLICIES[0]):  # A policy from before the test goes on adding the gate.
+            eventually(self.plane.gates_gpu_pods, False)
 
     def __enter__(self):
         Cluster.open.append(self)
