@@ -1,10 +1,12 @@
 """The four steps of docs/install.md, with the page's own YAML and commands."""
 
+import re
+
 import psycopg2
 import yaml
 
 from gpuledger.model import names
-from tests.install.installing import blocks_under, placed, run_as_written, start_as_deployed
+from tests.install.installing import MANIFESTS, blocks_under, placed, run_as_written, start_as_deployed
 from tests.support.builders import node, pod
 from tests.support.waiting import eventually
 
@@ -56,3 +58,6 @@ def test_each_step_does_only_what_it_says(cluster, install, own_kustomization, d
     assert submit("waits-too", other)
     eventually(used_and_queued, (5, 2))
     assert (cluster.held(chosen), cluster.held(other)) == ({"waits"}, {"waits-too"})
+
+    used_by_alerts = set(re.findall(r"gpuledger_\w+", (MANIFESTS / "monitoring/alerts.yaml").read_text()))
+    assert used_by_alerts <= cluster.operators[-1].metrics().keys()
