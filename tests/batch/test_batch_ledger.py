@@ -54,7 +54,7 @@ def test_a_job_from_waiting_to_its_end_after_its_machine_is_forgotten(batch, mac
         "node_memory_bytes": 32 * 2**30,
         "state": "succeeded",
         "exit_code": 0,
-        "scheduling_seconds": 60,
+        "queued_seconds": 60,
         "run_seconds": 600,
     }
     assert {name: getattr(rows["j/0"], name) for name in expected} == expected

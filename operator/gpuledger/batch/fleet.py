@@ -101,7 +101,8 @@ class Fleet:
         # EC2 gives the latest launch of an instance that was stopped and started.
         times = (host.created_at, first and (first.started_at or first.closed_at))
         born = min(filter(None, times), default=None)
-        return NodeSighting(host.instance_id, next(self._versions), host.instance_id, born, self._now, host.machine)
+        since = born or self._now  # An instance's facts hold for its whole life.
+        return NodeSighting(host.instance_id, next(self._versions), host.instance_id, born, since, host.machine)
 
     def _index(self, hosts: Collection[Host]) -> None:
         for host in hosts:

@@ -51,7 +51,10 @@ def read_attempts(job: Json, queue: str, *, recorded: Collection[str] = (), now:
             annotations=kept_parameters(job),
             node_name=lost_host[1] if lost_host else None,
             created_at=created_at,
-            scheduled_at=started_at,  # Batch does not say when it chose the machine.
+            # Batch does not say when it chose the machine, so the whole wait counts as time in its queue.
+            was_held=True,
+            released_at=started_at,
+            scheduled_at=started_at,
             started_at=started_at,
             finished_at=finished_at,
             closed_at=(finished_at or now) if ended else None,
