@@ -11,7 +11,7 @@ from tests.support.waiting import eventually
 def query(url, statement, *parameters):
     with closing(psycopg2.connect(url, cursor_factory=RealDictCursor)) as link, link, link.cursor() as cursor:
         cursor.execute(statement, parameters or None)
-        return [dict(row) for row in cursor] if cursor.description else None
+        return [dict(row) for row in cursor] if cursor.description is not None else None
 
 
 def states(url, namespace):

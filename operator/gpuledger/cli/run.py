@@ -8,6 +8,8 @@ from urllib.parse import urlsplit
 import typer
 
 from gpuledger.cli.options import ClusterName, DatabaseUrl, GpuResourceNames, ReserveAfter, duration, listed
+from gpuledger.controller.admission import toleration_of
+from gpuledger.controller.settings import Settings
 from gpuledger.errors import UserError
 
 MIN_CERTIFICATE_SECONDS = 20
@@ -62,12 +64,6 @@ def run(
     log_format: Annotated[Literal["plain", "json"], _setting("LOG_FORMAT", "How log lines are written.")] = "plain",
 ) -> None:
     """Run the operator. It uses the in-cluster account, else KUBECONFIG. Lists are separated by commas."""
-    import uvloop
-
-    from gpuledger.controller.admission import toleration_of
-    from gpuledger.controller.operator import run_operator
-    from gpuledger.controller.settings import Settings
-
     settings = Settings(
         database_url=database_url,
         cluster_name=cluster_name,
@@ -89,6 +85,11 @@ def run(
     )
     if not MIN_CERTIFICATE_SECONDS <= settings.certificate_lifetime <= duration("3650d", ""):
         raise UserError(f"--certificate-lifetime must be from {MIN_CERTIFICATE_SECONDS}s to 3650d.")
+
+    import uvloop
+
+    from gpuledger.controller.operator import run_operator
+
     _configure_logs(log_format)
     uvloop.run(run_operator(settings))
 

@@ -1,8 +1,9 @@
 """The note on a released pod of whom its GPUs count against. Usage reads this, so relabelling frees nothing."""
 
-import json
 from functools import lru_cache
 from typing import NamedTuple
+
+import orjson
 
 
 class Booking(NamedTuple):
@@ -23,14 +24,14 @@ class Charge(NamedTuple):
 
     def to_text(self) -> str:
         fields = self._asdict() | {"booking": self.booking and self.booking._asdict()}
-        return json.dumps({key: value for key, value in fields.items() if value}, separators=(",", ":"))
+        return orjson.dumps({key: value for key, value in fields.items() if value}).decode()
 
 
 @lru_cache(maxsize=1024)
 def read_charge(text: str) -> Charge | None:
     """None for text that the operator did not write. The pod then counts by its labels."""
     try:
-        fields = json.loads(text)
+        fields = orjson.loads(text)
         booking = fields.get("booking")
         domain, user, group = ((fields.get(key) and str(fields[key])) or None for key in ("domain", "user", "group"))
         return Charge(
@@ -41,5 +42,5 @@ def read_charge(text: str) -> Charge | None:
             group=group,
             booking=Booking(str(booking["id"]), max(int(booking["left"]), 0)) if booking else None,
         )
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+    except (ValueError, TypeError, KeyError, AttributeError):
         return None

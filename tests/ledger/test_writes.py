@@ -1,0 +1,198 @@
+"""Writes in any order, from any replica, on a real Postgres."""
+
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+from functools import reduce
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sqlalchemy import select, text
+
+from gpuledger.ledger import coverage
+from gpuledger.ledger.coverage import Census, Checkpoint, Gap
+from gpuledger.ledger.database import Database, DatabaseError
+from gpuledger.ledger.machines import write_nodes
+from gpuledger.ledger.placements import take_turn, write_placements
+from gpuledger.ledger.retention import BATCH_ROWS, delete_some_before
+from gpuledger.ledger.rows import NodeSighting, Placement, Source, combined
+from gpuledger.ledger.schema import migrate
+from gpuledger.ledger.tables import metadata, task_rows
+from gpuledger.model.nodes import Machine
+from tests.support.ledger import query
+
+T = 1_800_000_000
+
+
+@pytest.fixture(scope="module")
+def database(module_database_url):
+    database = Database(module_database_url)
+    migrate(database)
+    yield database
+    database.close()
+
+
+@pytest.fixture
+def source():
+    return Source(str(uuid.uuid4()))
+
+
+def life_of(uid):
+    queued = Placement(uid, 1, "queued", was_held=True, created_at=T, labels={"a": "1"})
+    pending = queued._replace(version=2, state="pending", was_held=False, released_at=T + 5, labels={"a": "2"})
+    starting = pending._replace(version=3, state="starting", node_name="n", bound_version=3, scheduled_at=T + 6)
+    running = starting._replace(version=4, state="running", bound_version=4, started_at=T + 9)
+    failed = running._replace(version=5, state="failed", bound_version=5, finished_at=T + 20, closed_at=T + 20)
+    return [queued, pending, starting, running, failed._replace(exit_code=1)]
+
+
+def stored(connection, uid):
+    columns = [task_rows.c[name] for name in Placement._fields]
+    return connection.execute(select(*columns).where(task_rows.c.id == uid)).one()[1:]
+
+
+@settings(max_examples=40)
+@given(st.lists(st.integers(0, 4), min_size=1, max_size=8))
+def test_any_order_of_sightings_gives_the_same_row_in_postgres_as_in_memory(database, order):
+    source = Source("orders")
+    with database.transaction() as connection:
+        shuffled, in_order, in_memory = (str(uuid.uuid4()) for _ in range(3))
+        for uid, indexes in ((shuffled, order), (in_order, sorted(order))):
+            for index in indexes:
+                write_placements(connection, source, [life_of(uid)[index]])
+        write_placements(connection, source, [reduce(combined, (life_of(in_memory)[index] for index in order))])
+        assert stored(connection, shuffled) == stored(connection, in_order) == stored(connection, in_memory)
+        assert stored(connection, shuffled)[1] == life_of("")[max(order)].state
+
+
+@settings(max_examples=40)
+@given(st.permutations(range(7)))
+def test_pods_find_their_nodes_whichever_is_written_first(database, order):
+    source = Source(str(uuid.uuid4()))
+    old, new = f"{source.cluster}-old", f"{source.cluster}-new"
+
+    def pod(name, version):
+        return Placement(
+            f"{source.cluster}-{name}", version, "starting", node_name="n", bound_version=version, created_at=T
+        )
+
+    # All within one second, so that only versions tell them apart.
+    events = [
+        NodeSighting(old, 1, "n", T, T, Machine(instance_type="old", capacity_type="reserved")),
+        pod("a", 2),
+        NodeSighting(old, 3, "n", T, T, Machine(instance_type="old", capacity_type="on-demand", zone="late")),
+        pod("b", 4),
+        NodeSighting(
+            old, 5, "n", T, T + 0.5, Machine(instance_type="old", capacity_type="on-demand", zone="late"), True
+        ),
+        NodeSighting(new, 6, "n", T, T, Machine(instance_type="new")),
+        pod("c", 7),
+    ]
+    with database.transaction() as connection:
+        for event in (events[index] for index in order):
+            (write_nodes if isinstance(event, NodeSighting) else write_placements)(connection, source, [event])
+        facts = "SELECT instance_type, capacity_type, zone FROM gpuledger.placements WHERE cluster = :c ORDER BY id"
+        assert connection.execute(text(facts), {"c": source.cluster}).all() == [
+            ("old", "reserved", "late"),
+            ("old", "on-demand", "late"),
+            ("new", None, None),
+        ]
+
+
+def test_a_node_born_after_a_pod_ran_or_in_another_cluster_is_not_its_node(database, module_database_url, source):
+    with database.transaction() as connection:
+        write_nodes(connection, Source("other"), [NodeSighting("other", 1, "n", T - 9, T, Machine(zone="a"))])
+        write_placements(connection, source, [life_of("ran-before")[-1]])
+        write_nodes(connection, source, [NodeSighting("reborn", 9, "n", T + 99, T + 99, Machine(zone="b"))])
+    assert query(module_database_url, "SELECT zone FROM gpuledger.placements WHERE id = 'ran-before'") == [
+        {"zone": None}
+    ]
+
+
+def test_a_census_closes_only_its_own_clusters_vanished_rows_and_a_sighting_reopens_them(database, source):
+    def states(connection):
+        return dict(
+            connection.execute(text("SELECT id, state FROM gpuledger.placements WHERE id LIKE 'census-%'")).all()
+        )
+
+    with database.transaction() as connection:
+        rows = [
+            Placement(f"census-{name}", version, "running") for name, version in (("gone", 1), ("here", 1), ("new", 9))
+        ]
+        write_placements(connection, source, rows)
+        write_placements(connection, Source("other"), [Placement("census-other", 1, "running")])
+        coverage.close_vanished(connection, source, "pods", Census(5, ["census-here"], T))
+        assert [name for name, state in states(connection).items() if state == "lost"] == ["census-gone"]
+        write_placements(connection, source, rows[:1])
+        assert set(states(connection).values()) == {"running"}
+
+
+def test_a_gap_is_withdrawn_by_a_replica_that_was_recording_throughout(database, source):
+    with database.transaction() as connection:
+        for gap in (
+            Gap("history-expired", T + 1, T + 5),
+            Gap("history-expired", T - 9, T),
+            Gap("buffer-full", T + 2, T + 3),
+        ):
+            coverage.write_gap(connection, source, "pods", gap)
+        coverage.write_checkpoint(connection, source, "pods", Checkpoint(7, T + 6, unbroken_since=T))
+        coverage.write_checkpoint(connection, source, "pods", Checkpoint(3, T + 4))
+        left = "SELECT extract(epoch FROM started_at) FROM gpuledger.coverage_gaps WHERE cluster = :cluster ORDER BY 1"
+        assert connection.scalars(text(left), source._asdict()).all() == [T - 9, T + 2]
+        assert coverage.read_checkpoint(connection, source, "pods") == Checkpoint(7, T + 6)
+
+
+def test_text_that_only_looks_like_an_escape_is_kept(database, module_database_url, source):
+    row = Placement(
+        "escapes", 1, "queued", username="a\\u0000\\\x00", annotations={"k": "\x00"}, gpus=2**70, created_at=1e18
+    )
+    with database.transaction() as connection:
+        write_placements(connection, source, [row])
+    found = query(
+        module_database_url, "SELECT username, annotations, gpus FROM gpuledger.placements WHERE id = 'escapes'"
+    )
+    assert found == [{"username": "a\\u0000\\\ufffd", "annotations": {"k": "\ufffd"}, "gpus": None}]
+
+
+def test_retention_deletes_in_batches_and_only_its_own_cluster(database, source):
+    rows = [Placement(f"old-{index}", 1, "succeeded", closed_at=T) for index in range(BATCH_ROWS + 2)]
+    with database.transaction() as connection:
+        write_placements(connection, source, [*rows[1:], Placement("recent", 1, "succeeded", closed_at=T + 9)])
+        write_placements(connection, Source("other"), rows[:1])
+        assert [delete_some_before(connection, source, T + 1) for _ in range(3)] == [BATCH_ROWS, 1, 0]
+
+
+def test_the_tables_match_the_migrations(database):
+    with database.transaction() as connection:
+        context = MigrationContext.configure(connection, opts={"include_schemas": True})
+        kinds = {
+            (change[0] if isinstance(change, list) else change)[0] for change in compare_metadata(context, metadata)
+        }
+    assert kinds <= {"remove_index", "remove_fk", "remove_table", "remove_constraint"}
+
+
+def test_replicas_that_write_the_same_rows_at_once_do_not_deadlock(database, module_database_url, source):
+    def write(step):
+        for version in range(1, 6):
+            with database.transaction() as connection:
+                take_turn(connection, source)
+                write_placements(
+                    connection, source, [Placement(f"both-{i}", version, "queued") for i in range(300)[::step]]
+                )
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(write, (1, -1)))
+    assert len(query(module_database_url, "SELECT FROM gpuledger.placements WHERE cluster = %s", source.cluster)) == 300
+
+
+def test_a_transaction_is_given_up_on_a_server_that_has_stopped_answering(database, postgres):
+    with pytest.raises(DatabaseError), database.transaction(deadline=0.5) as connection:
+        postgres.freeze()
+        try:
+            connection.execute(text("SELECT 1"))
+        finally:
+            postgres.thaw()
+    with database.transaction() as connection:
+        assert connection.scalar(text("SELECT 1")) == 1
