@@ -1,0 +1,65 @@
+"""Pods of realistic size, created by 16 clients in a process of their own."""
+
+import asyncio
+import time
+from dataclasses import dataclass
+
+import uvloop
+
+from gpuledger.kube.api import Api, pod_path
+from gpuledger.kube.credentials import Credentials
+from gpuledger.model import names
+
+CLIENTS = 16
+
+
+@dataclass(frozen=True)
+class Workload:
+    namespace: str
+    pods: int
+    projects: int = 1
+    users: int = 1
+    gated: bool = False
+    """Born with the gate, for runs with no operator to add it."""
+
+    def body(self, index):
+        annotations = {
+            "metaflow/flow_name": "TrainFlow",
+            "metaflow/run_id": str(index // 500),
+            "metaflow/step_name": "train",
+            "metaflow/task_id": str(index),
+            "metaflow/attempt": "0",
+            "metaflow/user": f"user-{index // self.projects % self.users}",
+            "metaflow/project_name": f"{self.namespace}-{index % self.projects}",
+        }
+        labels = {"app.kubernetes.io/name": "metaflow-task", "app.kubernetes.io/part-of": "metaflow"}
+        container = {
+            "name": "train",
+            "image": "python:3.12",
+            "command": ["bash", "-c", f"python -u flow.py step train --task-id {index} --split-index {index} " * 8],
+            "env": [{"name": f"METAFLOW_SETTING_{n}", "value": f"s3://bucket/path/{index}/{n}"} for n in range(40)],
+            "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"nvidia.com/gpu": "1"}},
+        }
+        gates = {"schedulingGates": [{"name": names.GATE}]} if self.gated else {}
+        return {
+            "metadata": {"name": f"task-{index:06}", "labels": labels, "annotations": annotations},
+            "spec": {"restartPolicy": "Never", "containers": [container], **gates},
+        }
+
+
+def create(kubeconfig, workload):
+    """Returns pods created a second."""
+    return uvloop.run(_create(kubeconfig, workload))
+
+
+async def _create(kubeconfig, workload):
+    indexes = iter(range(workload.pods))
+
+    async def client(api):
+        for index in indexes:
+            await api.request("POST", pod_path(workload.namespace), workload.body(index), timeout=60)
+
+    async with Api(Credentials(kubeconfig)) as api:
+        started_at = time.perf_counter()
+        await asyncio.gather(*(client(api) for _ in range(CLIENTS)))
+        return workload.pods / (time.perf_counter() - started_at)
