@@ -3,13 +3,19 @@ VENV := .venv
 BIN := $(VENV)/bin
 export AWS_EC2_METADATA_DISABLED := true
 
-.PHONY: test demo lint pins
+.PHONY: test demo bench soak lint pins
 
 test: lint
 	$(BIN)/pytest -n 3 --dist loadfile
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/demo.py
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks $(PARTS)
+
+soak: $(VENV)/installed
+	SOAK_PODS=$${SOAK_PODS:-10000} SOAK_FAULTS=$${SOAK_FAULTS:-50} $(BIN)/pytest -q -s tests/faults/test_soak.py
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -94,7 +94,9 @@ def backlog(results, name, workload, quotas, holders=LIMIT):
         floor = measure(bare=True)
         results.ratio(f"Handoff, {name}, median", median_ms(ours), median_ms(floor), "ms", at_most=2)
         results.ratio(f"Handoff, {name}, p95", p95_ms(ours), p95_ms(floor), "ms", at_most=3)
-        results.amount(f"Peak memory, {name}", int(peak_kib) / 1024, "MiB", at_most=210 if workload.pods < 5000 else 250)
+        results.amount(
+            f"Peak memory, {name}", int(peak_kib) / 1024, "MiB", at_most=210 if workload.pods < 5000 else 250
+        )
         if workload.pods > 5000 and len(quotas) == workload.users == 1:
             _restart(results, cluster)
         return cpu_ms
@@ -107,7 +109,9 @@ def _restart(results, cluster):
     listed_at = time.perf_counter()
     cluster.start_operator(database_url=cluster.url, wait=False).wait_ready()
     ready_seconds = time.perf_counter() - listed_at
-    results.ratio("Ready after a restart, to listing and parsing", ready_seconds, listed_at - started_at, "s", at_most=5)
+    results.ratio(
+        "Ready after a restart, to listing and parsing", ready_seconds, listed_at - started_at, "s", at_most=5
+    )
 
 
 def depth(results):
@@ -131,7 +135,9 @@ def users(results):
 def storm(results):
     def measure(bare):
         with fresh_cluster() as cluster:
-            cluster.create(node("n", gpus=200), *(quota(n, LIMIT, match={"namespaces": [n]}) for n in ("team", "other")))
+            cluster.create(
+                node("n", gpus=200), *(quota(n, LIMIT, match={"namespaces": [n]}) for n in ("team", "other"))
+            )
             operator = cluster.start_operator(database_url=cluster.url)
             fill_queue(cluster, operator, Workload("team", 1000), LIMIT)
             if bare:
@@ -140,7 +146,9 @@ def storm(results):
                 eventually(lambda: cluster.api.get(pod_path("other"), limit=1)["items"])
                 return handoffs(cluster.plane.kubeconfig, "team", lambda _: not rate.done(), bare=bare)
 
-    results.ratio("Handoff while 5,000 are created, p95", p95_ms(measure(False)), p95_ms(measure(True)), "ms", at_most=10)
+    results.ratio(
+        "Handoff while 5,000 are created, p95", p95_ms(measure(False)), p95_ms(measure(True)), "ms", at_most=10
+    )
 
 
 def creation(results):

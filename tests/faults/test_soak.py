@@ -77,7 +77,9 @@ class Faults:
         self._disturb("mangle", 500, "PATCH")
 
     def _disturb(self, hook, status, method=None):
-        setattr(self._proxy, hook, lambda request, _: method in (None, request.method) and random.random() < 0.5 and status)
+        setattr(
+            self._proxy, hook, lambda request, _: method in (None, request.method) and random.random() < 0.5 and status
+        )
         self._last()
         setattr(self._proxy, hook, lambda request, _: None)
 
@@ -143,7 +145,11 @@ def test_both_promises_hold_through_faults(cluster, postgres, database_url):
     plan = [kind for _ in range(FAULTS // len(kinds) + 1) for kind in dice.sample(kinds, len(kinds))][:FAULTS]
     churn, started_at = Churn(cluster), time.monotonic()
 
-    with Proxy(cluster.plane) as proxy, Auditor(cluster.api, cluster.namespace) as auditor, ThreadPoolExecutor() as pool:
+    with (
+        Proxy(cluster.plane) as proxy,
+        Auditor(cluster.api, cluster.namespace) as auditor,
+        ThreadPoolExecutor() as pool,
+    ):
         faults = Faults(cluster, postgres, proxy, database_url, dice)
         cluster.start_kubelet()
         workers = [pool.submit(churn.create), pool.submit(churn.delete)]
@@ -164,7 +170,9 @@ def test_both_promises_hold_through_faults(cluster, postgres, database_url):
 
     assert {holder: peak for holder, peak in auditor.peak.items() if peak > LIMITS[holder]} == {}
     assert any(auditor.peak[holder] == limit for holder, limit in LIMITS.items()), "no limit was ever reached"
-    print(f"\nseed {SEED}: {PODS} pods, {FAULTS} faults, {time.monotonic() - started_at:.0f} s\nfaults: {dict(Counter(plan))}")
+    print(
+        f"\nseed {SEED}: {PODS} pods, {FAULTS} faults, {time.monotonic() - started_at:.0f} s\nfaults: {dict(Counter(plan))}"
+    )
     print(f"most held: {dict(sorted(auditor.peak.items()))}\nlimits: {LIMITS}")
     lengths = [round((gap["ended_at"] - gap["started_at"]).total_seconds()) for gap in gaps(database_url)]
     print(f"{PODS - doubtful} rows right, {doubtful} lost or missing within a reported gap; seconds of gaps: {lengths}")

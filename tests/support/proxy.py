@@ -65,7 +65,9 @@ class Proxy:
             key: request.headers[key] for key in ("Authorization", "Accept", "Content-Type") if key in request.headers
         }
         try:
-            async with self._session.request(request.method, request.rel_url, data=body, headers=headers) as upstream:
+            async with self._session.request(
+                request.method, request.rel_url, data=body or None, headers=headers
+            ) as upstream:
                 if status := self.mangle(request, body):
                     return _failure(status)
                 return await self._relay(request, upstream)

@@ -115,5 +115,6 @@ def _configure_logs(log_format: str) -> None:
     import kopf
 
     kopf.configure(log_format=kopf.LogFormat.JSON if log_format == "json" else kopf.LogFormat.FULL)
-    for library in ("kopf", "alembic"):
-        logging.getLogger(library).setLevel(logging.WARNING)
+    # kopf prints a traceback for each retry during an outage, of which the operator already says one line.
+    for library, level in (("kopf", logging.CRITICAL), ("kopf.objects", logging.WARNING), ("alembic", logging.WARNING)):
+        logging.getLogger(library).setLevel(level)

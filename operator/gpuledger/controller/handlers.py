@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import aiohttp
 import kopf
@@ -61,8 +61,13 @@ def _settings() -> kopf.OperatorSettings:
 async def run_kopf(api: Api, store: Store, reclaim_signals: Callable[[], None]) -> None:
     """Starts kopf again if it stops or stalls, since ending the process would lose the rows that wait in memory."""
     while True:
-        registry = _registry(api, store)
-        tasks = await kopf.spawn_tasks(registry=registry, settings=_settings(), clusterwide=True, standalone=True)
+        tasks = await kopf.spawn_tasks(
+            registry=_registry(api, store),
+            settings=_settings(),
+            clusterwide=True,
+            standalone=True,
+            identity=cast(Any, "gpuledger"),  # Its default needs a user name, which a container's user may lack.
+        )
         reclaim_signals()
         tasks = [*tasks, asyncio.create_task(_until_stalled(store))]
         try:
