@@ -33,6 +33,8 @@ CREATE TABLE gpuledger.usage_rows (
 CREATE INDEX task_rows_node_time ON gpuledger.task_rows (node_state_id, coalesce(closed_at, 'infinity'), scheduled_at);
 DROP INDEX gpuledger.task_rows_node_state;
 CREATE INDEX task_rows_long ON gpuledger.task_rows (scheduled_at) WHERE closed_at - scheduled_at > '1 day';
+-- Without this the planner takes a third of all tasks to be long, and reads the whole table.
+CREATE STATISTICS gpuledger.task_rows_length ON (closed_at - scheduled_at) FROM gpuledger.task_rows;
 """
 
 # OpenCost's default prices for a GPU, a vCPU and a GiB. Only their ratio matters.
@@ -60,7 +62,7 @@ WITH bound AS (
     WHERE {overlapping}
 ), lives AS (
     {lives}
-), rates AS (
+), rates AS MATERIALIZED (
     SELECT lives.id AS life_id, point.at, s.node_gpus, (
         SELECT p.price_per_hour FROM gpuledger.price_rows p
         WHERE p.instance_type = lower(s.instance_type) AND p.valid_from <= point.at

@@ -31,6 +31,7 @@ SAVED = {
     ).encode(),
     "British": CLEAN.replace("2026-03-01", "01/03/2026").replace("2026-01-19", "19/01/2026").encode(),
     "month names": CLEAN.replace("2026-03-01", "1-Mar-26").replace("2026-01-19", '"January 19, 2026"').encode(),
+    "a total below": (CLEAN + "Total,,,1251.506,\n").encode(),
     "a row twice": (CLEAN + CLEAN).encode(),
 }
 
@@ -55,6 +56,7 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_as_a_clean_one(data):
         (",,,1", "instance_type is empty"),
         ("a,,sopt,1", "'sopt'"),
         ('a,,,"1,006"', "two ways"),
+        ('a,,,0.5\nb,,,"1,006"', "Line 3: '1,006' can be read in two ways"),
         ("a,,,1,006", "'006' is not a date"),
         ("a,,,1,2026-01-01,x", "under no column"),
         ("a,,,1,01/02/2026", "two ways"),

@@ -1,7 +1,9 @@
 """Use against request, from a real Prometheus."""
 
+import re
 import socket
 import time
+from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -92,10 +94,14 @@ def test_containers_are_added_up_once_each(metrics):
 def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster, history, database_url, metrics):
     cluster.create(node("n1"), quota("all", 1))
     operator = cluster.start_operator(database_url=database_url, env={"GPULEDGER_PROMETHEUS_URL": metrics.url})
-    cluster.create(pod("a"), pod("b"))
+    cluster.create(pod("a", user="user-a"), pod("b"))
     started = lifecycle.start(cluster.api, cluster.wait_bound("a"))
     metrics.export(BUSY, 12, "renamed", namespace=cluster.namespace, pod="a", UUID="GPU-0")
-    metrics.scraped(5)
+    [(labels, _)] = eventually(lambda: operator.metrics().get("gpuledger_task_info"))
+    metrics.export("gpuledger_task_info", 1, **labels)
+    metrics.export(BUSY, 12, namespace=cluster.namespace, pod="a", UUID="GPU-0")
+    [join] = re.findall(r"```promql\n(.*?)```", (Path(__file__).parents[2] / "docs/usage.md").read_text(), re.DOTALL)
+    assert metrics.client.query(join, metrics.scraped(5)) == [({"username": "user-a"}, 12)]
     metrics.process.freeze()
     try:
         lifecycle.finish(cluster.api, started)

@@ -31,7 +31,9 @@ def amount_reader(column: Iterable[str], separator: str) -> Callable[[str], floa
     def read(cell: str) -> float:
         if len(currencies) > 1 and _CURRENCY.search(cell):
             raise ValueError(f"the file mixes {' and '.join(sorted(currencies))}; use one currency")
-        return _settled(cell, _amounts(cell), conventions, "an amount of 0 or more", "1.006 or 1006")
+        # 1,006 among points may be a slip of the hand, and a price a thousand times too high is no safe guess.
+        marks = conventions & set(cell) if len(conventions) == 1 else set()
+        return _settled(cell, _amounts(cell), marks, "an amount of 0 or more", "1.006 or 1006")
 
     return read
 

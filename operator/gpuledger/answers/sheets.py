@@ -1,4 +1,4 @@
-"""Reads a table from a CSV file as a spreadsheet saves it: any separator, a title above, empty rows, stray spaces."""
+"""Reads a table from a CSV file as a spreadsheet saves it: any separator, a title above, empty rows, a total below."""
 
 import csv
 import io
@@ -16,7 +16,8 @@ MAX_CELL = 320
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 30
 _PROBLEMS_SHOWN = 5
-_INVISIBLE = re.compile("[\u200b-\u200d\u2060\ufeff]")
+_TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
+_INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 
 
 class Row(NamedTuple):
@@ -57,7 +58,7 @@ def read_sheet(
     rows = [
         Row(line, dict.fromkeys(columns, "") | {n: c for n, c in zip(names, cells, strict=False) if n}, beyond)
         for line, cells in _lines(text, separator, strict=True, after=header_line)
-        if any(cells) and cells != header
+        if any(cells) and cells != header and not _TOTAL.fullmatch(next(filter(None, cells)))
         for beyond in [[cell for index, cell in enumerate(cells) if cell and not any(header[index:])]]
     ]
     if not rows:
@@ -90,8 +91,10 @@ def _check(row: Row) -> None:
     if row.overflow:
         raise ValueError(f"{row.overflow[0][:40]!r} is under no column; quote a value that holds the separator")
     for name, cell in row.cells.items():
-        if len(cell) > MAX_CELL or re.search("[\0-\x1f]", cell):
-            raise ValueError(f"{name} is longer than {MAX_CELL} characters, or holds a control character")
+        if len(cell) > MAX_CELL:
+            raise ValueError(f"{name} is longer than {MAX_CELL} characters")
+        if re.search("[\0-\x1f]", cell):
+            raise ValueError(f"{name} holds a control character")
 
 
 def _decoded(data: bytes, encoding: str | None) -> str:
