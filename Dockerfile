@@ -15,6 +15,8 @@ RUN python3 -m pip --python /opt/gpuledger/bin/python install --no-cache-dir --c
 FROM ${BASE}
 COPY --from=build /opt/gpuledger /opt/gpuledger
 ENV PATH=/opt/gpuledger/bin:$PATH PYTHONUNBUFFERED=1
+# kopf asks for the user's name, and the UID has no entry in /etc/passwd.
+ENV USER=gpuledger
 # A number, because runAsNonRoot cannot check a name.
 USER 65532:65532
 EXPOSE 8080 9443

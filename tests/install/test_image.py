@@ -56,3 +56,4 @@ def test_the_image_is_what_the_deployment_expects():
     assert container["args"] == json.loads(*arguments_of("CMD"))
     assert {str(port["containerPort"]) for port in container["ports"]} == set(arguments_of("EXPOSE")[0].split())
     assert int(arguments_of("USER")[-1].partition(":")[0]) > 0
+    assert "USER=gpuledger" in arguments_of("ENV")  # Or getpass.getuser() raises for that UID.
