@@ -1,9 +1,14 @@
 """Spans of time. Weeks run from Monday to Monday, in UTC."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
+from gpuledger.errors import UserError
+
 WEEK = timedelta(weeks=1)
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])"
 
 
 class Period(NamedTuple):
@@ -24,3 +29,23 @@ def last_week(now: datetime) -> Period:
 
 def minute(moment: datetime) -> str:
     return moment.astimezone(UTC).strftime("%Y-%m-%d %H:%M")
+
+
+def duration(text: str, flag: str) -> float:
+    """Seconds, from text such as `90s`, `5m`, `1h30m` or `400d`."""
+    spelling = text.strip().lower()
+    if spelling != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", spelling):
+        raise UserError(f"{flag} is {text!r}. Write a number and a unit, such as 90s, 5m, 12h or 400d.")
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, spelling))
+
+
+def time_of(text: str, flag: str, now: datetime) -> datetime:
+    try:
+        if text.strip().lower() == "now":
+            return now
+        if text.strip()[-1:].lower() in tuple("smhdw"):
+            return now - timedelta(seconds=duration(text, flag))
+        moment = datetime.fromisoformat(text.strip().upper())
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise UserError(f"{flag} is {text!r}. Write how long ago, as 12h, or a time, as 2026-03-01T08:00Z.") from None

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from datetime import datetime
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
@@ -63,6 +63,10 @@ class Report(NamedTuple):
     """Only in a report on everyone, or on a whole cluster."""
     total: Line
     gaps: list[Gap]
+
+    @property
+    def every_line(self) -> list[Line]:
+        return [*self.lines, *filter(None, [self.idle]), self.total]
 
     @property
     def notes(self) -> list[str]:
@@ -158,6 +162,17 @@ def personal_reports(
     gaps = _gaps(connection, period, scope)
     lines = _lines(connection, period, by, scope, personal=True)
     return {email: _assembled(period, by, own, gaps) for email, own in lines.items()}
+
+
+def rows_of(found: Report) -> list[dict[str, Any]]:
+    """For JSON and CSV. The key has the name of its column in the views."""
+    hidden = () if found.by == "user" else ("person", "email")
+    shared = {"since": found.period.since, "until": found.period.until, "coverage_gaps": len(found.gaps)}
+    return [
+        {GROUPINGS[found.by] if name == "key" else name: v for name, v in line._asdict().items() if name not in hidden}
+        | shared
+        for line in found.every_line
+    ]
 
 
 def _lines(

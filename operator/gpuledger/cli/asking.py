@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from gpuledger.answers.periods import Period, last_week
-from gpuledger.cli.options import duration, required_url
+from gpuledger.answers.periods import Period, last_week, time_of
+from gpuledger.cli.options import required_url
 from gpuledger.cli.output import note
 from gpuledger.errors import UserError
 
@@ -37,18 +37,6 @@ def ledger(url: str | None, *, deadline: float | None = None) -> Iterator["Conne
 
     with closing(Database(required_url(url))) as database, reading(database, deadline=deadline) as connection:
         yield connection
-
-
-def time_of(text: str, flag: str, now: datetime) -> datetime:
-    try:
-        if text.strip().lower() == "now":
-            return now
-        if text.strip()[-1:].lower() in tuple("smhdw"):
-            return now - timedelta(seconds=duration(text, flag))
-        moment = datetime.fromisoformat(text.strip().upper())
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise UserError(f"{flag} is {text!r}. Write how long ago, as 12h, or a time, as 2026-03-01T08:00Z.") from None
 
 
 def period_of(since: str | None, until: str | None, in_last_week: bool, *, default: str) -> Period:

@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.cli.options import DatabaseUrl, duration, listed, required_url
+from gpuledger.answers.periods import duration
+from gpuledger.cli.options import DatabaseUrl, listed, required_url
 from gpuledger.errors import UserError
 
 

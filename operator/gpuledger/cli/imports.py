@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuledger.answers.wording import counted, when
 from gpuledger.cli import asking
 from gpuledger.cli.options import DatabaseUrl, required_url
 from gpuledger.cli.output import Output, note, show
-from gpuledger.cli.tables import Column, counted, when
+from gpuledger.cli.tables import Column
 from gpuledger.errors import UserError
 
 if TYPE_CHECKING:

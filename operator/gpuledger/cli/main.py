@@ -4,8 +4,8 @@ import sys
 
 import typer
 
+from gpuledger.answers.wording import printable
 from gpuledger.cli import collect_batch, imports, migrate, places, release, report, run, runs, sandbox, waiting, waste
-from gpuledger.cli.tables import printable
 from gpuledger.errors import UserError
 
 app = typer.Typer(

@@ -1,18 +1,18 @@
 """Prints an answer as a table, JSON or CSV. With the last two, stdout holds nothing else."""
 
-import csv
 import json
 import os
 import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
 import typer
 
-from gpuledger.cli.tables import Column, printable, render
+from gpuledger.answers.export import plain, write_csv
+from gpuledger.answers.wording import printable
+from gpuledger.cli.tables import Column, render
 
 Format = Literal["table", "json", "csv"]
 Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, help="How to print the answer.")]
@@ -42,9 +42,7 @@ def print_json(answer: object) -> None:
 
 
 def print_csv(fields: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(fields)
-    writer.writerows([_csv_cell(row.get(name)) for name in fields] for row in rows)
+    write_csv(sys.stdout, fields, rows)
 
 
 def remark(output: Format, text: str) -> None:
@@ -55,28 +53,6 @@ def remark(output: Format, text: str) -> None:
 def note(text: str) -> None:
     sys.stdout.flush()
     print(_wrapped(text), file=sys.stderr)
-
-
-def plain(value: Any) -> Any:
-    """Records as dictionaries, and times in RFC 3339."""
-    if hasattr(value, "_asdict"):
-        value = value._asdict()
-    if isinstance(value, dict):
-        return {name: plain(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [plain(each) for each in value]
-    if isinstance(value, datetime):
-        return value.astimezone(UTC).isoformat().replace("+00:00", "Z")
-    return round(value, 9) if isinstance(value, float) else value
-
-
-def _csv_cell(value: object) -> object:
-    if isinstance(value, bool):
-        return str(value).lower()
-    if isinstance(value, str):
-        text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # A spreadsheet would run it.
-    return value
 
 
 def _wrapped(text: str) -> str:

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuledger.answers.periods import time_of
+from gpuledger.answers.wording import amount, counted, percent, span, user, when
 from gpuledger.cli import asking
 from gpuledger.cli.options import DatabaseUrl
 from gpuledger.cli.output import Output, remark, show
-from gpuledger.cli.tables import Column, amount, counted, percent, span, user, when
+from gpuledger.cli.tables import Column
 from gpuledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -119,7 +121,7 @@ def who(
 
     if at and (since or until):
         raise UserError("--at is a single moment. Leave out --since and --until.")
-    moment = asking.time_of(at, "--at", datetime.now(UTC)) if at else None
+    moment = time_of(at, "--at", datetime.now(UTC)) if at else None
     period = asking.period_of(since, until, False, default="3650d") if since or until else None
     with asking.ledger(database_url) as connection:
         scope = Scope(cluster=cluster)

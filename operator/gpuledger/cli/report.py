@@ -2,14 +2,16 @@
 
 import os
 import textwrap
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import typer
 
+from gpuledger.answers.export import plain
+from gpuledger.answers.wording import amount, counted, percent, printable, span
 from gpuledger.cli import asking
 from gpuledger.cli.options import DatabaseUrl
-from gpuledger.cli.output import Format, Output, note, plain, print_csv, print_json, print_table, remark, show
-from gpuledger.cli.tables import Column, amount, counted, percent, printable, render, span
+from gpuledger.cli.output import Format, Output, note, print_csv, print_json, print_table, remark, show
+from gpuledger.cli.tables import Column, render
 from gpuledger.errors import UserError
 
 if TYPE_CHECKING:
@@ -81,20 +83,9 @@ def report(
     _print(found, output)
 
 
-def rows_of(found: "Report") -> list[dict[str, Any]]:
-    """For JSON and CSV. The key has the name of its column in the views."""
-    from gpuledger.answers.report import GROUPINGS
-
-    hidden = () if found.by == "user" else ("person", "email")
-    shared = {"since": found.period.since, "until": found.period.until, "coverage_gaps": len(found.gaps)}
-    return [
-        {GROUPINGS[found.by] if name == "key" else name: v for name, v in line._asdict().items() if name not in hidden}
-        | shared
-        for line in _lines(found)
-    ]
-
-
 def _print(found: "Report", output: Format) -> None:
+    from gpuledger.answers.report import rows_of
+
     rows = rows_of(found)
     if output == "json":
         print_json(rows)
@@ -102,16 +93,12 @@ def _print(found: "Report", output: Format) -> None:
         print_csv(list(rows[0]), plain(rows))
     else:
         remark(output, str(found.period))
-        print_table(_columns(found.by), _lines(found))
+        print_table(_columns(found.by), found.every_line)
         print()
     if not found.lines:
         note(f"No task from {found.period} matches. Try another period, as with --since 30d, or fewer filters.")
     for text in found.notes:
         remark(output, text)
-
-
-def _lines(found: "Report") -> "list[Line]":
-    return [*found.lines, *filter(None, [found.idle]), found.total]
 
 
 def _columns(by: str) -> list[Column]:
@@ -159,6 +146,6 @@ def _letter(name: str, found: "Report") -> str:
     def paragraph(text: str) -> str:
         return textwrap.fill(printable(text), MAIL_WIDTH)
 
-    table = "\n".join(render(_columns(found.by), _lines(found)).lines)
+    table = "\n".join(render(_columns(found.by), found.every_line).lines)
     opening = paragraph(f"This is what your tasks used from {found.period}.")
     return "\n\n".join([paragraph(f"Hello {name},"), opening, table, *map(paragraph, found.notes)]) + "\n"

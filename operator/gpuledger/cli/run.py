@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 import typer
 
-from gpuledger.cli.options import ClusterName, DatabaseUrl, GpuResourceNames, ReserveAfter, duration, listed
+from gpuledger.answers.periods import duration
+from gpuledger.cli.options import ClusterName, DatabaseUrl, GpuResourceNames, ReserveAfter, listed
 from gpuledger.controller.admission import toleration_of
 from gpuledger.controller.settings import Settings
 from gpuledger.errors import UserError

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpuledger.answers.wording import counted, span, user, when
 from gpuledger.cli import asking
 from gpuledger.cli.options import DatabaseUrl
 from gpuledger.cli.output import Output, print_table, remark, show
-from gpuledger.cli.tables import Column, counted, span, user, when
+from gpuledger.cli.tables import Column
 from gpuledger.errors import UserError
 
 if TYPE_CHECKING:

@@ -1,13 +1,11 @@
 """Tables for people. A cell is never cut: on a narrow terminal, whole columns of lesser interest are left out."""
 
-import unicodedata
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
-from gpuledger.answers.periods import minute
+from gpuledger.answers.wording import printable
 
 UNKNOWN = "-"
 _GAP = "  "
@@ -45,45 +43,3 @@ def render(columns: Sequence[Column], rows: Sequence[Any], width: int | None = N
 
     grid = zip(*([padded(each, text) for text in (each.title, *cells[each])] for each in shown), strict=True)
     return Table([_GAP.join(line).rstrip() for line in grid], [each.title for each in columns if each in left_out])
-
-
-def printable(text: str) -> str:
-    """Control and direction characters are spelt out, so that a pod's label cannot command the terminal."""
-    if text.isprintable():
-        return text
-    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
-    return "".join(ascii(each)[1:-1] if unicodedata.category(each) in hidden else each for each in text)
-
-
-def span(seconds: float | None) -> str | None:
-    """The two largest units, as kubectl shows an age."""
-    if seconds is None:
-        return None
-    whole = round(seconds)
-    for large, large_unit, small, small_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
-        if whole >= large:
-            rest = whole % large // small
-            return f"{whole // large}{large_unit}" + (f"{rest}{small_unit}" if rest else "")
-    return f"{whole}s"
-
-
-def when(moment: datetime | None) -> str | None:
-    return minute(moment) if moment else None
-
-
-def amount(value: float | None) -> str | None:
-    """What is not 0 never shows as 0."""
-    return None if value is None else "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
-
-
-def percent(value: float | None) -> str | None:
-    return None if value is None else f"{value:.0f}%"
-
-
-def user(row: Any) -> str | None:
-    name: str | None = row.person or row.username
-    return name
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -6,10 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpuledger.answers.export import plain
+from gpuledger.answers.periods import duration
+from gpuledger.answers.wording import counted, span, user
 from gpuledger.cli import asking
-from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, duration, listed
-from gpuledger.cli.output import Output, note, plain, print_csv, print_json, print_table, remark, show
-from gpuledger.cli.tables import Column, counted, span, user
+from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, listed
+from gpuledger.cli.output import Output, note, print_csv, print_json, print_table, remark, show
+from gpuledger.cli.tables import Column
 from gpuledger.errors import UserError
 
 if TYPE_CHECKING:

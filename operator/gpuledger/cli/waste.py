@@ -3,10 +3,11 @@ from typing import Annotated, Any
 
 import typer
 
+from gpuledger.answers.wording import amount, percent, span, user
 from gpuledger.cli import asking
 from gpuledger.cli.options import DatabaseUrl
 from gpuledger.cli.output import Output, remark, show
-from gpuledger.cli.tables import Column, amount, percent, span, user
+from gpuledger.cli.tables import Column
 
 _COLUMNS = (
     Column("POD", lambda task: task.pod_name or task.id),

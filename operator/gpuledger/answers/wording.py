@@ -1,0 +1,49 @@
+"""How values are written for people, in a terminal and on a page."""
+
+import unicodedata
+from datetime import datetime
+from typing import Any
+
+from gpuledger.answers.periods import minute
+
+
+def printable(text: str) -> str:
+    """Control and direction characters are spelt out, so that a pod's label cannot command the terminal."""
+    if text.isprintable():
+        return text
+    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
+    return "".join(ascii(each)[1:-1] if unicodedata.category(each) in hidden else each for each in text)
+
+
+def span(seconds: float | None) -> str | None:
+    """The two largest units, as kubectl shows an age."""
+    if seconds is None:
+        return None
+    whole = round(seconds)
+    for large, large_unit, small, small_unit in ((86400, "d", 3600, "h"), (3600, "h", 60, "m"), (60, "m", 1, "s")):
+        if whole >= large:
+            rest = whole % large // small
+            return f"{whole // large}{large_unit}" + (f"{rest}{small_unit}" if rest else "")
+    return f"{whole}s"
+
+
+def when(moment: datetime | None) -> str | None:
+    return minute(moment) if moment else None
+
+
+def amount(value: float | None) -> str | None:
+    """What is not 0 never shows as 0."""
+    return None if value is None else "<0.01" if 0 < value < 0.005 else f"{value:,.2f}"
+
+
+def percent(value: float | None) -> str | None:
+    return None if value is None else f"{value:.0f}%"
+
+
+def user(row: Any) -> str | None:
+    name: str | None = row.person or row.username
+    return name
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
