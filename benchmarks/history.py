@@ -34,8 +34,10 @@ SELECT uid, uid, 'task-' || i, 'kubernetes', 'bench', 'jobs', 'succeeded', 'Comp
        'project-' || run % 10, 'prod', 'user-' || run % {USERS}, 'Flow' || run % 30, run, 'train', i, 0,
        i % {TASKS_A_RUN}, 1, 4, 16e9, 'node-' || i / {TASKS_A_NODE}, -1 - i / {TASKS_A_NODE},
        jsonb_build_object('app.kubernetes.io/name', 'metaflow-task', 'app.kubernetes.io/part-of', 'metaflow',
-                          'batch.kubernetes.io/job-name', 't-' || left(uid, 14), 'batch.kubernetes.io/controller-uid', uid),
-       jsonb_build_object('metaflow/flow_name', 'Flow' || run % 30, 'metaflow/run_id', run::text, 'metaflow/attempt', '0',
+                          'batch.kubernetes.io/job-name', 't-' || left(uid, 14),
+                          'batch.kubernetes.io/controller-uid', uid),
+       jsonb_build_object('metaflow/flow_name', 'Flow' || run % 30, 'metaflow/run_id', run::text,
+                          'metaflow/attempt', '0', 'metaflow/project_name', 'project-' || run % 10,
                           'metaflow/step_name', 'train', 'metaflow/task_id', i::text, 'metaflow/user', 'user-a'),
        at, at + '20s', at + '21s', at + '40s', at + '200s', at + '200s'
 FROM generate_series(:first, :last) i,

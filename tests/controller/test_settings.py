@@ -11,7 +11,7 @@ from gpuledger.model import names
 from gpuledger.model.pods import PodReader
 from gpuledger.model.resources import GpuResources
 from tests.support.builders import GPU_TAINT, node, pod, quota
-from tests.support.ledger import query, states, wait_row
+from tests.support.ledger import states, wait_row
 from tests.support.queue import wait_queued, wait_status
 from tests.support.waiting import eventually
 
@@ -124,12 +124,11 @@ def test_retention_deletes_only_what_has_ended(cluster, module_database_url):
     machine = cluster.create(node("n"))
     cluster.create(pod("ends"), pod("stays"))
     wait_row(module_database_url, cluster.wait_bound("stays"), cluster="east", state="starting")
-    cluster.run_to_end("ends")
+    wait_row(module_database_url, cluster.wait_bound("ends"))
     cluster.remove(machine)
+    cluster.run_to_end("ends")
     eventually(lambda: states(module_database_url, cluster.namespace), {"stays": "starting"})
-    assert query(module_database_url, "SELECT FROM gpuledger.machines WHERE id = %s", machine["metadata"]["uid"]) == [
-        {}
-    ]
+    wait_row(module_database_url, machine, "machines")  # It stays while a row points at it.
 
 
 def test_logs_are_json_lines(operator):

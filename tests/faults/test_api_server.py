@@ -58,14 +58,14 @@ def test_a_pod_whose_release_is_refused_blocks_nobody_and_is_tried_again(proxy, 
 
 
 def test_a_release_that_landed_but_answered_500_keeps_its_gpus(proxy, cluster, operator):
-    def fail_after_landing(request, body):
-        if is_release(request, body):
-            proxy.delay_watches = True
-            proxy.answer = lambda request, body: is_release(request, body) and request.path.endswith("/b") and 403
-            return 500
+    def refuse_all_but_the_first(request, body):
+        if is_release(request, body) and request.path.endswith("/b"):
+            repeated, proxy.delay_watches = proxy.delay_watches, True
+            return repeated and 403
         return None
 
-    proxy.mangle = fail_after_landing
+    proxy.answer = refuse_all_but_the_first
+    proxy.mangle = lambda request, body: is_release(request, body) and 500
     cluster.run_to_end("a")
     eventually(lambda: errors(operator, "release") >= 3)
     assert cluster.held() == {"c", "d"}
@@ -91,11 +91,11 @@ def test_a_watch_that_goes_silent_is_replaced(proxy, cluster, operator, database
 def test_after_a_restart_of_the_api_server_it_lists_again_and_reports_the_gap(proxy, cluster, operator, database_url):
     eventually(lambda: len(states(database_url, cluster.namespace)), 4)
     proxy.answer = lambda request, body: "leases" not in request.path and 503
-    proxy.delay_watches = True
+    proxy.silence_pod_watches()
     cluster.remove(cluster.pod("a"))
     cluster.api.patch(f"{QUOTAS}/cap", {"spec": {"limit": 2}})
     cluster.plane.restart_apiserver()
-    proxy.answer, proxy.delay_watches = lambda request, body: None, False
+    proxy.answer = lambda request, body: None
 
     eventually(cluster.held, {"d"}, timeout=20)
     eventually(lambda: states(database_url, cluster.namespace)["a"], "lost")

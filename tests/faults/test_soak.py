@@ -170,9 +170,8 @@ def test_both_promises_hold_through_faults(cluster, postgres, database_url):
 
     assert {holder: peak for holder, peak in auditor.peak.items() if peak > LIMITS[holder]} == {}
     assert any(auditor.peak[holder] == limit for holder, limit in LIMITS.items()), "no limit was ever reached"
-    print(
-        f"\nseed {SEED}: {PODS} pods, {FAULTS} faults, {time.monotonic() - started_at:.0f} s\nfaults: {dict(Counter(plan))}"
-    )
+    print(f"\nseed {SEED}: {PODS} pods, {FAULTS} faults, {time.monotonic() - started_at:.0f} s")
+    print(f"faults: {dict(Counter(plan))}")
     print(f"most held: {dict(sorted(auditor.peak.items()))}\nlimits: {LIMITS}")
     lengths = [round((gap["ended_at"] - gap["started_at"]).total_seconds()) for gap in gaps(database_url)]
     print(f"{PODS - doubtful} rows right, {doubtful} lost or missing within a reported gap; seconds of gaps: {lengths}")
