@@ -1,0 +1,25 @@
+"""The tasks that run now, from the cluster alone, for when there is no ledger to ask."""
+
+from typing import Any
+
+from gpuledger.answers.live import Names
+from gpuledger.answers.tasks import TaskRow
+from gpuledger.ledger.encoding import moment
+from gpuledger.ledger.rows import Source, placement_of
+from gpuledger.model.pods import Pod
+from gpuledger.queue.board import Board
+
+
+def running_on(board: Board, now: float, names: Names) -> list[TaskRow]:
+    """Those with GPUs, oldest first. Spans and cost are None, and the cluster has no name."""
+    pods = (entry.pod for entry in board.entries.values() if entry.pod.gpus and entry.pod.life.state == "running")
+    return [_row(board, pod, now, names) for pod in sorted(pods, key=lambda pod: (pod.life.created_at or 0, pod.uid))]
+
+
+def _row(board: Board, pod: Pod, now: float, names: Names) -> TaskRow:
+    facts: dict[str, Any] = placement_of(pod, board.project_of(pod), now)._asdict() | Source("")._asdict()
+    if node := board.nodes.get(pod.node_name or ""):
+        facts |= node.machine._asdict()
+    facts |= {name: moment(at) for name, at in facts.items() if name.endswith("_at") and at is not None}
+    facts["person"] = names.get(pod.task.username or "")
+    return TaskRow._make(facts.get(name) for name in TaskRow._fields)

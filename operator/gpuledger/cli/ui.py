@@ -1,0 +1,60 @@
+"""`gpuledger ui`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, duration, listed
+from gpuledger.errors import UserError
+
+
+def ui(
+    port: Annotated[int, typer.Option(envvar="GPULEDGER_UI_PORT", min=0, max=65535, help="0 takes a free one.")] = 8000,
+    listen_address: Annotated[
+        str, typer.Option(envvar="GPULEDGER_UI_LISTEN_ADDRESS", help="The site has no login. Think before opening it.")
+    ] = "127.0.0.1",
+    allowed_hosts: Annotated[
+        list[str] | None,
+        typer.Option(envvar="GPULEDGER_UI_ALLOWED_HOSTS", metavar="NAMES", help="Host names that a proxy passes on."),
+    ] = None,
+    refresh: Annotated[
+        str, typer.Option(envvar="GPULEDGER_UI_REFRESH", metavar="DURATION", help="How often the live page is renewed.")
+    ] = "5s",
+    banner: Annotated[
+        str | None, typer.Option(envvar="GPULEDGER_UI_BANNER", metavar="TEXT", help="A line to show on every page.")
+    ] = None,
+    database_url: DatabaseUrl = None,
+    prometheus_url: Annotated[
+        str | None, typer.Option(envvar="GPULEDGER_PROMETHEUS_URL", metavar="URL", help="For live GPU utilisation.")
+    ] = None,
+    reserve_after: ReserveAfter = "5m",
+    gpu_resources: GpuResourceNames = None,
+) -> None:
+    """Serve a read-only web site with the quotas, the queue, runs and usage. It needs a cluster, a database or both.
+
+    Examples:
+      gpuledger ui --port 8000
+      gpuledger ui --prometheus-url http://localhost:9090
+    """
+    import asyncio
+
+    from gpuledger.web.server import Settings, serve
+
+    hosts = tuple(host.lower() for host in listed(allowed_hosts))
+    if odd := [host for host in hosts if not re.fullmatch(r"[\w.-]+", host)]:
+        raise UserError(f"--allowed-hosts has {odd[0]!r}. It takes names alone, such as gpus.example.com.")
+    if not 1 <= (seconds := duration(refresh, "--refresh")) <= 3600:
+        raise UserError("--refresh must be from 1s to 1h.")
+    settings = Settings(
+        address=listen_address,
+        port=port,
+        allowed_hosts=hosts,
+        database_url=database_url,
+        prometheus_url=prometheus_url,
+        gpu_resources=listed(gpu_resources),
+        reserve_after=duration(reserve_after, "--reserve-after"),
+        refresh=seconds,
+        banner=banner,
+    )
+    asyncio.run(serve(settings))

@@ -1,0 +1,174 @@
+"""A made-up week for the ledger. Its cluster is `sample-history`, and its runs' ids begin with `sample-`."""
+
+import itertools
+import random
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import insert
+
+from gpuledger.answers.tables import price_rows, usage_rows
+from gpuledger.answers.usage import Usage
+from gpuledger.ledger.database import Database
+from gpuledger.ledger.encoding import moment
+from gpuledger.ledger.machines import write_nodes
+from gpuledger.ledger.placements import write_placements
+from gpuledger.ledger.rows import NodeSighting, Placement, Source
+from gpuledger.model.nodes import read_node
+from gpuledger.model.resources import GpuResources
+from gpuledger.sandbox.nodes import node
+from gpuledger.sandbox.team import HABITS, SLOWNESS, Habit
+
+SOURCE = Source("sample-history")
+FOREACH_RUN = "sample-foreach"
+HOUR = 3600
+WEEK = 7 * 24 * HOUR
+PRICES = {
+    "m5.2xlarge": 0.4,
+    "c6i.8xlarge": 1.4,
+    "g4dn.xlarge": 0.5,
+    "g4dn.12xlarge": 4.0,
+    "g5.12xlarge": 5.5,
+    "g6.xlarge": 0.8,
+    "p4d.24xlarge": 22.0,
+    "p5.48xlarge": 55.0,
+}
+"""Round figures for an hour on demand, and no vendor's list."""
+SPOT_SHARE = 0.4
+
+_FOREACH_FLEET = {"g5.12xlarge": 10, "g6.xlarge": 24, "g4dn.12xlarge": 10}
+_FOREACH = Habit("user-b", "vision", "EmbedFlow", "embed", 1000, 1, 240, 78, tuple(_FOREACH_FLEET))
+_LONGER = 70
+"""The live team's tasks are short, so that something happens. In the sample they take this many times as long."""
+
+
+@dataclass
+class _Slot:
+    """Room for one task at a time."""
+
+    free_at: float
+    node: NodeSighting
+    has_image: bool = False
+
+
+def write_sample_history(database: Database, now: float) -> None:
+    week = _Week(now)
+    prices = [
+        {"instance_type": name, "region": "", "capacity_type": kind, "price_per_hour": price * share}
+        for name, price in PRICES.items()
+        for kind, share in (("on-demand", 1), ("spot", SPOT_SHARE))
+    ]
+    with database.transaction() as connection:
+        write_nodes(connection, SOURCE, week.nodes)
+        write_placements(connection, SOURCE, week.tasks)
+        connection.execute(insert(usage_rows), week.usage)
+        connection.execute(insert(price_rows), [price | {"valid_from": "-infinity"} for price in prices])
+
+
+class _Week:
+    def __init__(self, now: float) -> None:
+        self.nodes: list[NodeSighting] = []
+        self.tasks: list[Placement] = []
+        self.usage: list[dict[str, Any]] = []
+        self._end = now // 1
+        self._chance = random.Random(7)
+        self._versions = itertools.count(1)
+        self._present: list[NodeSighting] = []
+        self._usual_work()
+        self._foreach()
+
+    def _usual_work(self) -> None:
+        """Each person keeps to a part of a machine, so that none is overfilled."""
+        began, numbers = self._end - WEEK, itertools.count(1)
+        machines = {kind: self._machine(kind, began) for kind in ("p4d.24xlarge", "p5.48xlarge", "g5.12xlarge")}
+        for habit in HABITS:
+            at_once = min(habit.tasks, 4 // habit.gpus)
+            kinds = itertools.islice(itertools.cycle(habit.instance_types), at_once)
+            slots = [_Slot(began, machines.get(kind) or self._machine(kind, began)) for kind in kinds]
+            seconds, at = habit.seconds * _LONGER, began + self._chance.uniform(60, HOUR)
+            while at < self._end - 2 * seconds:
+                given_up = self._chance.random() < 0.04
+                self._run(habit._replace(seconds=seconds), f"sample-{next(numbers)}", at, [] if given_up else slots)
+                at = max(at + seconds, *(slot.free_at for slot in slots)) + seconds * self._chance.uniform(-0.3, 0.7)
+        self._remove_machines(self._end)
+
+    def _foreach(self) -> None:
+        """On machines that an autoscaler adds for it, of three kinds."""
+        began = self._end - 1.5 * HOUR
+        machines = [self._machine(kind, began) for kind, count in _FOREACH_FLEET.items() for _ in range(count)]
+        slots = [_Slot(began + 1, machine) for machine in machines for _ in range(machine.machine.node_gpus or 0)]
+        self._run(_FOREACH, FOREACH_RUN, began + 1, slots)
+        self._remove_machines(max(slot.free_at for slot in slots) + 600)
+
+    def _machine(self, kind: str, at: float) -> NodeSighting:
+        version = next(self._versions)
+        name, zone = f"sample-node-{version}", f"us-east-1{self._chance.choice('abc')}"
+        body = node(name, kind, spot=kind.startswith("g"), zone=zone, provider_id=f"aws:///{zone}/i-{version:017x}")
+        self._present.append(NodeSighting(name, version, name, at, at, read_node(body, GpuResources()).machine))
+        return self._present[-1]
+
+    def _remove_machines(self, at: float) -> None:
+        gone = [each._replace(version=next(self._versions), seen_at=at, gone=True) for each in self._present]
+        self.nodes += self._present + gone
+        self._present = []
+
+    def _run(self, habit: Habit, run_id: str, at: float, slots: list[_Slot]) -> None:
+        """With no slots, its owner gives up while it is queued."""
+        cores, memory_bytes = habit.request()
+        for index in range(habit.tasks):
+            name, version, created_at = f"{run_id}-{habit.step}-{index}", next(self._versions), at + index * 0.2
+            task = Placement(
+                id=name,
+                version=version,
+                state="deleted",
+                namespace=habit.project,
+                pod_name=name,
+                engine="metaflow",
+                project=habit.project,
+                username=habit.user,
+                workflow=habit.workflow,
+                run_id=run_id,
+                step=habit.step,
+                map_index=index,
+                gpus=habit.gpus,
+                cpu_cores=cores,
+                memory_bytes=memory_bytes,
+                was_held=True,
+                created_at=created_at,
+                finished_at=at + habit.seconds / 2,
+            )
+            if slots:
+                task = self._placed(task, habit, min(slots, key=lambda slot: slot.free_at))
+            if task.finished_at and task.finished_at < self._end:
+                self.tasks.append(task._replace(closed_at=task.finished_at))
+                self.usage += [self._usage(task, habit)] if slots else []
+
+    def _placed(self, task: Placement, habit: Habit, slot: _Slot) -> Placement:
+        released_at = max(task.created_at or 0, slot.free_at) + 0.1
+        scheduled_at = released_at + self._chance.uniform(1, 8)
+        started_at = scheduled_at + self._chance.uniform(*((4, 12) if slot.has_image else (70, 130)))
+        failed = self._chance.random() < 0.015
+        work = habit.seconds * SLOWNESS.get(slot.node.machine.instance_type or "", 1)
+        slot.free_at = started_at + work * (self._chance.random() if failed else self._chance.lognormvariate(0, 0.09))
+        slot.has_image = True
+        return task._replace(
+            state="failed" if failed else "succeeded",
+            reason="OOMKilled" if failed else None,
+            exit_code=137 if failed else 0,
+            node_name=slot.node.node_name,
+            bound_version=task.version,
+            released_at=released_at,
+            scheduled_at=scheduled_at,
+            started_at=started_at,
+            finished_at=slot.free_at,
+        )
+
+    def _usage(self, task: Placement, habit: Habit) -> dict[str, Any]:
+        busy = min(habit.gpu_percent * self._chance.uniform(0.9, 1.06), 100) / 100
+        usage = Usage(
+            gpu_utilisation_percent=100 * busy,
+            peak_gpu_memory_bytes=round(14 * 2**30 * busy),
+            mean_cpu_cores=(task.cpu_cores or 0) * busy,
+            peak_rss_bytes=round((task.memory_bytes or 0) * busy),
+        )
+        return {"id": task.id, "measured_at": moment(self._end), **usage._asdict()}

@@ -1,0 +1,181 @@
+"""The geometry of the charts. Positions are percentages of the width, so that they fit any screen."""
+
+import math
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from itertools import pairwise
+from statistics import median
+from typing import NamedTuple
+
+from gpuledger.answers import wording
+from gpuledger.answers.compare import Timing
+from gpuledger.answers.live import Holding, QuotaUse
+from gpuledger.answers.tasks import TaskRow
+
+COLOURS = 7
+NAMED_TASKS = 30
+"""Up to this many, each bar of a timeline has a row with its name."""
+_TIMELINE_HEIGHT = 420
+_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 10800, 21600, 43200, 86400)
+_TICKS = 6
+_GOLDEN = 0.6180339887
+
+
+class Segment(NamedTuple):
+    kind: str
+    x: float
+    width: float
+
+
+class Share(NamedTuple):
+    segment: Segment
+    username: str | None
+    label: str
+    gpus: int
+
+
+class QuotaBar(NamedTuple):
+    use: QuotaUse
+    shares: list[Share]
+    limit_x: float
+    """Under 100 when more is used than the limit allows."""
+
+
+class Axis(NamedTuple):
+    seconds: float
+    ticks: list[tuple[float, str]]
+
+    def x(self, seconds: float) -> float:
+        return round(100 * seconds / self.seconds, 3)
+
+
+class Bar(NamedTuple):
+    task: TaskRow
+    segments: list[Segment]
+
+
+class Band(NamedTuple):
+    """The tasks of one step on one kind of machine."""
+
+    step: str | None
+    value: str | None
+    bars: list[Bar]
+    height: int
+
+
+class Timeline(NamedTuple):
+    began: datetime
+    axis: Axis
+    bands: list[Band]
+    named: bool
+    medians: dict[str, float]
+    """The seconds of each phase, among the tasks that reached it."""
+
+
+class Strip(NamedTuple):
+    timing: Timing
+    dots: list[tuple[float, float, TaskRow]]
+
+
+def quota_bars(quotas: Sequence[QuotaUse]) -> list[QuotaBar]:
+    colours = _colours({_holder(each) for quota in quotas for each in quota.holdings})
+    return [_quota_bar(quota, colours) for quota in quotas]
+
+
+def _holder(holding: Holding) -> str:
+    return wording.user(holding) or "unknown user"
+
+
+def _colours(names: set[str]) -> dict[str, int]:
+    """By a hash, so that people keep their colour as others come and go, and distinct while there are enough."""
+    colours: dict[str, int] = {}
+    for name in sorted(names):
+        wanted = zlib.crc32(name.encode(errors="replace"))
+        free = ((wanted + step) % COLOURS for step in range(COLOURS))
+        colours[name] = next((each for each in free if each not in colours.values()), wanted % COLOURS)
+    return colours
+
+
+def _quota_bar(use: QuotaUse, colours: dict[str, int]) -> QuotaBar:
+    held: Counter[str] = Counter()
+    for holding in use.holdings:
+        held[_holder(holding)] += holding.gpus
+    usernames = {_holder(holding): holding.username for holding in use.holdings}
+    ranked = sorted(held, key=lambda name: (-held[name], name))
+    parts = [(f"c{colours[name]}", usernames[name], name, held[name]) for name in sorted(ranked[:COLOURS])]
+    if rest := ranked[COLOURS:]:
+        parts.append(("others", None, f"{len(rest):,} more", sum(held[name] for name in rest)))
+    if use.booked_gpus:
+        parts.append(("booked", None, "kept for a group", use.booked_gpus))
+    unit = 100 / max(use.limit_gpus, use.used_gpus + use.booked_gpus, 1)
+    shares, x = [], 0.0
+    for kind, username, label, gpus in parts:
+        shares.append(Share(Segment(kind, round(x, 3), round(gpus * unit, 3)), username, label, gpus))
+        x += gpus * unit
+    return QuotaBar(use, shares, round(use.limit_gpus * unit, 3))
+
+
+def axis(seconds: float) -> Axis:
+    """From 0 to a little past `seconds`."""
+    length = max(seconds, 1) * 1.02
+    step = next((each for each in _STEPS if each * _TICKS >= length), math.ceil(length / _TICKS / 86400) * 86400)
+    marks = range(0, int(length * 0.96) + 1, step)
+    return Axis(length, [(round(100 * at / length, 3), (at and wording.span(at)) or "0") for at in marks])
+
+
+def phases(task: TaskRow, now: datetime) -> list[tuple[str, datetime, datetime]]:
+    """The phase that a task is in lasts until now. One whose end nobody saw has no length."""
+    queued = task.released_at is not None or task.queued_seconds != 0
+    starts = {
+        "queued": task.created_at if queued else None,
+        "scheduling": task.released_at if queued else task.created_at,
+        "pull": task.scheduled_at,
+        "running": task.started_at,
+    }
+    known = [(kind, at) for kind, at in starts.items() if at]
+    if not known:
+        return []
+    is_open = task.state in ("queued", "pending", "starting", "running")
+    end = task.finished_at or (now if is_open else known[-1][1])
+    # The times come from different clocks.
+    return [(kind, since, max(since, until)) for (kind, since), (_, until) in pairwise([*known, ("", end)])]
+
+
+def timeline(tasks: Sequence[TaskRow], by: str, now: datetime) -> Timeline | None:
+    lives = [(task, life) for task in tasks if (life := phases(task, now))]
+    if not lives:
+        return None
+    began = min(since for _, life in lives for _, since, _ in life)
+    scale = axis(max((until - began).total_seconds() for _, life in lives for _, _, until in life))
+    lengths: defaultdict[str, list[float]] = defaultdict(list)
+    steps: defaultdict[str | None, defaultdict[str | None, list[Bar]]] = defaultdict(lambda: defaultdict(list))
+    for task, life in lives:
+        segments = []
+        for kind, since, until in life:
+            lengths[kind].append(seconds := (until - since).total_seconds())
+            shown = "failed" if kind == "running" and task.state == "failed" else kind
+            if seconds:
+                segments.append(Segment(shown, scale.x((since - began).total_seconds()), scale.x(seconds)))
+        steps[task.step][getattr(task, by)].append(Bar(task, segments))
+    row = min(_TIMELINE_HEIGHT / len(lives), 10)
+    bands = [
+        Band(step, value, sorted(bars, key=lambda bar: bar.task.started_at or now), max(round(row * len(bars)), 8))
+        for step, groups in steps.items()
+        for value, bars in sorted(groups.items(), key=lambda group: (group[0] is None, group[0]))
+    ]
+    return Timeline(began, scale, bands, len(lives) <= NAMED_TASKS, {k: median(v) for k, v in lengths.items()})
+
+
+def strips(timings: Sequence[Timing], tasks: Iterable[TaskRow]) -> tuple[Axis, list[Strip]]:
+    """`timings` are those of one step by one dimension. Each task that they count is a dot."""
+    first = timings[0]
+    scale = axis(max(timing.max_seconds for timing in timings))
+    dots: defaultdict[str | None, list[tuple[float, float, TaskRow]]] = defaultdict(list)
+    for task in tasks:
+        if (task.workflow, task.step, task.state) == (first.workflow, first.step, "succeeded"):
+            row = dots[getattr(task, first.by)]
+            if task.run_seconds is not None:
+                row.append((scale.x(task.run_seconds), round(15 + 70 * ((0.5 + len(row) * _GOLDEN) % 1), 1), task))
+    return scale, [Strip(timing, dots[timing.value]) for timing in timings]

@@ -1,0 +1,120 @@
+"""A request's query string. All of a view's state is in it, so that its address can be shared."""
+
+import re
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from typing import Generic, NamedTuple, TypeVar
+
+from aiohttp import web
+
+from gpuledger.answers.periods import Period, last_week, time_of
+from gpuledger.answers.sql import Scope
+from gpuledger.errors import UserError
+
+Row = TypeVar("Row")
+
+PAGE_ROWS = 50
+MAX_PAGE = 100_000
+MAX_TEXT = 1000
+
+
+class BadParameter(UserError):
+    """Answered with 400."""
+
+
+class NotFound(UserError):
+    """Answered with 404."""
+
+
+class Page(NamedTuple, Generic[Row]):
+    rows: Sequence[Row]
+    parameter: str
+    number: int
+    more: bool
+    total: int | None = None
+
+    @property
+    def first(self) -> int:
+        return (self.number - 1) * PAGE_ROWS + 1
+
+
+class Paging(NamedTuple):
+    parameter: str
+    number: int
+
+    @property
+    def offset(self) -> int:
+        return (self.number - 1) * PAGE_ROWS
+
+    @property
+    def limit(self) -> int:
+        """One more than a page, which tells whether another follows."""
+        return PAGE_ROWS + 1
+
+    def of_fetched(self, rows: Sequence[Row], total: int | None = None) -> Page[Row]:
+        return Page(rows[:PAGE_ROWS], self.parameter, self.number, len(rows) > PAGE_ROWS, total)
+
+    def of_all(self, rows: Sequence[Row]) -> Page[Row]:
+        """Past the end it gives the last page: a live list shrinks under its reader."""
+        paging = self._replace(number=min(self.number, max(len(rows) - 1, 0) // PAGE_ROWS + 1))
+        return paging.of_fetched(rows[paging.offset : paging.offset + paging.limit], len(rows))
+
+
+class Parameters:
+    """An empty value counts as absent, as a form sends its empty fields."""
+
+    def __init__(self, request: web.Request) -> None:
+        self._query = request.query
+
+    def text(self, name: str) -> str | None:
+        values = {value for value in self._query.getall(name, []) if value.strip()}
+        if len(values) > 1:
+            raise BadParameter(f"`{name}` is given twice, with different values.")
+        if values and len(max(values)) > MAX_TEXT:
+            raise BadParameter(f"`{name}` is longer than {MAX_TEXT:,} characters.")
+        return max(values, default=None)
+
+    def required(self, name: str) -> str:
+        if (value := self.text(name)) is None:
+            raise BadParameter(f"The address lacks `{name}`. Use the search box to find what you are after.")
+        return value
+
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        """The first choice is the default."""
+        value = self.text(name) or next(iter(choices))
+        if value not in choices:
+            raise BadParameter(f"`{name}` is {value!r}. It takes {', '.join(choices)}.")
+        return value
+
+    def paging(self, name: str = "page") -> Paging:
+        value = self.text(name) or "1"
+        if not re.fullmatch("[0-9]+", value) or not 1 <= int(value) <= MAX_PAGE:
+            raise BadParameter(f"`{name}` is {value!r}. It takes a whole number from 1 to {MAX_PAGE:,}.")
+        return Paging(name, int(value))
+
+    def scope(self) -> Scope:
+        return Scope(*map(self.text, Scope._fields))
+
+    def time(self, name: str) -> datetime | None:
+        value = self.text(name)
+        return _time(value, name, datetime.now(UTC)) if value else None
+
+    def period(self) -> Period:
+        """By default the seven days before its end."""
+        now, since = datetime.now(UTC).replace(microsecond=0), self.text("since") or "7d"
+        if since == "last-week":
+            if self.text("until"):
+                raise BadParameter("`since=last-week` is a period of its own. Leave out `until`.")
+            return last_week(now)
+        until = _time(self.text("until") or "now", "until", now)
+        period = Period(_time(since, "since", now if self.text("since") else until), until)
+        if period.since >= period.until:
+            raise BadParameter(f"The period from {period} is empty. `since` must come before `until`.")
+        return period
+
+
+def _time(value: str, name: str, now: datetime) -> datetime:
+    try:
+        return time_of(value, f"`{name}`", now)
+    except UserError as error:
+        raise BadParameter(str(error)) from None

@@ -1,0 +1,61 @@
+"""Fills the templates. Every value is escaped, and links are relative, so the site works under a proxy's prefix."""
+
+import re
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
+
+from gpuledger.answers import wording
+from gpuledger.answers.usage import LOW_GPU_PERCENT
+
+UNKNOWN = "\N{EN DASH}"
+
+
+def link(path: str, query: Mapping[str, object] | None = None, /, **changes: object) -> str:
+    """A change to None drops that parameter."""
+    values = {name: value for name, value in {**(query or {}), **changes}.items() if value not in (None, "")}
+    return f"{path}?{urlencode(values, safe=':', errors='replace')}" if values else path
+
+
+def render(template: str, context: Mapping[str, Any]) -> str:
+    return _TEMPLATES.get_template(template).render(context)
+
+
+def _shown(value: object) -> object:
+    """Direction marks in a label would reorder the text round it."""
+    if value is None:
+        return UNKNOWN
+    return wording.printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+
+
+def _prose(text: str) -> Markup:
+    """A message written for a terminal, with its `commands` as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(wording.printable(text))))
+
+
+def _since(moment: datetime | None, now: datetime) -> str | None:
+    return wording.span(max((now - moment).total_seconds(), 0)) if moment else None
+
+
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_shown,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_TEMPLATES.globals |= {"link": link, "LOW_GPU_PERCENT": LOW_GPU_PERCENT}
+_TEMPLATES.filters |= {
+    **{each.__name__: each for each in (wording.span, wording.when, wording.amount, wording.percent)},
+    "user": wording.user,
+    "counted": wording.counted,
+    "count": lambda number: None if number is None else f"{number:,}",
+    "prose": _prose,
+    "since": _since,
+}

@@ -1,0 +1,82 @@
+"""Serves the site until it is told to stop."""
+
+import asyncio
+import signal
+import sys
+import time
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from gpuledger.answers.live import read_board
+from gpuledger.answers.prometheus import Prometheus
+from gpuledger.errors import UserError
+from gpuledger.kube.api import Api
+from gpuledger.kube.credentials import Credentials
+from gpuledger.ledger.database import Database
+from gpuledger.model.resources import GpuResources
+from gpuledger.queue.board import Board
+from gpuledger.web.app import application, is_loopback
+from gpuledger.web.site import Site
+from gpuledger.web.sources import LIVE_SECONDS, NO_DATABASE, NO_PROMETHEUS, Sources
+
+
+@dataclass(frozen=True)
+class Settings:
+    address: str
+    port: int
+    allowed_hosts: tuple[str, ...]
+    database_url: str | None = field(repr=False)
+    prometheus_url: str | None = field(repr=False)
+    gpu_resources: tuple[str, ...]
+    reserve_after: float
+    refresh: float
+    banner: str | None
+
+
+async def serve(settings: Settings) -> None:
+    database = Database(settings.database_url) if settings.database_url else None
+    prometheus = Prometheus(settings.prometheus_url, LIVE_SECONDS) if settings.prometheus_url else None
+    async with AsyncExitStack() as stack:
+        api = no_cluster = None
+        try:
+            api = await stack.enter_async_context(Api(Credentials()))
+        except UserError as error:
+            if not database:
+                raise UserError(f"{error} Or set GPULEDGER_DATABASE_URL, for the history alone.") from None
+            no_cluster = str(error)
+
+        async def board() -> Board:
+            if not api:
+                raise UserError(no_cluster)
+            resources = GpuResources(settings.gpu_resources)
+            return await read_board(api, time.time(), resources=resources, reserve_after=settings.reserve_after)
+
+        sources = Sources(board, database, prometheus, settings.refresh)
+        stack.callback(sources.close)
+        private = is_loopback(settings.address)
+        hosts = frozenset(settings.allowed_hosts) if private or settings.allowed_hosts else None
+        site = Site(sources, settings.refresh, settings.banner, hosts)
+        runner = web.AppRunner(application(site), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        stack.push_async_callback(runner.cleanup)
+        stop = asyncio.Event()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        url = await _listen(runner, settings)
+        exposed = not private and "The site has no login: whoever can reach this address can read it."
+        for note in filter(None, (no_cluster, not database and NO_DATABASE, not prometheus and NO_PROMETHEUS, exposed)):
+            print(note, file=sys.stderr)
+        print(f"Serving {url}", flush=True)
+        await stop.wait()
+
+
+async def _listen(runner: web.AppRunner, settings: Settings) -> str:
+    try:
+        await web.TCPSite(runner, settings.address, settings.port).start()
+    except OSError as error:
+        advice = "Set another with --port or --listen-address."
+        raise UserError(f"Cannot listen on {settings.address}:{settings.port}: {error.strerror}. {advice}") from None
+    host, port = runner.addresses[0][:2]
+    return f"http://{f'[{host}]' if ':' in host else host}:{port}/"

@@ -1,0 +1,45 @@
+"""What every handler is given."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from aiohttp import web
+
+from gpuledger.web.rendering import link, render
+from gpuledger.web.sources import Sources
+
+
+@dataclass(frozen=True)
+class Site:
+    sources: Sources
+    refresh: float
+    banner: str | None
+    hosts: frozenset[str] | None
+    """The names that it answers to besides loopback's own. None for any."""
+
+
+SITE = web.AppKey("site", Site)
+
+
+def sources_of(request: web.Request) -> Sources:
+    return request.app[SITE].sources
+
+
+async def page(request: web.Request, template: str, status: int = 200, **context: Any) -> web.Response:
+    site, query = request.app[SITE], dict(request.query)
+    path = request.path.lstrip("/") or "./"
+    context |= {
+        "site": site,
+        "root": "../" * (request.rel_url.raw_path.count("/") - 1) or "./",
+        "path": path,
+        "query": query,
+        "here": lambda **changes: link(path, query, **changes),
+        "now": datetime.now(UTC),
+    }
+    # A run of thousands of tasks takes long enough to hold up other viewers.
+    html = await asyncio.to_thread(render, template, context)
+    response = web.Response(text=html, status=status, content_type="text/html")
+    response.enable_compression()
+    return response

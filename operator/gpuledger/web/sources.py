@@ -1,0 +1,116 @@
+"""Where the pages' facts come from. Any source may be absent or down, and the others still answer."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from sqlalchemy import Connection, text
+
+from gpuledger.answers import live, people, tasks
+from gpuledger.answers.prometheus import Prometheus
+from gpuledger.answers.running import running_on
+from gpuledger.answers.sql import reading
+from gpuledger.answers.tasks import TaskRow
+from gpuledger.answers.usage import Usage, live_usage
+from gpuledger.errors import UserError
+from gpuledger.ledger.database import Database
+from gpuledger.queue.board import Board
+from gpuledger.web.recent import Reading, Recent
+
+Answer = TypeVar("Answer")
+
+LIVE_SECONDS = 5
+"""The longest that Postgres or Prometheus may take over a query for the live page."""
+QUERY_SECONDS = 45
+PARALLEL_QUERIES = 3
+NO_DATABASE = "No database is set, so there is no history. Set GPULEDGER_DATABASE_URL for `gpuledger ui`."
+NO_PROMETHEUS = "No Prometheus is set. Set GPULEDGER_PROMETHEUS_URL for `gpuledger ui`."
+
+
+class _Ledger(NamedTuple):
+    names: dict[str, str]
+    running: list[TaskRow]
+
+
+class _Cluster(NamedTuple):
+    queue: live.Queue
+    running: list[TaskRow]
+
+
+class Now(NamedTuple):
+    """What is None has a problem beside it that says why."""
+
+    taken_at: float
+    queue: live.Queue | None
+    cluster_problem: str | None
+    running: list[TaskRow] | None
+    ledger_problem: str | None
+
+
+class Sources:
+    def __init__(
+        self,
+        read_board: Callable[[], Awaitable[Board]],
+        database: Database | None,
+        prometheus: Prometheus | None,
+        refresh: float,
+    ) -> None:
+        self._read_board = read_board
+        self._database = database
+        self._prometheus = prometheus
+        self._turns = asyncio.Semaphore(PARALLEL_QUERIES)
+        self._cluster = Recent(self._read_cluster, refresh)
+        self._ledger = Recent(self._read_ledger, refresh)
+        self._usage = Recent(self._read_usage, 2 * refresh)
+
+    async def ask(self, question: Callable[[Connection], Answer]) -> Answer:
+        """A few at a time, so that a crowd of viewers cannot take the connections that the operator needs."""
+        async with self._turns:
+            return await asyncio.to_thread(self._answer, question, QUERY_SECONDS)
+
+    async def now(self) -> Now:
+        cluster, ledger = await asyncio.gather(self._cluster.get(), self._ledger.get())
+        # The ledger also knows AWS Batch and other clusters.
+        source = ledger.value or cluster.value
+        return Now(
+            taken_at=min(cluster.taken_at, ledger.taken_at),
+            queue=cluster.value.queue if cluster.value else None,
+            cluster_problem=cluster.problem,
+            running=source.running if source else None,
+            ledger_problem=ledger.problem,
+        )
+
+    async def usage(self) -> Reading[dict[str, Usage]]:
+        """Of the running tasks, by id."""
+        return await self._usage.get()
+
+    def close(self) -> None:
+        for recent in (self._cluster, self._ledger, self._usage):
+            recent.cancel()
+        if self._database:
+            self._database.close()
+
+    def _answer(self, question: Callable[[Connection], Answer], seconds: int) -> Answer:
+        if not self._database:
+            raise UserError(NO_DATABASE)
+        with reading(self._database, deadline=seconds + 1) as connection:
+            # The deadline only hangs up. This stops the server's work too.
+            connection.execute(text(f"SET LOCAL statement_timeout = '{seconds}s'"))
+            return question(connection)
+
+    async def _read_cluster(self) -> _Cluster:
+        board, ledger = await asyncio.gather(self._read_board(), self._ledger.get())
+        names, now = ledger.value.names if ledger.value else {}, time.time()
+        return await asyncio.to_thread(lambda: _Cluster(live.queue(board, now, names), running_on(board, now, names)))
+
+    async def _read_ledger(self) -> _Ledger:
+        def question(connection: Connection) -> _Ledger:
+            return _Ledger(people.names(connection), tasks.running(connection, gpus_only=True))
+
+        return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
+
+    async def _read_usage(self) -> dict[str, Usage]:
+        if not self._prometheus:
+            raise UserError(NO_PROMETHEUS)
+        return await asyncio.to_thread(live_usage, self._prometheus, (await self.now()).running or [], time.time())

@@ -1,0 +1,67 @@
+// Every page works without this. It adds the "/" shortcut, and renews the live page in place.
+
+document.addEventListener("keydown", (event) => {
+  if (event.key === "/" && !event.ctrlKey && !event.metaKey && !event.altKey && !event.target.matches("input")) {
+    event.preventDefault();
+    document.getElementById("search").select();
+  }
+});
+
+const controls = document.querySelector("[data-refresh-seconds]");
+if (controls) keepFresh(controls.dataset.refreshSeconds * 1000);
+
+function keepFresh(interval) {
+  const button = document.getElementById("pause");
+  const note = document.getElementById("refresh-note");
+  let paused = false;
+  let loading = false;
+
+  // A screen reader speaks each change of the note, so it is set only when it differs.
+  const say = (text) => note.textContent === text || (note.textContent = text);
+
+  async function renew() {
+    if (paused || loading || document.hidden) return;
+    loading = true;
+    try {
+      const response = await fetch(location.href, { signal: AbortSignal.timeout(60_000) });
+      const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+      // A proxy whose session has run out answers with its login page.
+      if (!fresh.getElementById("as-of")) throw new Error(`HTTP ${response.status}`);
+      if (!paused) say(show(fresh) ? "" : "The part that you are in is held still.");
+    } catch {
+      if (!paused) say("No answer from the server. This is out of date.");
+    } finally {
+      loading = false;
+    }
+  }
+
+  button.hidden = false;
+  button.addEventListener("click", () => {
+    paused = !paused;
+    button.textContent = paused ? "Resume" : "Pause";
+    say(paused ? "Paused." : "");
+    renew();
+  });
+  document.addEventListener("visibilitychange", renew);
+  setInterval(renew, interval);
+}
+
+// Returns whether every part was renewed.
+function show(fresh) {
+  const parts = [...document.querySelectorAll("[data-live]")];
+  const free = parts.filter((part) => !isInUse(part));
+  for (const part of free) {
+    const next = fresh.getElementById(part.id);
+    if (part.isEqualNode(next)) continue;
+    const scrolled = part.querySelector(".scroll")?.scrollLeft;
+    part.hidden = next.hidden;
+    part.replaceChildren(...next.childNodes);
+    part.querySelector(".scroll")?.scrollTo({ left: scrolled });
+  }
+  return free.length === parts.length;
+}
+
+function isInUse(part) {
+  const selection = getSelection();
+  return part.querySelector(":focus-visible, :active") || (!selection.isCollapsed && selection.containsNode(part, true));
+}

@@ -1,0 +1,149 @@
+"""What only a browser can show: self-refresh, the keyboard, the layout, and that no name runs as code."""
+
+import itertools
+import time
+from urllib.parse import urlencode
+
+import pytest
+from selenium.common import StaleElementReferenceException
+from selenium.webdriver import ActionChains, Keys
+
+from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
+from tests.support.waiting import consistently, eventually
+from tests.web.browser import chromium, set_screen
+from tests.web.visiting import HOSTILE, hours_ago, ledger, serving
+
+PAGES = (
+    "",
+    "runs",
+    "usage",
+    f"run?id={FOREACH_RUN}",
+    "run?id=sample-1",
+    "pod?id=hostile",
+    "machine?id=n1",
+    f"search?{urlencode({'q': HOSTILE})}",
+)
+numbers = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def history(browser, module_database_url):
+    with ledger(module_database_url) as history:
+        write_sample_history(history.database, time.time())
+        history.node("n1", hours_ago(2))
+        hostile = dict.fromkeys(("username", "project", "run_id"), HOSTILE)
+        history.task("hostile", "n1", hours_ago(1), pod_name="long" * 60, **hostile)
+        yield history
+
+
+@pytest.fixture(scope="module")
+def site(history, module_database_url):
+    with serving("--refresh=1s", GPULEDGER_DATABASE_URL=module_database_url) as running:
+        yield running
+
+
+@pytest.fixture
+def now(browser, site):
+    set_screen(browser)
+    browser.get(site.url)
+    return browser
+
+
+def press(browser, *keys):
+    ActionChains(browser).send_keys(*keys).perform()
+
+
+def text(browser, selector):
+    return browser.execute_script("return document.querySelector(arguments[0]).innerText", selector)
+
+
+def focused(browser):
+    return browser.switch_to.active_element
+
+
+def tab_to(browser, label):
+    for _ in range(60):
+        press(browser, Keys.TAB)
+        if focused(browser).text == label:
+            return
+    pytest.fail(f"Tab never reaches {label}")
+
+
+def start_task(history):
+    name = f"new-{next(numbers)}"
+    history.task(name, "n1", hours_ago(0))
+    return f"pod-{name}"
+
+
+def test_a_refresh_leaves_a_half_typed_search_alone(now, history):
+    press(now, "/", "sample-")
+    name = start_task(history)
+    eventually(lambda: name in text(now, "#running"))
+    press(now, "foreach", Keys.ENTER)
+    eventually(lambda: now.title.startswith(f"Run {FOREACH_RUN}"))
+
+
+def test_the_part_with_the_keyboard_focus_is_held_until_it_leaves(now, history):
+    eventually(lambda: tab_to(now, HOSTILE) is None, ignoring=[StaleElementReferenceException])
+    link, tiles = focused(now), text(now, ".tiles")
+    name = start_task(history)
+    eventually(lambda: text(now, ".tiles") != tiles)
+    assert focused(now) == link
+    assert name not in text(now, "#running")
+    assert text(now, "#refresh-note")
+    press(now, "/")
+    eventually(lambda: name in text(now, "#running"))
+
+
+def test_it_can_be_paused(now, history):
+    tab_to(now, "Pause")
+    press(now, Keys.SPACE)
+    name = start_task(history)
+    consistently(lambda: name not in text(now, "#running"), seconds=3, interval=0.3)
+    press(now, Keys.SPACE)
+    eventually(lambda: name in text(now, "#running"))
+
+
+def test_it_says_when_it_is_out_of_date_and_recovers(now):
+    network = {"latency": 0, "download_throughput": -1, "upload_throughput": -1}
+    now.set_network_conditions(offline=True, **network)
+    try:
+        eventually(lambda: "out of date" in text(now, "#refresh-note"))
+    finally:
+        now.delete_network_conditions()
+    eventually(lambda: text(now, "#refresh-note"), "")
+
+
+def test_usage_by_keyboard_ends_at_an_address_that_can_be_shared(now, site):
+    for label, part in (("Usage", "/usage"), ("Project", "by=project"), ("Show", "until="), ("speech", "=speech")):
+        tab_to(now, label)
+        press(now, Keys.ENTER)
+        eventually(lambda part=part: part in now.current_url and now.execute_script("return document.readyState") == "complete")
+    assert [row["User"] for row in site.page(now.current_url).table("usage")] == ["user-f", "Total"]
+
+
+@pytest.mark.parametrize("address", PAGES)
+def test_a_page_fits_a_phone_and_loads_only_its_own_files(browser, site, address):
+    set_screen(browser, 360, 700)
+    browser.get_log("browser")
+    browser.get(site.url + address)
+    assert browser.execute_script("return document.documentElement.scrollWidth") <= 360
+    loaded = browser.execute_script("return performance.getEntriesByType('resource').map(each => each.name)")
+    assert {name.startswith(site.url) for name in loaded} == {True}
+    assert browser.get_log("browser") == []  # A breach of the Content-Security-Policy would be logged.
+    assert browser.execute_script("return document.images.length") == 1
+
+
+def test_it_follows_the_dark_setting(now):
+    def brightness(colour):
+        return int(now.find_element("tag name", "body").value_of_css_property(colour).split(",")[1])
+
+    assert brightness("background-color") > 200 > 60 > brightness("color")
+    set_screen(now, scheme="dark")
+    assert brightness("color") > 200 > 60 > brightness("background-color")

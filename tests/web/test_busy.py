@@ -1,0 +1,129 @@
+"""`gpuledger sandbox --busy` as a person runs it, and the dashboards' queries on its Prometheus and Postgres."""
+
+import json
+import re
+import time
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+from gpuledger.answers.prometheus import Prometheus
+from gpuledger.sandbox.processes import Workspace
+from gpuledger.sandbox.reaper import family, is_alive
+from gpuledger.sandbox.team import HABITS
+from tests.support.ledger import query
+from tests.support.waiting import eventually
+from tests.web.visiting import PROGRAM, Site
+
+DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (Path(__file__).parents[2] / "dashboards").glob("*.json")}
+PANELS = {f"{name}: {panel['title']}": (board, panel) for name, board in DASHBOARDS.items() for panel in board["panels"]}
+assert len(DASHBOARDS) == 4
+
+
+class Busy:
+    def __init__(self, process):
+        self.addresses = re.findall(r"^  (http\S+)$", process.log(), re.MULTILINE)
+        self.site = Site(self.addresses[0])
+        setup = Path(re.search(r"source (\S+)", process.log())[1]).read_text()
+        variables = dict(re.findall(r"export (\w+)=(\S+)", setup))
+        self.database_url = variables["GPULEDGER_DATABASE_URL"]
+        self.prometheus = Prometheus(variables["GPULEDGER_PROMETHEUS_URL"])
+        self.until = datetime.now(UTC).replace(microsecond=0) - timedelta(minutes=5)
+        self.since = self.until - timedelta(days=7)
+
+    def choices(self, variable):
+        """What Grafana offers for `label_values(METRIC, LABEL)`."""
+        metric, label = re.fullmatch(r"label_values\((\w+), (\w+)\)", variable["query"]).groups()
+        return sorted({sample.labels[label] for sample in self.prometheus.query(metric, time.time())})
+
+    def run(self, title, **chosen):
+        """The result of each of a panel's queries, with the variables and macros filled in as Grafana does."""
+        board, panel = PANELS[title]
+        values = {"__rate_interval": "1m", "__timeFrom()": f"'{self.since.isoformat()}'", "__timeTo()": f"'{self.until.isoformat()}'"}
+        for variable in board["templating"]["list"]:
+            if variable["type"] == "query":
+                offered = self.choices(variable)
+                assert offered
+                values[variable["name"]] = chosen.get(variable["name"]) or variable.get("allValue") or offered[0]
+
+        def filled(text):
+            return re.sub(r"\$([a-zA-Z_]+(?:\(\))?)", lambda found: values[found[1]], text)
+
+        if panel["datasource"]["type"] == "prometheus":
+            return [self.prometheus.query(filled(each["expr"]), time.time()) for each in panel["targets"]]
+        return [query(self.database_url, filled(each["rawSql"])) for each in panel["targets"]]
+
+
+@pytest.fixture(scope="module")
+def busy():
+    with Workspace() as workspace:
+        process = workspace.spawn("sandbox", [*PROGRAM, "sandbox", "--busy"])
+        process.wait_until(lambda: "Ctrl-C" in process.log(), timeout=600)
+        yield Busy(process)
+        children = family(process.pid)
+        assert process.terminate() == 0
+        eventually(lambda: [child for child in children if is_alive(child)], [])
+        assert "Traceback" not in process.log()
+
+
+def test_the_printed_pages_are_labelled_as_simulated_and_lack_nothing(busy):
+    assert len(busy.addresses) == 3
+    for address in busy.addresses:
+        assert "simulated" in busy.site.page(address).texts("p[@class='banner']")[0]
+        eventually(lambda address=address: busy.site.page(address).missing, "", interval=0.5)
+    older = "SELECT DISTINCT cluster, left(run_id, 7) AS run FROM gpuledger.placements WHERE created_at < now() - interval '1h'"
+    assert query(busy.database_url, older) == [{"cluster": "sample-history", "run": "sample-"}]
+
+
+def test_a_queue_forms_and_the_idle_gpus_are_marked(busy):
+    idlers = {habit.user for habit in HABITS if habit.gpu_percent < 40}
+
+    def marked():
+        page = busy.site.page()
+        measured = [row for row in page.table("running") if "%" in row["GPU use, last 5 min"]]
+        assert page.table("queue")
+        assert {row["User"] in idlers for row in measured} == {True, False}
+        return {(row["User"] in idlers, "low" in row["GPU use, last 5 min"]) for row in measured}
+
+    assert eventually(marked, interval=0.5, timeout=120) == {(True, True), (False, False)}
+    assert eventually(lambda: {row["User"] for row in busy.site.page(use="low").table("running")}) <= idlers
+
+
+@pytest.mark.parametrize("title", PANELS)
+def test_every_panel_has_data(busy, title):
+    board, panel = PANELS[title]
+    sources = {f"${{{each['name']}}}": each["query"] for each in board["templating"]["list"] if each["type"] == "datasource"}
+    assert sources[panel["datasource"]["uid"]] == panel["datasource"]["type"]
+    results = eventually(lambda: all(found := busy.run(title)) and found, interval=0.5, timeout=120)
+    for target, (first, *_) in zip(panel["targets"], results, strict=True):
+        if "expr" in target:
+            assert set(re.findall(r"{{(\w+)}}", target["legendFormat"])) <= set(first.labels)
+        else:
+            assert None not in first.values()
+
+
+def test_the_panels_give_each_user_their_own_use(busy):
+    (samples,) = eventually(lambda: all(found := busy.run("gpu-use: GPU use now")) and found, interval=0.5)
+    usual = {habit.user: habit.gpu_percent for habit in HABITS}
+    for labels, value in samples:
+        assert value == pytest.approx(usual[labels["username"]], rel=0.15, abs=2)
+
+    def used_share(title):
+        requested, used = busy.run(f"request-and-use: {title}", namespace="speech")
+        assert requested and used
+        return used[0].value / requested[0].value
+
+    # The exporter also gives each pod's total, which a careless sum would add.
+    eventually(lambda: used_share("Memory (RSS)"), pytest.approx(0.51, abs=0.05), interval=0.5)
+    eventually(lambda: used_share("GPUs"), pytest.approx(0.63, abs=0.08), interval=0.5)
+
+
+def test_the_cost_panels_agree_with_the_page(busy):
+    page = busy.site.page("usage", since=busy.since.isoformat(), until=busy.until.isoformat())
+    costs = {row["User"]: float(row["Cost"].replace(",", "")) for row in page.table("usage")}
+    total, idle = costs.pop("Total"), costs.pop("Idle machines")
+    ((whole,),), (days,), (users,) = (busy.run(f"cost: {title}") for title in ("In the period", "Cost a day, by project", "By user"))
+    assert (whole["Cost"], whole["Idle machines"]) == pytest.approx((total, idle), abs=0.01)
+    assert sum(row["value"] for row in days) == pytest.approx(total, abs=0.01)
+    assert {row["User"]: row["Cost"] for row in users} == pytest.approx(costs, abs=0.01)
