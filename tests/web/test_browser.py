@@ -124,7 +124,9 @@ def test_usage_by_keyboard_ends_at_an_address_that_can_be_shared(now, site):
     for label, part in (("Usage", "/usage"), ("Project", "by=project"), ("Show", "until="), ("speech", "=speech")):
         tab_to(now, label)
         press(now, Keys.ENTER)
-        eventually(lambda part=part: part in now.current_url and now.execute_script("return document.readyState") == "complete")
+        eventually(
+            lambda part=part: part in now.current_url and now.execute_script("return document.readyState") == "complete"
+        )
     assert [row["User"] for row in site.page(now.current_url).table("usage")] == ["user-f", "Total"]
 
 

@@ -16,8 +16,12 @@ from tests.support.ledger import query
 from tests.support.waiting import eventually
 from tests.web.visiting import PROGRAM, Site
 
-DASHBOARDS = {path.stem: json.loads(path.read_text()) for path in (Path(__file__).parents[2] / "dashboards").glob("*.json")}
-PANELS = {f"{name}: {panel['title']}": (board, panel) for name, board in DASHBOARDS.items() for panel in board["panels"]}
+DASHBOARDS = {
+    path.stem: json.loads(path.read_text()) for path in (Path(__file__).parents[2] / "dashboards").glob("*.json")
+}
+PANELS = {
+    f"{name}: {panel['title']}": (board, panel) for name, board in DASHBOARDS.items() for panel in board["panels"]
+}
 assert len(DASHBOARDS) == 4
 
 
@@ -40,7 +44,11 @@ class Busy:
     def run(self, title, **chosen):
         """The result of each of a panel's queries, with the variables and macros filled in as Grafana does."""
         board, panel = PANELS[title]
-        values = {"__rate_interval": "1m", "__timeFrom()": f"'{self.since.isoformat()}'", "__timeTo()": f"'{self.until.isoformat()}'"}
+        values = {
+            "__rate_interval": "1m",
+            "__timeFrom()": f"'{self.since.isoformat()}'",
+            "__timeTo()": f"'{self.until.isoformat()}'",
+        }
         for variable in board["templating"]["list"]:
             if variable["type"] == "query":
                 offered = self.choices(variable)
@@ -72,7 +80,8 @@ def test_the_printed_pages_are_labelled_as_simulated_and_lack_nothing(busy):
     for address in busy.addresses:
         assert "simulated" in busy.site.page(address).texts("p[@class='banner']")[0]
         eventually(lambda address=address: busy.site.page(address).missing, "", interval=0.5)
-    older = "SELECT DISTINCT cluster, left(run_id, 7) AS run FROM gpuledger.placements WHERE created_at < now() - interval '1h'"
+    older = """SELECT DISTINCT cluster, left(run_id, 7) AS run FROM gpuledger.placements
+               WHERE created_at < now() - interval '1 hour'"""
     assert query(busy.database_url, older) == [{"cluster": "sample-history", "run": "sample-"}]
 
 
@@ -93,7 +102,9 @@ def test_a_queue_forms_and_the_idle_gpus_are_marked(busy):
 @pytest.mark.parametrize("title", PANELS)
 def test_every_panel_has_data(busy, title):
     board, panel = PANELS[title]
-    sources = {f"${{{each['name']}}}": each["query"] for each in board["templating"]["list"] if each["type"] == "datasource"}
+    sources = {
+        f"${{{each['name']}}}": each["query"] for each in board["templating"]["list"] if each["type"] == "datasource"
+    }
     assert sources[panel["datasource"]["uid"]] == panel["datasource"]["type"]
     results = eventually(lambda: all(found := busy.run(title)) and found, interval=0.5, timeout=120)
     for target, (first, *_) in zip(panel["targets"], results, strict=True):
@@ -123,7 +134,9 @@ def test_the_cost_panels_agree_with_the_page(busy):
     page = busy.site.page("usage", since=busy.since.isoformat(), until=busy.until.isoformat())
     costs = {row["User"]: float(row["Cost"].replace(",", "")) for row in page.table("usage")}
     total, idle = costs.pop("Total"), costs.pop("Idle machines")
-    ((whole,),), (days,), (users,) = (busy.run(f"cost: {title}") for title in ("In the period", "Cost a day, by project", "By user"))
+    ((whole,),), (days,), (users,) = (
+        busy.run(f"cost: {title}") for title in ("In the period", "Cost a day, by project", "By user")
+    )
     assert (whole["Cost"], whole["Idle machines"]) == pytest.approx((total, idle), abs=0.01)
     assert sum(row["value"] for row in days) == pytest.approx(total, abs=0.01)
     assert {row["User"]: row["Cost"] for row in users} == pytest.approx(costs, abs=0.01)

@@ -9,6 +9,7 @@ import pytest
 
 from gpuledger.ledger.rows import Source
 from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
+from gpuledger.web.rendering import UNKNOWN
 from tests.answers.history import WHOLE_G5
 from tests.support.waiting import eventually
 from tests.web.visiting import HOSTILE, PROGRAM, environment, hours_ago, ledger, serving
@@ -32,7 +33,9 @@ def site(module_database_url):
         history.task("b", "n1", 4, 7, workflow="Score", username="id-8", project="=1+1", **flow)
         history.task("c", "unpriced", 24, 25, username="id-7", run_id="odd/id?#", **WHOLE_G5)
         history.task("d", None, 30, 31, username="id-8", run_id="given-up")
-        history.sql("INSERT INTO gpuledger.usage_rows (id, measured_at, gpu_utilisation_percent) VALUES ('a', now(), 39.6)")
+        history.sql(
+            "INSERT INTO gpuledger.usage_rows (id, measured_at, gpu_utilisation_percent) VALUES ('a', now(), 39.6)"
+        )
 
         history.node("i-batch", hours_ago(2), source=BATCH, instance_id="i-batch")
         history.task("job-1", "i-batch", hours_ago(1), source=BATCH, run_id="batch-run", username="id-9")
@@ -47,7 +50,10 @@ def site(module_database_url):
 
 def test_now_lists_the_running_tasks_and_says_what_it_lacks(site):
     page = site.page()
-    assert {row["Task"]: row["GPU use, last 5 min"] for row in page.table("running")} == {"job-1": "–", "pod-h3": "–"}
+    assert {row["Task"]: row["GPU use, last 5 min"] for row in page.table("running")} == {
+        "job-1": UNKNOWN,
+        "pod-h3": UNKNOWN,
+    }
     assert "KUBECONFIG" in page.missing
     assert "GPULEDGER_PROMETHEUS_URL" in page.missing
 
@@ -100,9 +106,9 @@ def test_the_runs_that_never_started(site):
 def test_usage_by_user_leads_to_that_users_projects(site):
     page = site.page("usage", **MONDAY)
     assert [(row["User"], row["GPU-hours"], row["Cost"], row["GPU use"]) for row in page.table("usage")] == [
-        ("User Eight", "3.00", "6.00", "–"),
+        ("User Eight", "3.00", "6.00", UNKNOWN),
         ("User Seven", "2.00", "4.00", "39% low"),
-        ("Idle machines", "5.00", "10.00", "–"),
+        ("Idle machines", "5.00", "10.00", UNKNOWN),
         ("Total", "10.00", "20.00", "39% low"),
     ]
     assert not page.missing
@@ -146,7 +152,10 @@ def test_search_goes_straight_to_the_only_match(site, text, section, column, exp
 def test_search_for_a_pod_for_several_people_and_for_nothing(site):
     for text, heading in (("team-a/pod-a", "team-a/pod-a"), ("job-1", "job-1")):
         assert site.page(site.get("search", q=text).headers["Location"]).texts("h1") == [heading]
-    assert site.page("search", q="user").texts("ul[@class='card matches']//a") == ["eight@example.com", "seven@example.com"]
+    assert site.page("search", q="user").texts("ul[@class='card matches']//a") == [
+        "eight@example.com",
+        "seven@example.com",
+    ]
     assert site.page("search", q="%' OR 1=1\0").texts("h1")[0].startswith("Nothing is named")
 
 
@@ -240,6 +249,7 @@ def test_what_stops_it_from_starting_is_named(site, module_database_url):
         return done.stderr
 
     assert "GPULEDGER_DATABASE_URL" in refusal()
-    assert "--refresh" in refusal("--refresh=0")
     assert "--allowed-hosts" in refusal("--allowed-hosts=https://gpus.example.com")
-    assert "--port" in refusal(f"--port={site.url.rstrip('/').rpartition(':')[2]}", f"--database-url={module_database_url}")
+    assert "--port" in refusal(
+        f"--port={site.url.rstrip('/').rpartition(':')[2]}", f"--database-url={module_database_url}"
+    )

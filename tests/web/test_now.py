@@ -13,6 +13,7 @@ from sqlalchemy import make_url
 from gpuledger.model.names import GATE, USER
 from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.processes import LOOPBACK, Workspace
+from gpuledger.web.rendering import UNKNOWN
 from tests.install.installing import MANIFESTS, OVERLAYS, blocks_under, client_of, refusal, rendered
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import query
@@ -37,7 +38,9 @@ def overlay(module_cluster):
 @pytest.fixture(scope="module")
 def kubeconfig(module_cluster, overlay):
     cluster = module_cluster
-    cluster.create(node("n1"), quota("vision", 4, match={"project": "vision"}), quota("idle", 0, match={"project": "x"}))
+    cluster.create(
+        node("n1"), quota("vision", 4, match={"project": "vision"}), quota("idle", 0, match={"project": "x"})
+    )
     cluster.create(pod("a", 3, project="vision", user="user-a"), pod("free", 2, project="other"))
     cluster.create(pod("b", 1, project="vision", annotations={USER: HOSTILE}))
     for name in ("a", "b", "free"):
@@ -69,19 +72,19 @@ def test_the_queue_has_places_and_reasons_on_every_page(site):
     first = site.page()
     rows = first.table("queue") + site.page(first.link("Next")).table("queue")
     assert [(row["Place"], row["Pod"]) for row in rows[1:]] == [(str(n + 1), f"next-{n:02}") for n in range(55)]
-    assert (rows[0]["Place"], rows[0]["Pod"]) == ("–", "huge")
+    assert (rows[0]["Place"], rows[0]["Pod"]) == (UNKNOWN, "huge")
     assert rows[0]["Why"].startswith("too large")
     assert rows[1]["Why"].startswith("quota full")
     assert site.page(queue_page="9").table("queue")[-1]["Pod"] == "next-54"
 
 
 def test_with_only_a_cluster_it_lists_and_finds_what_runs_and_says_what_it_lacks(site):
+    eventually(lambda: "Prometheus at" in site.page().missing, interval=0.3)  # It is not asked about brand-new tasks.
     page = site.page()
     assert {row["Task"]: row["Machine"] for row in page.table("running")} == dict.fromkeys(
         ("a", "b", "free"), "p4d.24xlarge A100"
     )
     assert "GPULEDGER_DATABASE_URL" in page.missing
-    assert "Prometheus at" in page.missing
     assert "secret" not in page.missing
     assert [row["Task"] for row in site.page(page.link("free")).table("running")] == ["free"]
     found = site.page(site.get("search", q="next-53").headers["Location"])
@@ -96,7 +99,9 @@ def test_it_follows_the_cluster(site, cluster):
 
 def test_many_viewers_share_one_listing(kubeconfig, plane):
     def listings():
-        counts = re.findall(r'^apiserver_request_total{.*"gpuquotas".*"LIST".*} (\d+)$', plane.api.text("/metrics"), re.M)
+        counts = re.findall(
+            r'^apiserver_request_total{.*"gpuquotas".*"LIST".*} (\d+)$', plane.api.text("/metrics"), re.M
+        )
         return sum(map(int, counts))
 
     with serving("--refresh=1h", KUBECONFIG=kubeconfig) as site, ThreadPoolExecutor(10) as viewers:
@@ -127,13 +132,17 @@ def test_the_read_only_role_serves_every_page_and_cannot_write(kubeconfig, modul
         history.task("a", "n1", 0, 1, run_id="r", username="user-a")
         history.task(waiting, pod_name="next-01")
     script = MANIFESTS / "components/ui/read-only-role.sql"
-    subprocess.run([postgres.bin / "psql", database_url, "-v", "ON_ERROR_STOP=1", "-v", "password=p", "-f", script], check=True)
+    subprocess.run(
+        [postgres.bin / "psql", database_url, "-v", "ON_ERROR_STOP=1", "-v", "password=p", "-f", script], check=True
+    )
     url = make_url(database_url).set(username="gpuledger_ui", password="p").render_as_string(hide_password=False)
 
     with serving(KUBECONFIG=kubeconfig, GPULEDGER_DATABASE_URL=url) as site:
         for address in ("", "runs?user=user-a", "run?id=r", "machine?id=n1", "usage?since=2025-03-03", "search?q=z"):
             assert "Postgres" not in site.page(address).missing
         assert "number 2 in line" in site.page(site.page().link("next-01")).texts("*[@id='why']")[0]
+        unrecorded = site.get(site.page().link("next-02")).headers["Location"]
+        assert [row["Place"] for row in site.page(unrecorded).table("queue")] == ["3"]
     with pytest.raises(psycopg2.errors.InsufficientPrivilege):
         query(url, "DELETE FROM gpuledger.task_rows")
 
@@ -143,5 +152,7 @@ def test_the_documented_proxy_patch_is_accepted(plane, tmp_path):
     (tmp_path / "ui.yaml").write_text(plane.kubectl("kustomize", OVERLAYS / "ui").stdout)
     (tmp_path / "kustomization.yaml").write_text(f"resources: [ui.yaml]\n{patch}")
     plane.kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", tmp_path)
-    (site,) = (body for body in rendered(plane, tmp_path) if body["kind"] == "Deployment" and "ui" in body["metadata"]["name"])
+    (site,) = (
+        body for body in rendered(plane, tmp_path) if body["kind"] == "Deployment" and "ui" in body["metadata"]["name"]
+    )
     assert {each["name"] for each in site["spec"]["template"]["spec"]["containers"]} == {"ui", "proxy"}

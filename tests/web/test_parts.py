@@ -33,7 +33,9 @@ def task(state, *hours, **fields):
     ],
 )
 def test_only_an_open_task_reaches_to_now(row, expected):
-    assert charts.phases(row, hour(9)) == [(kind, hour(since), hour(until)) for kind, (since, until) in expected.items()]
+    assert charts.phases(row, hour(9)) == [
+        (kind, hour(since), hour(until)) for kind, (since, until) in expected.items()
+    ]
 
 
 @given(st.lists(st.tuples(st.sampled_from(["running", "failed"]), *[st.none() | st.floats(0, 9000)] * 5), max_size=40))
@@ -51,7 +53,9 @@ def test_a_quota_bar_accounts_for_every_gpu_even_over_the_limit(held, limit, boo
     (bar,) = charts.quota_bars([QuotaUse("q", True, limit, sum(held), booked, 0, 0, holdings)])
     whole = sum(held) + booked
     assert sum(share.gpus for share in bar.shares) == whole
-    assert sum(share.segment.width for share in bar.shares) == pytest.approx(100 * whole / max(whole, limit, 1), abs=0.1)
+    assert sum(share.segment.width for share in bar.shares) == pytest.approx(
+        100 * whole / max(whole, limit, 1), abs=0.1
+    )
     assert len({share.segment.kind for share in bar.shares}) == len(bar.shares)
 
 
@@ -67,7 +71,7 @@ def test_a_slow_read_gives_the_one_before_and_outlives_a_viewer_who_leaves(monke
                 raise answer
             return answer
 
-        shared = recent.Recent(read, keep=0)
+        shared = recent.Recent("It", read, keep=0)
         leaver, stayer = asyncio.create_task(shared.get()), asyncio.create_task(shared.get())
         while not reads:
             await asyncio.sleep(0)
@@ -83,3 +87,9 @@ def test_a_slow_read_gives_the_one_before_and_outlives_a_viewer_who_leaves(monke
         assert reading.problem == "down"
 
     asyncio.run(asyncio.wait_for(scene(), 60))
+
+
+def test_a_source_that_hangs_from_the_start_does_not_hold_up_the_page(monkeypatch):
+    monkeypatch.setattr(recent, "FIRST_PATIENCE_SECONDS", 0.01)
+    hanging = recent.Recent("The cluster", asyncio.Event().wait, keep=5)
+    assert "The cluster" in asyncio.run(asyncio.wait_for(hanging.get(), 60)).problem

@@ -5,7 +5,20 @@ import sys
 import typer
 
 from gpuledger.answers.wording import printable
-from gpuledger.cli import collect_batch, imports, migrate, places, release, report, run, runs, sandbox, waiting, waste
+from gpuledger.cli import (
+    collect_batch,
+    imports,
+    migrate,
+    places,
+    release,
+    report,
+    run,
+    runs,
+    sandbox,
+    ui,
+    waiting,
+    waste,
+)
 from gpuledger.errors import UserError
 
 app = typer.Typer(
@@ -18,6 +31,7 @@ app.command()(run.run)
 app.command()(migrate.migrate)
 app.command()(collect_batch.collect_batch)
 app.command()(release.release)
+app.command()(ui.ui)
 app.command()(sandbox.sandbox)
 for answer in (
     waiting.queue,

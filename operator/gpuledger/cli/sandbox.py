@@ -3,8 +3,14 @@
 import time
 from contextlib import suppress
 from importlib.util import find_spec
+from typing import TYPE_CHECKING, Annotated
+
+import typer
 
 from gpuledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gpuledger.sandbox.whole import Sandbox
 
 _WELCOME = """
 The sandbox is ready. In another terminal, point kubectl, psql and gpuledger at it:
@@ -24,22 +30,62 @@ Metrics:        {metrics}/metrics
 Ctrl-C stops everything and deletes the data."""
 
 
-def sandbox() -> None:
+_BUSY_WELCOME = """
+The sandbox is ready, and a simulated team is at work. Open these in a browser:
+
+  {site}
+  {site}run?id={foreach}
+  {site}usage
+
+Or, in another terminal:
+
+  source {setup}
+  gpuledger queue
+  gpuledger compare {foreach}
+  gpuledger report --by project
+
+Operator's log: {log}
+Prometheus:     {prometheus}
+
+Ctrl-C stops everything and deletes the data."""
+
+
+def sandbox(
+    busy: Annotated[
+        bool, typer.Option("--busy", help="Add a simulated team, a week of sample history, and the web site.")
+    ] = False,
+) -> None:
     """Try gpuledger on this machine: a real control plane and Postgres, simulated GPU nodes, and the operator."""
     if not (find_spec("rattler") and find_spec("psutil")):
         raise UserError("The sandbox needs the `sandbox` extra. In a checkout, run: pip install '.[sandbox]'")
-    from gpuledger.sandbox.whole import interrupt_on_signals, running
+    from gpuledger.sandbox.whole import interrupt_on_signals
 
     interrupt_on_signals()
     print("Starting Kubernetes, Postgres and the operator on loopback...", flush=True)
-    with suppress(KeyboardInterrupt), running() as box:
-        welcome = _WELCOME.format(
-            setup=box.write_shell_setup(),
-            first_try=box.write_first_try(),
-            log=box.operator.log_path,
-            metrics=box.operator.metrics_url,
-        )
-        print(welcome, flush=True)
-        while True:
-            box.check()
-            time.sleep(1)
+    with suppress(KeyboardInterrupt):
+        if busy:
+            _run_busy()
+        else:
+            _run_empty()
+
+
+def _run_empty() -> None:
+    from gpuledger.sandbox.whole import running
+
+    with running() as box:
+        _stay_up(box, _WELCOME, first_try=box.write_first_try(), metrics=box.operator.metrics_url)
+
+
+def _run_busy() -> None:
+    from gpuledger.sandbox.busy import busy
+    from gpuledger.sandbox.sample_history import FOREACH_RUN
+
+    with busy() as box:
+        _stay_up(box, _BUSY_WELCOME, site=box.site_url, foreach=FOREACH_RUN, prometheus=box.prometheus_url)
+
+
+def _stay_up(box: "Sandbox", welcome: str, **places: object) -> None:
+    print(welcome.format(setup=box.write_shell_setup(), log=box.operator.log_path, **places), flush=True)
+    while True:
+        box.check()
+        time.sleep(1)

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, duration, listed
+from gpuledger.answers.periods import duration
+from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, listed
 from gpuledger.errors import UserError
 
 
@@ -39,13 +40,14 @@ def ui(
     """
     import asyncio
 
-    from gpuledger.web.server import Settings, serve
-
     hosts = tuple(host.lower() for host in listed(allowed_hosts))
     if odd := [host for host in hosts if not re.fullmatch(r"[\w.-]+", host)]:
         raise UserError(f"--allowed-hosts has {odd[0]!r}. It takes names alone, such as gpus.example.com.")
     if not 1 <= (seconds := duration(refresh, "--refresh")) <= 3600:
         raise UserError("--refresh must be from 1s to 1h.")
+
+    from gpuledger.web.server import Settings, serve
+
     settings = Settings(
         address=listen_address,
         port=port,

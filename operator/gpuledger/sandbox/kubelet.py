@@ -138,7 +138,7 @@ class Kubelet:
 
     def _pull(self, life: _Life) -> None:
         lifecycle.pull(self._api, life.pod)
-        seconds = _number(life.pod, PULL_SECONDS)
+        seconds = scripted_number(life.pod, PULL_SECONDS)
         self._later(self._pull_seconds if seconds is None else seconds, self._start, life)
 
     def _start(self, life: _Life) -> None:
@@ -146,12 +146,12 @@ class Kubelet:
             self._start_command(life, self._environment)
             return
         lifecycle.start(self._api, life.pod)
-        if (seconds := _number(life.pod, RUN_SECONDS)) is not None:
+        if (seconds := scripted_number(life.pod, RUN_SECONDS)) is not None:
             self._later(seconds, self._finish_as_scripted, life)
 
     def _finish_as_scripted(self, life: _Life) -> None:
         reason = life.pod["metadata"]["annotations"].get(REASON)
-        lifecycle.finish(self._api, life.pod, int(_number(life.pod, EXIT_CODE) or 0), reason)
+        lifecycle.finish(self._api, life.pod, int(scripted_number(life.pod, EXIT_CODE) or 0), reason)
 
     def _start_command(self, life: _Life, environment: Mapping[str, str]) -> None:
         lifecycle.start(self._api, life.pod)
@@ -181,7 +181,7 @@ class Kubelet:
             life.process.kill()
 
 
-def _number(pod: Json, annotation: str) -> float | None:
+def scripted_number(pod: Json, annotation: str) -> float | None:
     text = pod["metadata"].get("annotations", {}).get(annotation)
     if text is None:
         return None

@@ -80,7 +80,9 @@ class Strip(NamedTuple):
 
 
 def quota_bars(quotas: Sequence[QuotaUse]) -> list[QuotaBar]:
-    colours = _colours({_holder(each) for quota in quotas for each in quota.holdings})
+    # By a hash, so that people mostly keep their colour as others come and go.
+    names = {_holder(each) for quota in quotas for each in quota.holdings}
+    colours = _distinct({name: zlib.crc32(name.encode(errors="replace")) for name in names})
     return [_quota_bar(quota, colours) for quota in quotas]
 
 
@@ -88,23 +90,25 @@ def _holder(holding: Holding) -> str:
     return wording.user(holding) or "unknown user"
 
 
-def _colours(names: set[str]) -> dict[str, int]:
-    """By a hash, so that people keep their colour as others come and go, and distinct while there are enough."""
+def _distinct(wanted: dict[str, int]) -> dict[str, int]:
+    """Each gets the colour that it wants or the next free one, while there is one."""
     colours: dict[str, int] = {}
-    for name in sorted(names):
-        wanted = zlib.crc32(name.encode(errors="replace"))
-        free = ((wanted + step) % COLOURS for step in range(COLOURS))
-        colours[name] = next((each for each in free if each not in colours.values()), wanted % COLOURS)
+    taken: set[int] = set()
+    for name in sorted(wanted):
+        choices = [(wanted[name] + step) % COLOURS for step in range(COLOURS)]
+        colours[name] = next((each for each in choices if each not in taken), choices[0])
+        taken.add(colours[name])
     return colours
 
 
-def _quota_bar(use: QuotaUse, colours: dict[str, int]) -> QuotaBar:
+def _quota_bar(use: QuotaUse, page_colours: dict[str, int]) -> QuotaBar:
     held: Counter[str] = Counter()
     for holding in use.holdings:
         held[_holder(holding)] += holding.gpus
     usernames = {_holder(holding): holding.username for holding in use.holdings}
     ranked = sorted(held, key=lambda name: (-held[name], name))
-    parts = [(f"c{colours[name]}", usernames[name], name, held[name]) for name in sorted(ranked[:COLOURS])]
+    colours = _distinct({name: page_colours[name] for name in ranked[:COLOURS]})
+    parts = [(f"c{colour}", usernames[name], name, held[name]) for name, colour in colours.items()]
     if rest := ranked[COLOURS:]:
         parts.append(("others", None, f"{len(rest):,} more", sum(held[name] for name in rest)))
     if use.booked_gpus:

@@ -8,7 +8,7 @@ from gpuledger.answers.runs import Progress, runs
 from gpuledger.answers.search import Match, search
 from gpuledger.answers.tasks import who
 from gpuledger.errors import UserError
-from gpuledger.web.now import is_named
+from gpuledger.web.now import redirect_if_live
 from gpuledger.web.parameters import NotFound, Parameters
 from gpuledger.web.rendering import link
 from gpuledger.web.site import page, sources_of
@@ -28,10 +28,7 @@ async def search_page(request: web.Request) -> web.Response:
     if len(found) == 1:
         raise web.HTTPFound(found[0][1])
     if text and not found:
-        now = await sources.now()
-        rows = (now.queue.waiting if now.queue else [], now.running or [])
-        if any(is_named(row, text) for part in rows for row in part):
-            raise web.HTTPFound(link("./", q=text))
+        await redirect_if_live(request, text)
     return await page(request, "search.html", text=text, found=found, problem=problem)
 
 

@@ -9,6 +9,7 @@ from gpuledger.answers.tasks import TaskRow
 from gpuledger.answers.usage import LOW_GPU_PERCENT
 from gpuledger.web import charts
 from gpuledger.web.parameters import Parameters
+from gpuledger.web.rendering import link
 from gpuledger.web.site import page, sources_of
 
 
@@ -19,6 +20,13 @@ def is_named(row: Waiter | TaskRow, text: str) -> bool:
     return text in names or text.casefold() == (row.person or "").casefold()
 
 
+async def redirect_if_live(request: web.Request, name: str) -> None:
+    """For what the ledger lacks, because it lags or there is none."""
+    now = await sources_of(request).now()
+    if any(is_named(row, name) for rows in (now.queue.waiting if now.queue else [], now.running or []) for row in rows):
+        raise web.HTTPFound(link("./", q=name))
+
+
 async def now_page(request: web.Request) -> web.Response:
     given, sources = Parameters(request), sources_of(request)
     name, quota, only_low = given.text("q"), given.text("quota"), given.choice("use", ("any", "low")) == "low"
@@ -27,10 +35,10 @@ async def now_page(request: web.Request) -> web.Response:
     usage = await sources.usage()
     now = await sources.now()
 
-    use = {id: each.gpu_utilisation_percent for id, each in (usage.value or {}).items()}
+    use = usage.value or {}
     waiting = [each for each in now.queue.waiting if not name or is_named(each, name)] if now.queue else []
     running = [task for task in now.running or () if not name or is_named(task, name)]
-    low = [task for task in running if (percent := use.get(task.id)) is not None and percent < LOW_GPU_PERCENT]
+    low = [task for task in running if task.id in use and use[task.id] < LOW_GPU_PERCENT]
     quotas = quota_paging.of_all(now.queue.quotas if now.queue else [])
     return await page(
         request,

@@ -10,6 +10,7 @@ from gpuledger.errors import UserError
 Value = TypeVar("Value")
 
 PATIENCE_SECONDS = 2.0
+FIRST_PATIENCE_SECONDS = 10.0
 USABLE_SECONDS = 60.0
 _REST_FACTOR = 3
 
@@ -24,13 +25,14 @@ class Reading(NamedTuple, Generic[Value]):
 class Recent(Generic[Value]):
     """Reads only while someone asks, one read at a time. A failure is shared like a value, so it is not hammered."""
 
-    def __init__(self, read: Callable[[], Awaitable[Value]], keep: float) -> None:
+    def __init__(self, source: str, read: Callable[[], Awaitable[Value]], keep: float) -> None:
+        self._source = source
         self._read = read
         self._keep = keep
         self._last: Reading[Value] | None = None
         self._due = 0.0
         self._renewal: asyncio.Task[Reading[Value]] | None = None
-        self._patient_until = 0.0
+        self._began = 0.0
 
     async def get(self) -> Reading[Value]:
         """While a read is slow, gives the one before it, unless that is too old to be of use."""
@@ -39,23 +41,26 @@ class Recent(Generic[Value]):
             return self._last
         if not self._renewal or self._renewal.done():
             self._renewal = asyncio.create_task(self._renew())
-            self._patient_until = now + PATIENCE_SECONDS
+            self._began = now
         renewal, last = self._renewal, self._last if now < self._due + USABLE_SECONDS else None
+        patience = PATIENCE_SECONDS if last else FIRST_PATIENCE_SECONDS
         # Unlike a plain await, this leaves the read running for the others if one viewer hangs up.
-        await asyncio.wait([renewal], timeout=max(self._patient_until - now, 0) if last else None)
-        return last if last and not renewal.done() else renewal.result()
+        await asyncio.wait([renewal], timeout=max(self._began + patience - now, 0))
+        if renewal.done():
+            return renewal.result()
+        return last or Reading(None, f"{self._source} has not answered yet. This page keeps asking.", time.time())
 
     def cancel(self) -> None:
         if self._renewal:
             self._renewal.cancel()
 
     async def _renew(self) -> Reading[Value]:
-        began, taken_at = time.monotonic(), time.time()
+        taken_at = time.time()
         try:
             self._last = Reading(await self._read(), None, taken_at)
         except UserError as error:
             self._last = Reading(None, str(error), taken_at)
         ended = time.monotonic()
         # A cluster that takes long to list gets longer rests.
-        self._due = ended + max(self._keep, _REST_FACTOR * (ended - began) if self._last.problem is None else 0)
+        self._due = ended + max(self._keep, _REST_FACTOR * (ended - self._began) if self._last.problem is None else 0)
         return self._last

@@ -34,7 +34,7 @@ def _shown(value: object) -> object:
 
 def _prose(text: str) -> Markup:
     """A message written for a terminal, with its `commands` as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(wording.printable(text))))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(wording.printable(text)))))
 
 
 def _since(moment: datetime | None, now: datetime) -> str | None:

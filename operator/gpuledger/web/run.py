@@ -13,6 +13,7 @@ from gpuledger.answers.runs import Run, runs_named
 from gpuledger.answers.sql import Scope
 from gpuledger.answers.tasks import TaskRow, where
 from gpuledger.web import charts
+from gpuledger.web.now import redirect_if_live
 from gpuledger.web.parameters import NotFound, Parameters
 from gpuledger.web.site import page, sources_of
 
@@ -51,14 +52,15 @@ async def pod_page(request: web.Request) -> web.Response:
     name, paging = given.required("id"), given.paging()
     tasks = await sources.ask(lambda connection: where(connection, name, limit=paging.limit, offset=paging.offset))
     if not tasks and paging.number == 1:
+        await redirect_if_live(request, name)
         raise NotFound(f"The ledger has no pod {name}. Pods with no engine and no GPU are not recorded.")
     if len(tasks) != 1 or paging.number > 1:
         return await page(request, "namesakes.html", name=name, tasks=paging.of_fetched(tasks))
     task, waiter, use = tasks[0], None, tasks[0].gpu_utilisation_percent
     if task.state == "queued" and (queue := (await sources.now()).queue):
         waiter = next((each for each in queue.waiting if each.pod_uid == task.id), None)
-    elif task.state == "running" and (usage := ((await sources.usage()).value or {}).get(task.id)):
-        use = usage.gpu_utilisation_percent
+    elif task.state == "running":
+        use = ((await sources.usage()).value or {}).get(task.id)
     timeline = charts.timeline(tasks, DIMENSIONS[0], datetime.now(UTC))
     return await page(request, "pod.html", task=task, waiter=waiter, use=use, timeline=timeline)
 

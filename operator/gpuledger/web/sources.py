@@ -12,7 +12,7 @@ from gpuledger.answers.prometheus import Prometheus
 from gpuledger.answers.running import running_on
 from gpuledger.answers.sql import reading
 from gpuledger.answers.tasks import TaskRow
-from gpuledger.answers.usage import Usage, live_usage
+from gpuledger.answers.usage import live_usage
 from gpuledger.errors import UserError
 from gpuledger.ledger.database import Database
 from gpuledger.queue.board import Board
@@ -60,9 +60,9 @@ class Sources:
         self._database = database
         self._prometheus = prometheus
         self._turns = asyncio.Semaphore(PARALLEL_QUERIES)
-        self._cluster = Recent(self._read_cluster, refresh)
-        self._ledger = Recent(self._read_ledger, refresh)
-        self._usage = Recent(self._read_usage, 2 * refresh)
+        self._cluster = Recent("The cluster", self._read_cluster, refresh)
+        self._ledger = Recent("Postgres", self._read_ledger, refresh)
+        self._usage = Recent("Prometheus", self._read_usage, 2 * refresh)
 
     async def ask(self, question: Callable[[Connection], Answer]) -> Answer:
         """A few at a time, so that a crowd of viewers cannot take the connections that the operator needs."""
@@ -81,8 +81,8 @@ class Sources:
             ledger_problem=ledger.problem,
         )
 
-    async def usage(self) -> Reading[dict[str, Usage]]:
-        """Of the running tasks, by id."""
+    async def usage(self) -> Reading[dict[str, float]]:
+        """The GPU utilisation of the running tasks that have a sample, by id."""
         return await self._usage.get()
 
     def close(self) -> None:
@@ -110,7 +110,8 @@ class Sources:
 
         return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
 
-    async def _read_usage(self) -> dict[str, Usage]:
+    async def _read_usage(self) -> dict[str, float]:
         if not self._prometheus:
             raise UserError(NO_PROMETHEUS)
-        return await asyncio.to_thread(live_usage, self._prometheus, (await self.now()).running or [], time.time())
+        found = await asyncio.to_thread(live_usage, self._prometheus, (await self.now()).running or [], time.time())
+        return {id: percent for id, usage in found.items() if (percent := usage.gpu_utilisation_percent) is not None}
