@@ -83,7 +83,7 @@ def test_unpriced_is_unknown_and_totals_say_how_much(history):
     history.node("new", 0, 3, instance_type="g9.xlarge")
     history.task("a", "priced", 0, 1, username="user-a", **WHOLE_G5)
     history.task("b", "new", 0, 2, username="user-b")
-    history.task("instant", "new", 2, 2, username="user-b")
+    history.task("instant", "new", 2, 2, username="user-d")
     history.task("nowhere", "never-seen", 0, 4, username="user-c")
     assert history.costs() == {"a": 1, "b": None, "instant": None, "nowhere": None}
     found = history.ask(report, hours(0, 9))
@@ -91,6 +91,7 @@ def test_unpriced_is_unknown_and_totals_say_how_much(history):
         ("user-a", 1, 0),
         ("user-c", None, 4),
         ("user-b", None, 2),
+        ("user-d", None, 0),
     ]
     assert (found.total.cost, found.idle.unpriced_hours, found.total.unpriced_hours) == (1, 1, 7)
     assert any("7.00 hours" in note for note in found.notes)

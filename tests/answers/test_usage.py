@@ -46,7 +46,10 @@ def test_every_spelling_of_the_exporters_labels_and_metrics(metrics):
     def gpu(name, metric, value, job="honoured", **more):
         metrics.export(metric, value, job, **{"namespace": "spell", "pod": name, "UUID": "GPU-0", **more})
 
+    before = time.time() - 1
     gpu("honoured", BUSY, 30)
+    gpu("blank", BUSY, 0x7FFFFFF0)
+    gpu("blank", "DCGM_FI_DEV_FB_USED", 0x7FFFFFFFFFFFFFF0)
     gpu("honoured", "DCGM_FI_DEV_FB_USED", 2048)
     gpu("renamed", BUSY, 31, "renamed")
     gpu("new.names", f"{BUSY}_RATIO", 0.25, "renamed")
@@ -73,10 +76,11 @@ def test_every_spelling_of_the_exporters_labels_and_metrics(metrics):
         "idle": Usage(0),
         "two-cards": Usage(50),
         "silent": Usage(),
+        "blank": Usage(),
         '"} or vector(1) #\\': Usage(),
     }
     assert {name: measure(metrics.client, ("spell", name), since, until) for name in expected} == expected
-    assert measure(metrics.client, ("spell", "honoured"), since - 60, since) == Usage()
+    assert measure(metrics.client, ("spell", "honoured"), before - 60, before) == Usage()
 
 
 def test_containers_are_added_up_once_each(metrics):
@@ -87,8 +91,12 @@ def test_containers_are_added_up_once_each(metrics):
             seconds = "container_cpu_usage_seconds_total"
             metrics.export(seconds, lambda now, cores=cores: cores * (now - born), service=copy, **labels)
             metrics.export("container_memory_rss", rss, service=copy, **labels)
-    usage = measure(metrics.client, ("sums", "a"), born, metrics.scraped(6))
-    assert usage == Usage(None, None, approx(3, rel=0.4), 4 * GIB)
+    until = metrics.scraped(4)
+    # How much of the window the samples cover depends on the machine's load, so one container sets the scale.
+    one_core, _ = metrics.client.query(f'rate({seconds}{{container="sidecar"}}[{int(until - born)}s])', until)
+    assert 0 < one_core.value < 2
+    usage = measure(metrics.client, ("sums", "a"), born, until)
+    assert usage == Usage(None, None, approx(3 * one_core.value, rel=0.05), 4 * GIB)
 
 
 def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster, history, database_url, metrics):
@@ -101,7 +109,8 @@ def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster
     metrics.export("gpuledger_task_info", 1, **labels)
     metrics.export(BUSY, 12, namespace=cluster.namespace, pod="a", UUID="GPU-0")
     [join] = re.findall(r"```promql\n(.*?)```", (Path(__file__).parents[2] / "docs/usage.md").read_text(), re.DOTALL)
-    assert metrics.client.query(join, metrics.scraped(5)) == [({"username": "user-a"}, 12)]
+    eventually(lambda: metrics.client.query(join, time.time()), [({"username": "user-a"}, 12)])
+    metrics.scraped(4)
     metrics.process.freeze()
     try:
         lifecycle.finish(cluster.api, started)
@@ -124,7 +133,7 @@ def test_the_collector_makes_up_for_an_outage_and_looks_again_for_late_samples(h
     history.task("never-ran", None, as_hours(since), as_hours(until))
 
     def collect(url, after):
-        UsageCollector(Writer(history.database, MAIN, 1, print), Prometheus(url), bool).collect(since, until + after)
+        UsageCollector(Writer(history.database, MAIN, 1, print), Prometheus(url), print).collect(since, until + after)
         return dict(history.sql("SELECT id, gpu_utilisation_percent FROM gpuledger.usage"))
 
     with pytest.raises(PrometheusError):
@@ -136,6 +145,16 @@ def test_the_collector_makes_up_for_an_outage_and_looks_again_for_late_samples(h
     with history.database.transaction() as connection:
         delete_some_before(connection, MAIN, until + 1)
     assert history.sql("SELECT * FROM gpuledger.usage") == []
+
+
+def test_a_task_whose_query_fails_holds_up_no_other(history, metrics):
+    now = time.time()
+    history.task("endless", "n", 0, as_hours(now - 60))
+    history.task("short", "n", as_hours(now - 99), as_hours(now - 70))
+    history.sql("UPDATE gpuledger.task_rows SET started_at = '1000-01-01' WHERE id = 'endless'")  # Past any range.
+    problems = []
+    UsageCollector(Writer(history.database, MAIN, 1, print), metrics.client, problems.append).collect(now - 99, now)
+    assert (history.sql("SELECT id FROM gpuledger.usage"), len(problems)) == ([("short",)], 1)
 
 
 def test_waste_ranks_running_and_finished_tasks_by_idle_cost(history, gpuledger, metrics, nowhere):

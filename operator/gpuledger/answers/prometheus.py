@@ -13,9 +13,7 @@ PARALLEL_QUERIES = 4
 
 
 class PrometheusError(UserError):
-    def __init__(self, message: str, *, caused_by_query: bool = False) -> None:
-        super().__init__(message)
-        self.caused_by_query = caused_by_query
+    pass
 
 
 class Sample(NamedTuple):
@@ -51,14 +49,13 @@ class Prometheus:
         except urllib3.exceptions.HTTPError as error:
             raise self._failure(f"no answer ({error.__cause__ or type(error).__name__})") from None
         if response.status != 200:
-            # 422 is a query that is too large for it, which says nothing of the next one.
-            raise self._failure(f"HTTP {response.status}", caused_by_query=response.status == 422)
+            raise self._failure(f"HTTP {response.status}")
         try:
             samples = [Sample(each["metric"], float(each["value"][1])) for each in response.json()["data"]["result"]]
         except (ValueError, LookupError, TypeError):
             raise self._failure("the answer is not that of the query API") from None
         return [sample for sample in samples if math.isfinite(sample.value)]
 
-    def _failure(self, cause: str, *, caused_by_query: bool = False) -> PrometheusError:
+    def _failure(self, cause: str) -> PrometheusError:
         advice = "Check that it is up, and that GPULEDGER_PROMETHEUS_URL is right."
-        return PrometheusError(f"Prometheus at {self}: {cause}. {advice}", caused_by_query=caused_by_query)
+        return PrometheusError(f"Prometheus at {self}: {cause}. {advice}")

@@ -87,7 +87,7 @@ WITH parts AS (
            sum(hours) AS hours, sum(gpu_hours) AS gpu_hours, sum(cost) AS cost, sum(unpriced_hours) AS unpriced_hours
     FROM (SELECT * FROM gpuledger.costs_between(:since, :until)
           UNION ALL
-          SELECT id, NULL, 0, 0, NULL, 0 FROM gpuledger.task_rows t
+          SELECT id, NULL, NULL, 0, NULL, 0 FROM gpuledger.task_rows t
           WHERE created_at >= :since AND created_at < :until AND {condition}) held_or_created
     GROUP BY 1, 2
 ), described AS (
@@ -125,7 +125,7 @@ SELECT reader, coalesce(kind, 'total') AS kind,
        CASE WHEN kind = 'tasks' THEN min(email) END AS email,
        CASE WHEN kind IS DISTINCT FROM 'idle' THEN CAST(coalesce(sum(tasks), 0) AS bigint) END AS tasks,
        coalesce(sum(gpu_hours), 0) AS gpu_hours,
-       CASE WHEN sum(hours) > 0 THEN sum(cost) ELSE 0 END AS cost,
+       CASE WHEN sum(hours) IS NULL THEN 0 ELSE sum(cost) END AS cost,
        coalesce(sum(unpriced_hours), 0) AS unpriced_hours,
        sum(wait) / nullif(sum(waited), 0) AS mean_wait_seconds,
        100 * sum(spot) / nullif(sum(typed), 0) AS spot_percent,

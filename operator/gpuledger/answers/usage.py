@@ -106,6 +106,8 @@ def _summary(samples: Iterable[Sample]) -> Usage:
     found: defaultdict[str, dict[tuple[str, str], float]] = defaultdict(dict)
     for labels, value in samples:
         metric = _METRICS[labels[_TAG]]
+        if not 0 <= value * metric.scale <= (101 if metric.measure in ("busy", "active") else 2**50):
+            continue  # DCGM spells "no value" as a huge number.
         if metric.measure == "cpu":
             source = (labels["container"], labels.get("id", ""))  # A restart begins a new series.
         elif metric.measure == "rss":

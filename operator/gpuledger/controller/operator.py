@@ -121,7 +121,8 @@ class Operator:
         if self._settings.retention:
             start("retention", keep_pruned(writer, self._settings.retention))
         if self._prometheus:
-            start("usage", UsageCollector(writer, self._prometheus, lambda: self._leader.active).run())
+            from_thread = partial(asyncio.get_running_loop().call_soon_threadsafe, partial(report, "usage"))
+            start("usage", UsageCollector(writer, self._prometheus, from_thread).run(lambda: self._leader.active))
 
     def _start_leading(self) -> None:
         start = self._tasks.start

@@ -4,7 +4,6 @@ The rows to measure are found in Postgres, so whatever an outage or a restart le
 """
 
 import asyncio
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -15,12 +14,9 @@ from sqlalchemy import Row, text
 
 from gpuledger.answers.prometheus import Prometheus, PrometheusError
 from gpuledger.answers.usage import Usage, measure
-from gpuledger.controller.problems import report
 from gpuledger.errors import UserError
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.writer import TRANSACTION_SECONDS, Writer
-
-log = logging.getLogger(__name__)
 
 POLL_SECONDS = 2
 RETRY_SECONDS = 5
@@ -49,16 +45,16 @@ _STORE = text(f"""
 
 
 class UsageCollector:
-    def __init__(self, writer: Writer, prometheus: Prometheus, is_leader: Callable[[], bool]) -> None:
+    def __init__(self, writer: Writer, prometheus: Prometheus, report: Callable[[Exception], object]) -> None:
+        """`report` is called from the collector's thread."""
         self._writer = writer
         self._prometheus = prometheus
-        self._is_leader = is_leader
+        self._report = report
         self._stopped = threading.Event()
 
-    async def run(self) -> None:
+    async def run(self, is_leader: Callable[[], bool]) -> None:
         # A daemon thread: a Prometheus that hangs then holds up neither the writer's threads nor our exit.
-        loop = asyncio.get_running_loop()
-        thread = threading.Thread(target=self._keep_collecting, args=[loop], name="usage", daemon=True)
+        thread = threading.Thread(target=self._keep_collecting, args=[is_leader], name="usage", daemon=True)
         thread.start()
         try:
             while thread.is_alive():
@@ -70,15 +66,16 @@ class UsageCollector:
         """Measures the tasks that ended after `since`, newest first."""
         until, before_id = moment(now - SETTLE_SECONDS), ""
         while not self._stopped.is_set() and (due := self._due(since, until, before_id, now)):
-            measured = [{"id": task.id, "now": moment(now), **self._measure(task)._asdict()} for task in due]
-            with self._writer.database.transaction(deadline=TRANSACTION_SECONDS) as connection:
-                connection.execute(_STORE, measured)
+            measured = [(task.id, self._measure(task)) for task in due]
+            if rows := [{"id": id, "now": moment(now), **usage._asdict()} for id, usage in measured if usage]:
+                with self._writer.database.transaction(deadline=TRANSACTION_SECONDS) as connection:
+                    connection.execute(_STORE, rows)
             until, before_id = due[-1].closed_at, due[-1].id
 
-    def _keep_collecting(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _keep_collecting(self, is_leader: Callable[[], bool]) -> None:
         looked_back_at = collected_at = 0.0
         while not self._stopped.wait(POLL_SECONDS):
-            if not (self._writer.migrated.is_set() and self._is_leader()):
+            if not (self._writer.migrated.is_set() and is_leader()):
                 continue
             now = time.time()
             # Rows can come late too, as after an outage of Postgres.
@@ -88,7 +85,7 @@ class UsageCollector:
                 looked_back_at, collected_at = now if far else looked_back_at, now
             except UserError as error:
                 if not self._stopped.is_set():
-                    loop.call_soon_threadsafe(report, "usage", error)
+                    self._report(error)
                 self._stopped.wait(RETRY_SECONDS)
 
     def _due(self, since: float, until: datetime, before_id: str, now: float) -> list[Row[Any]]:
@@ -97,12 +94,12 @@ class UsageCollector:
         with self._writer.database.transaction(deadline=TRANSACTION_SECONDS) as connection:
             return list(connection.execute(_DUE, values | settings))
 
-    def _measure(self, task: Row[Any]) -> Usage:
-        times = (task.started_at.timestamp(), task.closed_at.timestamp())
+    def _measure(self, task: Row[Any]) -> Usage | None:
+        """None if only this task's query fails. It is tried again later, and holds up no other."""
+        until = task.closed_at.timestamp()
         try:
-            return measure(self._prometheus, (task.namespace, task.pod_name), *times)
+            return measure(self._prometheus, (task.namespace, task.pod_name), task.started_at.timestamp(), until)
         except PrometheusError as error:
-            if not error.caused_by_query:
-                raise
-            log.warning("The use of %s/%s stays unknown. %s", task.namespace, task.pod_name, error)
-            return Usage()
+            self._prometheus.query("vector(1)", until)  # Raises if it is Prometheus that is down.
+            self._report(error)
+            return None
