@@ -1,5 +1,6 @@
 """What the operator records of real pods and nodes."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -27,12 +28,16 @@ def url(module_database_url):
     return module_database_url
 
 
+def cases_of(kind):
+    return [case for path in sorted(CASES.glob(f"*{kind}.yaml")) for case in yaml.safe_load(path.read_text())]
+
+
 def relabel(cluster, name, labels):
     return cluster.api.patch(f"{NODES}/{name}", {"metadata": {"labels": labels}})
 
 
 def test_every_sample_pod_gives_its_row_and_no_secret_is_kept(cluster, url, operator):
-    cases = yaml.safe_load((CASES / "pods.yaml").read_text())
+    cases = cases_of("pods")
     for namespace in {case["pod"]["metadata"]["namespace"] for case in cases}:
         cluster.plane.create_namespace(namespace)
     for case, created in [(case, cluster.create(case["pod"])) for case in cases]:
@@ -42,7 +47,7 @@ def test_every_sample_pod_gives_its_row_and_no_secret_is_kept(cluster, url, oper
 
 def test_every_sample_node_gives_its_facts_to_a_pod_that_ran_on_it(cluster, url):
     made = []
-    for index, case in enumerate(yaml.safe_load((CASES / "nodes.yaml").read_text())):
+    for index, case in enumerate(cases_of("nodes")):
         machine = cluster.create(case["node"])
         made.append((case, machine, cluster.create(pod(f"p{index}", nodeName=machine["metadata"]["name"]))))
     for case, machine, created in made:
@@ -152,3 +157,12 @@ def test_ordinary_pods_are_left_out_and_odd_ones_stop_nothing(cluster, url):
     cluster.create(pod("plain"))
     eventually(lambda: states(url, cluster.namespace), {"odd": "pending", "plain": "pending"})
     assert wait_row(url, created, map_index=None, gpus=9 * 10**18)["username"].startswith("a\ufffdb'; --")
+
+
+def test_the_ready_queries_in_the_docs_find_rows(cluster, url):
+    labels = {"prefect.io/flow-run-id": "1842"}
+    cluster.create(node("idle"), node("busy"), pod("a", labels=labels, nodeName="busy"))
+    wait_row(url, cluster.run_to_end("a", 1), state="failed", gpu_model="A100")
+    statements = re.findall(r"```sql\n(.*?)```", (CASES.parents[1] / "docs" / "sql.md").read_text(), re.DOTALL)
+    assert len(statements) == 4
+    assert all(query(url, statement) for statement in statements)
