@@ -47,6 +47,11 @@ spec:
           env:
             - name: GPULEDGER_LISTEN_ADDRESS
               value: 0.0.0.0
+            - name: GPULEDGER_METRICS_PORT
+              value: "8080"
+            # Served in every mode, so that any replica can answer midway through a change of mode.
+            - name: GPULEDGER_WEBHOOK_PORT
+              value: "9443"
             - name: GPULEDGER_DATABASE_URL
               valueFrom:
                 secretKeyRef: {name: gpuledger-database, key: url, optional: true}

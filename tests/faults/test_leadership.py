@@ -1,30 +1,16 @@
 """Replicas that die, stop, freeze and restart."""
 
-import socket
-import ssl
 import sys
-from base64 import b64decode
 from concurrent.futures import ThreadPoolExecutor
 
 from gpuledger.controller.leadership import LEASE
-from gpuledger.controller.webhook import SECRET
-from gpuledger.kube.api import QUOTAS, ApiError
+from gpuledger.kube.api import QUOTAS
 from gpuledger.sandbox import lifecycle
 from tests.support.auditor import Auditor
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import gaps, query, states
-from tests.support.queue import leads, printed_statuses, wait_queued, wait_status
+from tests.support.queue import leads, printed_statuses, replicas, wait_queued, wait_status
 from tests.support.waiting import eventually
-
-
-def replicas(cluster, count, **options):
-    """The leader comes first."""
-    leader = cluster.start_operator(**options)
-    eventually(lambda: leads(leader))
-    standbys = [cluster.start_operator(wait=False, **options) for _ in range(count - 1)]
-    for standby in standbys:
-        standby.wait_ready()
-    return leader, *standbys
 
 
 def test_releases_resume_within_20_seconds_of_a_kill_and_3_of_a_sigterm(cluster, database_url):
@@ -127,27 +113,3 @@ def test_a_dead_task_fails_the_liveness_probe_and_ends_the_leadership(cluster):
     cluster.create(pod("a"))
     eventually(lambda: operator.status("/healthz"), 500)
     assert not leads(operator)
-
-
-def test_certificates_are_renewed_with_no_failed_request(cluster):
-    def bundle():
-        configuration = cluster.api.get("/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gpuledger")
-        return b64decode(configuration["webhooks"][0]["clientConfig"]["caBundle"])
-
-    cluster.api.patch(SECRET, {"data": None})
-    operators = replicas(cluster, 2, env={"GPULEDGER_CERTIFICATE_LIFETIME": "24s"})
-    first = bundle().partition(b"-----END")[0]
-
-    def renewed():
-        # Fresh connections too: the API server keeps its own open.
-        trusted = ssl.create_default_context(cadata=bundle().decode())
-        for operator in operators:
-            ssl_socket = trusted.wrap_socket(socket.socket(), server_hostname="127.0.0.1")
-            with ssl_socket:
-                ssl_socket.connect(("127.0.0.1", operator.webhook_port))
-        if not cluster.plane.gates_gpu_pods(cluster.namespace):
-            raise ApiError(500, "a GPU pod was not gated")
-        return first not in bundle()
-
-    eventually(renewed, interval=0.2)
-    cluster.api.patch(SECRET, {"data": None})

@@ -157,6 +157,7 @@ def test_an_oversize_pod_blocks_nobody_and_starts_when_the_limit_is_raised(world
 def test_a_pod_behind_another_gate_waits_uncounted(world):
     world.quota("cap", 1)
     world.add("gated", gates=("example.com/data", names.GATE))
+    world.add("not-by-us", gates=("example.com/data",))
     assert world.settle() == []
     assert world.standing("cap")[:5] == (1, 0, 0, 0, 0)
     assert "example.com/data" in world.waits("gated")[0].message

@@ -35,3 +35,13 @@ def printed_statuses(cluster):
 
 def leads(operator):
     return operator.metric("gpuledger_leader") == 1
+
+
+def replicas(cluster, count, **options):
+    """The leader comes first."""
+    leader = cluster.start_operator(**options)
+    eventually(lambda: leads(leader))
+    standbys = [cluster.start_operator(wait=False, **options) for _ in range(count - 1)]
+    for standby in standbys:
+        standby.wait_ready()
+    return leader, *standbys

@@ -54,10 +54,12 @@ def run(
     webhook_url: Annotated[
         str | None, _setting("WEBHOOK_URL", "Out of cluster: listen here, and send admission here.", metavar="URL")
     ] = None,
-    webhook_port: Annotated[int, _setting("WEBHOOK_PORT", "The webhook's port in a cluster.", min=1, max=65535)] = 9443,
+    webhook_port: Annotated[
+        int | None, _setting("WEBHOOK_PORT", "The webhook's port in a cluster. Default: 9443.", min=1, max=65535)
+    ] = None,
     metrics_port: Annotated[
-        int, _setting("METRICS_PORT", "Serves /metrics, /healthz, /readyz.", min=0, max=65535)
-    ] = 8080,
+        int | None, _setting("METRICS_PORT", "Serve /metrics, /healthz and /readyz here.", min=1, max=65535)
+    ] = None,
     listen_address: Annotated[str, _setting("LISTEN_ADDRESS", "The address of both ports.")] = "127.0.0.1",
     certificate_lifetime: Annotated[
         str, _setting("CERTIFICATE_LIFETIME", "Of each webhook certificate.", metavar="DURATION")
@@ -65,6 +67,9 @@ def run(
     log_format: Annotated[Literal["plain", "json"], _setting("LOG_FORMAT", "How log lines are written.")] = "plain",
 ) -> None:
     """Run the operator. It uses the in-cluster account, else KUBECONFIG. Lists are separated by commas."""
+    if admission == "webhook" and not record_only:
+        webhook_port = webhook_port or 9443
+    in_cluster_address = (listen_address, webhook_port) if webhook_port else None
     settings = Settings(
         database_url=database_url,
         cluster_name=cluster_name,
@@ -77,8 +82,8 @@ def run(
         keep_annotations=_names(keep_annotations, "--keep-annotations", r"[\w./-]+", "example.com/cost-center"),
         reserve_after=duration(reserve_after, "--reserve-after"),
         webhook_url=webhook_url and webhook_url.rstrip("/"),
-        webhook_address=_address_in(webhook_url) if webhook_url else (listen_address, webhook_port),
-        metrics_address=(listen_address, metrics_port),
+        webhook_address=_address_in(webhook_url) if webhook_url else in_cluster_address,
+        metrics_address=(listen_address, metrics_port) if metrics_port else None,
         certificate_lifetime=duration(certificate_lifetime, "--certificate-lifetime"),
         ledger_buffer=ledger_buffer,
         retention=duration(retention, "--retention") if retention else None,

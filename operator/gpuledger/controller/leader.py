@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 
 from gpuledger.controller.leadership import Lease
 from gpuledger.controller.problems import report
@@ -25,6 +26,8 @@ class Leader:
         self._nodes = nodes
         self.term = 0
         """The term for which it has caught up."""
+        self.writes_land_by = 0.0
+        """By the monotonic clock. Ours of the last term may still be on their way when the next begins."""
 
     @property
     def synced(self) -> bool:
@@ -56,8 +59,9 @@ class Leader:
 
     async def _catch_up(self) -> None:
         """A release changes a pod, so once our watch has passed every pod's listed version it has seen them all."""
+        await asyncio.sleep(self.writes_land_by - time.monotonic())
         await self._store.reconcile()
-        if self._pods.list_began_at > self._lease.gained_at:
+        if self._pods.list_began_at > max(self._lease.gained_at, self.writes_land_by):
             return
         newest = 0
         async for page in self._api.pages(PODS, metadata_only=True, fieldSelector=_UNFINISHED):

@@ -2,7 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
+from itertools import islice
 
 from gpuledger.controller import patches
 from gpuledger.controller.events import Events
@@ -16,6 +18,7 @@ from gpuledger.queue.decide import Moment
 from gpuledger.queue.explain import waits_of_lane, waits_of_pod
 
 REVIEW_SECONDS = 1
+REWRITES_A_ROUND = 200
 REWRITE_PAUSE_SECONDS = 0.02
 """A changed limit can outdate thousands of messages at once, and none of them is urgent."""
 _IDLE_SECONDS = 0.25
@@ -59,7 +62,7 @@ class Marker:
                 wrongly_marked.setdefault(pod.uid, pod)
                 await asyncio.sleep(_IDLE_SECONDS)
 
-    async def _next(self, work: dict[str, None] | dict[str, Pod], added: asyncio.Event) -> str:
+    async def _next(self, work: Mapping[str, object], added: asyncio.Event) -> str:
         await asyncio.sleep(0)  # Releases go first.
         while not (work and self._leader.active):
             added.clear()
@@ -68,15 +71,20 @@ class Marker:
         return next(iter(work))
 
     def _outdated(self) -> list[str]:
-        """The front of each lane first, as those are the pods that people look at."""
+        """A round's worth, from the front of each lane: those are the pods that people look at."""
         moment = Moment(self._board, time.time())
-        outdated = []
-        for lane in self._board.lanes:
-            true = {wait.message for wait in waits_of_lane(moment, lane)}
-            # Pods with no message belong to `mark_new`, unless it passed over them as they seemed about to start.
-            if true and (stale := lane.messages.keys() - true - ({None} if self._store.unmarked else set())):
-                found = (each for each in lane.places if self._board.entries[each.uid].pod.queued_message in stale)
-                outdated += [place.uid for place, _ in zip(found, range(100), strict=False)]
+        # Pods with no message belong to `mark_new`, unless it passed over them as they seemed about to start.
+        in_hand = {None} if self._store.unmarked else set()
+        stale_in = {
+            lane: stale
+            for lane in self._board.lanes
+            if (true := {wait.message for wait in waits_of_lane(moment, lane)})
+            and (stale := lane.messages.keys() - true - in_hand)
+        }
+        outdated: list[str] = []
+        for lane, stale in stale_in.items():
+            uids = (place.uid for place in lane.places if self._board.entries[place.uid].pod.queued_message in stale)
+            outdated += islice(uids, REWRITES_A_ROUND // len(stale_in) + 1)
         return outdated
 
     def _message_for(self, uid: str) -> str | None:

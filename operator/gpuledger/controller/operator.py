@@ -84,9 +84,11 @@ class Operator:
     async def run(self) -> None:
         self._claim_signals()
         async with AsyncExitStack() as stack:
-            app = probes_app(self._metrics, lambda: self._tasks.dead, self._is_ready)
-            stack.push_async_callback((await serve(app, self._settings.metrics_address, "--metrics-port")).cleanup)
-            stack.push_async_callback((await self._webhook.start()).cleanup)
+            if address := self._settings.metrics_address:
+                app = probes_app(self._metrics, lambda: self._tasks.dead, self._is_ready)
+                stack.push_async_callback((await serve(app, address, "--metrics-port")).cleanup)
+            if address := self._settings.webhook_address:
+                stack.push_async_callback((await self._webhook.start(address)).cleanup)
             stack.push_async_callback(self._shut_down)
             await self._store.reconcile()
             await self._lease.contend()  # Before the first list, which then serves as the new leader's too.

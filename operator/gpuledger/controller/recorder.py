@@ -21,7 +21,6 @@ class Hole(NamedTuple):
 
     after: Checkpoint | None
     version: int
-    uids: set[str]
     listed_at: float
 
 
@@ -41,12 +40,15 @@ class Recorder(Generic[Row]):
         self._read_row = read_row
         self._position: Checkpoint | None = None
         self._holes: deque[Hole] = deque()
+        self._census: Census | None = None
+        """Of the last list. It is taken once no hole is left that could explain a missing object."""
 
     def add(self, row: Row) -> None:
         self._backlog.add(row, time.time())
 
     def listed(self, version: int, uids: set[str], at: float) -> None:
-        self._holes.append(Hole(self._position, version, uids, at))
+        self._holes.append(Hole(self._position, version, at))
+        self._census = Census(version, uids, self._census.last_complete_at if self._census else at)
         self._position = Checkpoint(version, at, at)
         self._publish_checkpoint()
 
@@ -63,6 +65,9 @@ class Recorder(Generic[Row]):
                     await self._mend(self._holes[0])
                     self._holes.popleft()
                     self._publish_checkpoint()
+                if self._census:
+                    self._backlog.censuses.append(self._census)
+                    self._census = None
                 if self._backlog.needs_listing and not self._backlog.full:
                     await self._list_again()
             await asyncio.sleep(FLUSH_SECONDS)
@@ -75,11 +80,11 @@ class Recorder(Generic[Row]):
         stored = await self._writer.transact(lambda connection: read_checkpoint(connection, source, resource))
         # Another replica may have recorded some or all of it.
         start = max(filter(None, (stored, hole.after)), key=lambda checkpoint: checkpoint.seen_at, default=None)
-        complete_until = hole.listed_at
         if start and not await self._replay(start.version, hole.version):
-            complete_until = min(start.seen_at, hole.listed_at)
-            self._backlog.gaps.append(Gap("history-expired", complete_until, hole.listed_at))
-        self._backlog.censuses.append(Census(hole.version, hole.uids, complete_until))
+            gap = Gap("history-expired", min(start.seen_at, hole.listed_at), hole.listed_at)
+            self._backlog.gaps.append(gap)
+            if self._census and gap.started_at < self._census.last_complete_at:
+                self._census = self._census._replace(last_complete_at=gap.started_at)
 
     async def _replay(self, version: int, until: int) -> bool:
         """False if the API server no longer has those events."""

@@ -53,15 +53,16 @@ class Registration:
         self._webhook = webhook
         self._lease = lease
         self._own_url = settings.webhook_url and settings.webhook_url + ROUTE
+        self._by_service = settings.gates_by_webhook and not settings.webhook_url
         self._registered = False
 
     @property
     def ready(self) -> bool:
         """In a cluster, readiness must come first: it is what puts this replica behind the Service."""
-        return self._registered or not self._own_url
+        return self._registered or self._by_service
 
     async def run(self, replica_ready: asyncio.Event) -> None:
-        if not self._own_url:
+        if self._by_service:
             await replica_ready.wait()
             await asyncio.sleep(_ENDPOINT_SECONDS)
         while True:

@@ -88,6 +88,7 @@ class Releaser:
 
     async def _send(self, release: Release, now: float, term: int) -> None:
         self._sending += 1
+        self._leader.writes_land_by = time.monotonic() + PATCH_SECONDS
         try:
             await self._api.patch(
                 pod_path(release.pod.namespace, release.pod.name),

@@ -19,8 +19,8 @@ class Settings:
     keep_annotations: tuple[str, ...]
     reserve_after: float
     webhook_url: str | None
-    webhook_address: tuple[str, int]
-    metrics_address: tuple[str, int]
+    webhook_address: tuple[str, int] | None
+    metrics_address: tuple[str, int] | None
     certificate_lifetime: float
     ledger_buffer: int
     retention: float | None

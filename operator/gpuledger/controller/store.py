@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import OrderedDict
 
 from gpuledger.controller.mirror import Mirror
 from gpuledger.controller.problems import report, reported
@@ -24,7 +25,7 @@ class Store:
         self.mirrors = (self.namespaces, self.quotas)
         self.quota_statuses: dict[str, Json] = {}
         self.changed = asyncio.Event()
-        self.unmarked: dict[str, None] = {}
+        self.unmarked: OrderedDict[str, None] = OrderedDict()
         """Held pods that show no reason yet, oldest first."""
         self.wrongly_marked: dict[str, Pod] = {}
         """Released pods that still show Queued."""

@@ -28,18 +28,18 @@ class Webhook:
         self._api = api
         self._settings = settings
         self._resources = resources
-        own_host = [settings.webhook_address[0]] if settings.webhook_url else []
+        own_host = [settings.webhook_address[0]] if settings.webhook_url and settings.webhook_address else []
         self._hosts = frozenset((f"gpuledger.{HOME_NAMESPACE}.svc", *own_host))
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._serving: Certificate | None = None
         self.ca_bundle = b""
 
-    async def start(self) -> web.AppRunner:
+    async def start(self, address: tuple[str, int]) -> web.AppRunner:
         await self.refresh_certificate()
         app = web.Application(client_max_size=MAX_REVIEW_BYTES)
         app.router.add_post(ROUTE, self._review)
         flag = "--webhook-url" if self._settings.webhook_url else "--webhook-port"
-        return await serve(app, self._settings.webhook_address, flag, self._tls)
+        return await serve(app, address, flag, self._tls)
 
     async def refresh_certificate(self) -> None:
         now = time.time()

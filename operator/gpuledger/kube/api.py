@@ -4,6 +4,7 @@ The client library's typed models are left out: they drop fields that they do no
 of the operator's work on a pod.
 """
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -14,7 +15,7 @@ from aiohttp.abc import AbstractStreamWriter
 
 from gpuledger.errors import UserError
 from gpuledger.kube.credentials import Credentials
-from gpuledger.model.values import Json
+from gpuledger.model.values import Json, whole
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
@@ -31,6 +32,7 @@ WATCH_SECONDS = 10
 # The server ends each watch on time, so one that stays quiet this much longer has gone silent.
 WATCH_GRACE_SECONDS = 5
 
+_THROTTLED_RETRIES = 3
 _ADVICE = {
     0: "Check that the cluster is up, and that KUBECONFIG names it.",
     401: "The credentials were not accepted: log in again, or check KUBECONFIG.",
@@ -72,7 +74,7 @@ class Api:
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
         # Compressing a page takes longer than sending it inside a cluster.
-        self._session = credentials.session({"User-Agent": "gpuledger", "Accept-Encoding": "identity"})
+        self._session = credentials.session({"User-Agent": "gpuledger", "Accept-Encoding": "identity"}, _wait_turn)
 
     async def __aenter__(self) -> Self:
         return self
@@ -171,6 +173,17 @@ class Api:
         except (aiohttp.ClientError, OSError, orjson.JSONDecodeError) as error:
             cause = str(error) or "timed out"
             raise ApiError(0, f"No answer from the API server at {self.credentials.server}: {cause}.") from None
+
+
+async def _wait_turn(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """Without this, one 429 among a long list's pages would start it over. The request's own time-out still holds."""
+    for _ in range(_THROTTLED_RETRIES):
+        response = await send(request)
+        if response.status != 429:
+            return response
+        response.release()
+        await asyncio.sleep(whole(response.headers.get("Retry-After")) or 0.2)
+    return await send(request)
 
 
 async def _check(response: aiohttp.ClientResponse) -> None:

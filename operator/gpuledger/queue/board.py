@@ -158,7 +158,7 @@ class Board:
 
     def _enter_released(self, pod: Pod) -> Entry:
         project = self.project_of(pod)
-        holding = not pod.ended and not self._abandoned(pod)
+        holding = not (pod.ended or pod.other_gates or self._abandoned(pod))
         accounts = self.matcher.accounts(pod, project, pod.gpu_models)
         if pod.charge and pod.charge.group:
             member = Member(holding, pod.life.released_at or 0, pod.charge.booking, accounts)

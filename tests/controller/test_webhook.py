@@ -1,0 +1,54 @@
+"""The webhook's certificates and its registration."""
+
+import socket
+import ssl
+from base64 import b64decode
+
+from gpuledger.controller.registration import CONFIGURATION
+from gpuledger.controller.webhook import SECRET
+from gpuledger.kube.api import ApiError
+from gpuledger.sandbox.processes import Workspace
+from tests.support.queue import replicas
+from tests.support.waiting import eventually
+
+
+def test_certificates_are_renewed_with_no_failed_request(cluster):
+    def bundle():
+        return b64decode(cluster.api.get(CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"])
+
+    cluster.api.patch(SECRET, {"data": None})
+    operators = replicas(cluster, 2, env={"GPULEDGER_CERTIFICATE_LIFETIME": "24s"})
+    first = bundle().partition(b"-----END")[0]
+
+    def renewed():
+        # Fresh connections too: the API server keeps its own open.
+        trusted = ssl.create_default_context(cadata=bundle().decode())
+        for operator in operators:
+            ssl_socket = trusted.wrap_socket(socket.socket(), server_hostname="127.0.0.1")
+            with ssl_socket:
+                ssl_socket.connect(("127.0.0.1", operator.webhook_port))
+        if not cluster.plane.gates_gpu_pods(cluster.namespace):
+            raise ApiError(500, "a GPU pod was not gated")
+        return first not in bundle()
+
+    eventually(renewed, interval=0.2)
+    cluster.api.patch(SECRET, {"data": None})
+
+
+def test_in_a_cluster_the_webhook_is_registered_by_its_service_once_the_replica_is_ready(cluster):
+    def webhooks():
+        return cluster.api.get(CONFIGURATION).get("webhooks")
+
+    with Workspace() as workspace:
+        port = workspace.port()
+        # It gates no namespace of the tests, so the API server never tries to reach the Service.
+        flags = ("--webhook-url=", f"--webhook-port={port}", "--gate-namespaces=none")
+        operator = cluster.start_operator(*flags, wait=False)
+        operator.wait_ready()
+        assert not webhooks()
+        (webhook,) = eventually(webhooks)
+        address = webhook["clientConfig"]
+        trusted = ssl.create_default_context(cadata=b64decode(address["caBundle"]).decode())
+        with trusted.wrap_socket(socket.socket(), server_hostname="gpuledger.gpuledger-system.svc") as link:
+            link.connect(("127.0.0.1", port))
+    assert address["service"] == {"namespace": "gpuledger-system", "name": "gpuledger", "path": "/gate", "port": 443}
