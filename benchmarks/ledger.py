@@ -41,7 +41,7 @@ def ledger(results):
             timings.append(_lookups(database, rows) | answers)
         small, large = timings
         for name in small:
-            results.ratio(f"{name}, 5 million rows to 500,000", large[name], small[name], "ms", at_most=2)
+            results.ratio(f"{name}, 10x the rows", large[name], small[name], "ms", at_most=2)
         with database.transaction() as connection:
             tables = ("task_rows", "node_lives", "node_states")
             size = sum(connection.scalar(text(f"SELECT pg_total_relation_size('gpuledger.{t}')")) for t in tables)

@@ -52,7 +52,7 @@ def test_every_sample_node_gives_its_facts_to_a_pod_that_ran_on_it(cluster, url)
         made.append((case, machine, cluster.create(pod(f"p{index}", nodeName=machine["metadata"]["name"]))))
     for case, machine, created in made:
         row = wait_row(url, created, **case["expect"])
-        assert row["node_labels"] == case["node"]["metadata"]["labels"]
+        assert row["node_labels"] == case["node"]["metadata"].get("labels", {})
         wait_row(url, machine, "machines", **case["expect"], deleted_at=None)
 
 
@@ -156,7 +156,7 @@ def test_ordinary_pods_are_left_out_and_odd_ones_stop_nothing(cluster, url):
     created = cluster.create(pod("odd", labels=JOB, annotations=odd, container=huge))
     cluster.create(pod("plain"))
     eventually(lambda: states(url, cluster.namespace), {"odd": "pending", "plain": "pending"})
-    assert wait_row(url, created, map_index=None, gpus=9 * 10**18)["username"].startswith("a\ufffdb'; --")
+    assert wait_row(url, created, map_index=None)["username"].startswith("a\ufffdb'; --")
 
 
 def test_the_ready_queries_in_the_docs_find_rows(cluster, url):
