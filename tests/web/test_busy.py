@@ -12,6 +12,7 @@ from gpuledger.answers.prometheus import Prometheus
 from gpuledger.sandbox.processes import Workspace
 from gpuledger.sandbox.reaper import family, is_alive
 from gpuledger.sandbox.team import HABITS
+from tests.answers.exporter import monitoring
 from tests.support.ledger import query
 from tests.support.waiting import eventually
 from tests.web.visiting import PROGRAM, Site
@@ -98,6 +99,12 @@ def test_a_queue_forms_and_the_idle_gpus_are_marked(busy):
     assert eventually(marked, interval=0.5, timeout=120) == {(True, True), (False, False)}
     assert eventually(lambda: {row["User"] for row in busy.site.page(use="low").table("running")}) <= idlers
 
+    def use_on_the_runs_page():
+        page = busy.site.page()
+        return [row["GPU use"] for row in busy.site.page(page.link(page.table("running")[0]["Run"])).table("tasks")]
+
+    eventually(lambda: "%" in " ".join(use_on_the_runs_page()), interval=0.5)
+
 
 @pytest.mark.parametrize("title", PANELS)
 def test_every_panel_has_data(busy, title):
@@ -140,3 +147,25 @@ def test_the_cost_panels_agree_with_the_page(busy):
     assert (whole["Cost"], whole["Idle machines"]) == pytest.approx((total, idle), abs=0.01)
     assert sum(row["value"] for row in days) == pytest.approx(total, abs=0.01)
     assert {row["User"]: row["Cost"] for row in users} == pytest.approx(costs, abs=0.01)
+
+
+def test_gpu_use_is_read_in_every_spelling_and_from_two_replicas():
+    _, panel = PANELS["gpu-use: GPU use now"]
+    expression = re.sub(r"\$(project|username)", ".*", panel["targets"][0]["expr"])
+    with monitoring() as running:
+
+        def export(user, metric, value, **labels):
+            running.export(metric, value, **{"namespace": "a", "pod": user, "UUID": user} | labels)
+
+        export("plain", "DCGM_FI_DEV_GPU_UTIL", 10)
+        export("plain", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", 0.9)
+        export("renamed", "DCGM_FI_DEV_GPU_UTIL_RATIO", 0.2, job="renamed")
+        export("legacy", "DCGM_FI_DEV_GPU_UTIL", 30, pod="x", namespace="x", pod_name="legacy", pod_namespace="a")
+        export("mig", "DCGM_FI_DEV_GPU_UTIL", 0, GPU_I_ID="1")
+        export("mig", "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", 0.4, GPU_I_ID="1")
+        expected = {"plain": 10, "renamed": 20, "legacy": 30, "mig": 40}
+        for user in (*expected, "no-sample"):
+            for replica in "12":
+                running.export("gpuledger_task_info", 1, namespace="a", pod=user, username=user, replica=replica)
+        samples = running.client.query(expression, running.scraped())
+    assert {labels["username"]: value for labels, value in samples} == pytest.approx(expected)

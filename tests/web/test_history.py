@@ -25,6 +25,7 @@ def site(module_database_url):
         history.price(2)
         history.person("id-7", "User Seven", "seven@example.com")
         history.person("id-8", "User Eight", "eight@example.com")
+        history.person("id-9", "Number Nine", "nine@example.com")
         history.node("n1", 0, 10)
         history.node("unpriced", 24, 26, instance_type="x9.large")
         flow = {"engine": "metaflow", "run_id": "7", "step": "train", **WHOLE_G5}
@@ -56,6 +57,11 @@ def test_now_lists_the_running_tasks_and_says_what_it_lacks(site):
     }
     assert "KUBECONFIG" in page.missing
     assert "GPULEDGER_PROMETHEUS_URL" in page.missing
+
+
+def test_a_persons_runs_lead_to_their_part_of_the_live_page(site):
+    runs = site.page(site.get("search", q="nine").headers["Location"])
+    assert [row["Task"] for row in site.page(runs.link("Waiting and running now")).table("running")] == ["job-1"]
 
 
 def test_a_task_is_split_into_its_four_phases(site):
@@ -101,6 +107,7 @@ def test_the_runs_that_never_started(site):
     page = site.page("runs", user="User Eight", since="2025-03-03", until="2025-03-10")
     assert len(page.table("runs")) == 2
     assert [row["Run"] for row in site.page(page.link("Never started")).table("runs")] == ["given-up"]
+    assert site.page("run", id="given-up").table("tasks")[0]["Machine"] == UNKNOWN
 
 
 def test_usage_by_user_leads_to_that_users_projects(site):

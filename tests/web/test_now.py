@@ -141,6 +141,7 @@ def test_the_read_only_role_serves_every_page_and_cannot_write(kubeconfig, modul
         for address in ("", "runs?user=user-a", "run?id=r", "machine?id=n1", "usage?since=2025-03-03", "search?q=z"):
             assert "Postgres" not in site.page(address).missing
         assert "number 2 in line" in site.page(site.page().link("next-01")).texts("*[@id='why']")[0]
+        assert {row["Task"] for row in site.page().table("running")} == {"a", "b", "free"}  # None is in the ledger.
         unrecorded = site.get(site.page().link("next-02")).headers["Location"]
         assert [row["Place"] for row in site.page(unrecorded).table("queue")] == ["3"]
     with pytest.raises(psycopg2.errors.InsufficientPrivilege):

@@ -29,6 +29,7 @@ class Site:
     def page(self, path="", status=200, **query):
         response = self.get(path, **query)
         assert response.status == status, response.data.decode()
+        assert not re.search(r"\bNone\b", response.data.decode()), "an unknown value leaked as Python spells it"
         return Page(response.data.decode())
 
 

@@ -50,7 +50,7 @@ class Habit(NamedTuple):
 
 HABITS = (
     Habit("user-a", "vision", "TrainFlow", "train", 4, 2, 70, 91, ("p4d.24xlarge",)),
-    Habit("user-b", "vision", "SweepFlow", "fit", 6, 1, 50, 72, ("g5.12xlarge", "g4dn.xlarge")),
+    Habit("user-b", "vision", "SweepFlow", "fit", 6, 1, 50, 72, ("g5.12xlarge", "g4dn.xlarge", "g5.12xlarge")),
     Habit("user-c", "vision", "ExploreFlow", "explore", 1, 1, 240, 8, ("p4d.24xlarge",)),
     Habit("user-d", "language", "FinetuneFlow", "tune", 1, 4, 130, 95, ("p5.48xlarge",)),
     Habit("user-e", "language", "EvalFlow", "score", 4, 2, 45, 31, ("p5.48xlarge",)),

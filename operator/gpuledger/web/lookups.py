@@ -50,4 +50,5 @@ async def machine_page(request: web.Request) -> web.Response:
     tasks = await sources.ask(lambda connection: who(connection, name, at=at, limit=paging.limit, offset=paging.offset))
     if not tasks and Match("machine", name) not in await sources.ask(lambda connection: search(connection, name)):
         raise NotFound(f"The ledger has no machine {name}. Give a whole instance id or node name.")
+    tasks = await sources.with_live_use(tasks)
     return await page(request, "machine.html", name=name, at=at, tasks=paging.of_fetched(tasks))

@@ -35,6 +35,7 @@ async def now_page(request: web.Request) -> web.Response:
     usage = await sources.usage()
     now = await sources.now()
 
+    name = next((each.name for each in now.people if name and name.lower() == each.email), name)
     use = usage.value or {}
     waiting = [each for each in now.queue.waiting if not name or is_named(each, name)] if now.queue else []
     running = [task for task in now.running or () if not name or is_named(task, name)]

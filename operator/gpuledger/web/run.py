@@ -43,6 +43,7 @@ async def run_page(request: web.Request) -> web.Response:
         )
 
     tasks, listed = await sources.ask(read)
+    listed = await sources.with_live_use(listed)
     drawn = await asyncio.to_thread(_charts, tasks, by, step)
     return await page(request, "run.html", run=run, by=by, tasks=paging.of_fetched(listed, run.tasks), **drawn)
 
@@ -56,13 +57,11 @@ async def pod_page(request: web.Request) -> web.Response:
         raise NotFound(f"The ledger has no pod {name}. Pods with no engine and no GPU are not recorded.")
     if len(tasks) != 1 or paging.number > 1:
         return await page(request, "namesakes.html", name=name, tasks=paging.of_fetched(tasks))
-    task, waiter, use = tasks[0], None, tasks[0].gpu_utilisation_percent
+    (task,), waiter = await sources.with_live_use(tasks), None
     if task.state == "queued" and (queue := (await sources.now()).queue):
         waiter = next((each for each in queue.waiting if each.pod_uid == task.id), None)
-    elif task.state == "running":
-        use = ((await sources.usage()).value or {}).get(task.id)
     timeline = charts.timeline(tasks, DIMENSIONS[0], datetime.now(UTC))
-    return await page(request, "pod.html", task=task, waiter=waiter, use=use, timeline=timeline)
+    return await page(request, "pod.html", task=task, waiter=waiter, timeline=timeline)
 
 
 def _find(connection: Connection, name: str, wanted: dict[str, str]) -> tuple[list[Run], list[Run]]:

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection, text
 
-from gpuledger.answers import live, people, tasks
+from gpuledger.answers import live, tasks
+from gpuledger.answers.people import Person, people
 from gpuledger.answers.prometheus import Prometheus
 from gpuledger.answers.running import running_on
 from gpuledger.answers.sql import reading
@@ -29,7 +30,7 @@ NO_PROMETHEUS = "No Prometheus is set. Set GPULEDGER_PROMETHEUS_URL for `gpuledg
 
 
 class _Ledger(NamedTuple):
-    names: dict[str, str]
+    people: list[Person]
     running: list[TaskRow]
 
 
@@ -46,6 +47,7 @@ class Now(NamedTuple):
     cluster_problem: str | None
     running: list[TaskRow] | None
     ledger_problem: str | None
+    people: list[Person]
 
 
 class Sources:
@@ -71,19 +73,28 @@ class Sources:
 
     async def now(self) -> Now:
         cluster, ledger = await asyncio.gather(self._cluster.get(), self._ledger.get())
-        # The ledger also knows AWS Batch and other clusters.
-        source = ledger.value or cluster.value
+        # The ledger also knows AWS Batch and other clusters, and the cluster knows what was never recorded.
+        answered = [each for each in (cluster.value, ledger.value) if each]
+        running = {task.id: task for each in answered for task in each.running}
         return Now(
             taken_at=min(cluster.taken_at, ledger.taken_at),
             queue=cluster.value.queue if cluster.value else None,
             cluster_problem=cluster.problem,
-            running=source.running if source else None,
+            running=list(running.values()) if answered else None,
             ledger_problem=ledger.problem,
+            people=ledger.value.people if ledger.value else [],
         )
 
     async def usage(self) -> Reading[dict[str, float]]:
         """The GPU utilisation of the running tasks that have a sample, by id."""
         return await self._usage.get()
+
+    async def with_live_use(self, rows: list[TaskRow]) -> list[TaskRow]:
+        """The ledger learns a task's use only after it ends."""
+        if not any(task.state == "running" for task in rows):
+            return rows
+        use = (await self.usage()).value or {}
+        return [task._replace(gpu_utilisation_percent=use.get(task.id, task.gpu_utilisation_percent)) for task in rows]
 
     def close(self) -> None:
         for recent in (self._cluster, self._ledger, self._usage):
@@ -101,12 +112,13 @@ class Sources:
 
     async def _read_cluster(self) -> _Cluster:
         board, ledger = await asyncio.gather(self._read_board(), self._ledger.get())
-        names, now = ledger.value.names if ledger.value else {}, time.time()
+        names = {each.username: each.name for each in ledger.value.people} if ledger.value else {}
+        now = time.time()
         return await asyncio.to_thread(lambda: _Cluster(live.queue(board, now, names), running_on(board, now, names)))
 
     async def _read_ledger(self) -> _Ledger:
         def question(connection: Connection) -> _Ledger:
-            return _Ledger(people.names(connection), tasks.running(connection, gpus_only=True))
+            return _Ledger(people(connection), tasks.running(connection, gpus_only=True))
 
         return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
 
