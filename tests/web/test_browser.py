@@ -5,7 +5,6 @@ import time
 from urllib.parse import urlencode
 
 import pytest
-from selenium.common import StaleElementReferenceException
 from selenium.webdriver import ActionChains, Keys
 
 from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
@@ -70,7 +69,7 @@ def focused(browser):
 def tab_to(browser, label):
     for _ in range(60):
         press(browser, Keys.TAB)
-        if focused(browser).text == label:
+        if browser.execute_script("return document.activeElement.innerText") == label:
             return
     pytest.fail(f"Tab never reaches {label}")
 
@@ -90,7 +89,7 @@ def test_a_refresh_leaves_a_half_typed_search_alone(now, history):
 
 
 def test_the_part_with_the_keyboard_focus_is_held_until_it_leaves(now, history):
-    eventually(lambda: tab_to(now, HOSTILE) is None, ignoring=[StaleElementReferenceException])
+    tab_to(now, HOSTILE)
     link, tiles = focused(now), text(now, ".tiles")
     name = start_task(history)
     eventually(lambda: text(now, ".tiles") != tiles)
