@@ -4,8 +4,8 @@ import json
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
-from dataclasses import replace
 from multiprocessing import get_context
+from pathlib import Path
 
 import psutil
 
@@ -25,9 +25,10 @@ SAMPLES = 200
 
 
 @contextmanager
-def fresh_cluster():
+def fresh_cluster(manifests=MANIFESTS):
     with Postgres(durable=True) as postgres, ControlPlane() as plane:
-        plane.install_manifests()
+        if manifests:
+            plane.install_manifests(manifests)
         cluster = Cluster(plane)
         cluster.url = postgres.create_database()
         for namespace in ("team", "other"):
@@ -76,6 +77,7 @@ def pages(cluster):
 def stop(cluster, operator):
     operator.terminate()
     cluster.reset_operators()
+    cluster.kubectl("delete", "validatingadmissionpolicybindings", "--all")  # The floor pays for nothing of ours.
 
 
 def backlog(results, name, workload, quotas, holders=LIMIT):
@@ -89,7 +91,7 @@ def backlog(results, name, workload, quotas, holders=LIMIT):
             return handoffs(cluster.plane.kubeconfig, "team", lambda count: count < SAMPLES, bare=bare)
 
         ours = measure(bare=False)
-        peak_kib = next(line for line in open(f"/proc/{operator.pid}/status") if "VmHWM" in line).split()[1]  # noqa: PTH123, SIM115
+        peak_kib = Path(f"/proc/{operator.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
         stop(cluster, operator)
         floor = measure(bare=True)
         results.ratio(f"Handoff, {name}, median", median_ms(ours), median_ms(floor), "ms", at_most=2)
@@ -152,19 +154,17 @@ def storm(results):
 
 
 def creation(results):
-    workload = Workload("team", 3000)
-
-    def rate(admission):
-        with fresh_cluster() as cluster:
-            cluster.create(node("n", gpus=LIMIT), quota("cap", LIMIT))
-            if admission == "policy":
-                cluster.plane.install_manifests(MANIFESTS / "overlays" / "admission-policy")
-            if admission in ("webhook", "policy"):
-                cluster.start_operator(f"--admission={admission}", database_url=cluster.url)
+    def rate(manifests, *flags):
+        with fresh_cluster(manifests) as cluster:
+            cluster.create(node("n", gpus=LIMIT))
+            if manifests:
+                cluster.create(quota("cap", LIMIT))
+                cluster.start_operator(*flags, database_url=cluster.url)
                 eventually(lambda: cluster.plane.gates_gpu_pods("team"))
-            return create(cluster.plane.kubeconfig, replace(workload, gated=admission == "born gated"))
+            # With nothing installed, pods are born gated, so that the scheduler's work does not lower the baseline.
+            return create(cluster.plane.kubeconfig, Workload("team", 3000, gated=not manifests))
 
-    plain, gated, webhook, policy = map(rate, ("none", "born gated", "webhook", "policy"))
-    results.ratio("Pod creation, webhook", webhook, plain, "a second", at_least=0.3)
-    results.ratio("Pod creation, admission policy", policy, plain, "a second")
-    results.ratio("Pod creation, webhook, to pods that no scheduler sees", webhook, gated, "a second")
+    baseline = rate(None)
+    results.ratio("Pod creation, webhook", rate(MANIFESTS), baseline, "a second", at_least=0.3)
+    by_policy = rate(MANIFESTS / "overlays" / "admission-policy", "--admission=policy")
+    results.ratio("Pod creation, admission policy", by_policy, baseline, "a second")

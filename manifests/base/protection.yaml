@@ -16,30 +16,23 @@ spec:
         operations: [CREATE, UPDATE]
         resources: [pods, pods/status, pods/binding, bindings]
         scope: Namespaced
-  variables:
-    - name: gateRemoved
+  # The test is a match condition so that other writes stop here. Validations cost the API server three times as much.
+  matchConditions:
+    - name: releases-or-marks-without-the-right
       expression: >-
-        oldObject != null
+        ((oldObject != null
         && oldObject.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpuledger.io/quota')
-        && !object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpuledger.io/quota')
-    - name: marksChanged
-      expression: >-
-        ['gpuledger.io/released-at', 'gpuledger.io/charge'].exists(key, oldObject == null
+        && !object.?spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpuledger.io/quota'))
+        || ['gpuledger.io/released-at', 'gpuledger.io/charge'].exists(key, oldObject == null
         ? object.metadata.?annotations[?key].hasValue()
-        : object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
-    - name: mayRelease
-      expression: authorizer.group('gpuledger.io').resource('gpuquotas').check('release').allowed()
+        : object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key]))
+        && !authorizer.group('gpuledger.io').resource('gpuquotas').check('release').allowed()
   validations:
-    - expression: "!variables.gateRemoved || variables.mayRelease"
+    - expression: "false"
       reason: Forbidden
       message: >-
-        only gpuledger or a cluster admin may remove the scheduling gate gpuledger.io/quota;
-        `kubectl describe pod` says what the pod waits for
-    - expression: "!variables.marksChanged || variables.mayRelease"
-      reason: Forbidden
-      message: >-
-        only gpuledger may set, change or remove the annotations gpuledger.io/released-at and gpuledger.io/charge;
-        leave them out of a new pod, and as they are on an existing one
+        only gpuledger or a cluster admin may remove the scheduling gate gpuledger.io/quota, or set, change or remove the
+        annotations gpuledger.io/released-at and gpuledger.io/charge; `kubectl describe pod` says what a held pod waits for
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

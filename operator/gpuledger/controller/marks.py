@@ -17,6 +17,8 @@ from gpuledger.model.values import Json
 from gpuledger.queue.decide import Moment
 from gpuledger.queue.explain import waits_of_lane, waits_of_pod
 
+BURST_PAUSE_SECONDS = 0.15
+"""While pods keep coming, marks leave the API server to those who are creating them."""
 REVIEW_SECONDS = 1
 REWRITES_A_ROUND = 200
 REWRITE_PAUSE_SECONDS = 0.02
@@ -38,9 +40,12 @@ class Marker:
         while True:
             uid = await self._next(self._store.unmarked, self._store.to_mark)
             del self._store.unmarked[uid]
+            self._store.to_mark.clear()
             if not await self._mark(uid):
                 self._store.unmarked[uid] = None
                 await asyncio.sleep(_IDLE_SECONDS)
+            elif self._store.to_mark.is_set():
+                await asyncio.sleep(BURST_PAUSE_SECONDS)
 
     async def rewrite_outdated(self) -> None:
         while True:
