@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from gpuledger.answers.prometheus import Prometheus, PrometheusError
 from gpuledger.sandbox.processes import LOOPBACK, Workspace
-from tests.support.prometheus import program
+from gpuledger.sandbox.prometheus import scrape_job, start_prometheus
 from tests.support.waiting import eventually
 
 
@@ -17,22 +17,15 @@ class Monitoring:
 
     def __init__(self, workspace, exporter_port):
         self.series = {"honoured": [], "renamed": []}
-        self.url = f"http://{LOOPBACK}:{workspace.port()}"
+        port = workspace.port()
+        self.url = f"http://{LOOPBACK}:{port}"
         self.client = Prometheus(self.url)
         own_pod = {"pod": "dcgm-exporter-x7k2p", "namespace": "gpu-operator"}
         jobs = [
-            {
-                "job_name": job,
-                "metrics_path": f"/{job}",
-                "honor_labels": job == "honoured",
-                "static_configs": [{"targets": [f"{LOOPBACK}:{exporter_port}"], "labels": own_pod}],
-            }
+            scrape_job(job, f"http://{LOOPBACK}:{exporter_port}/{job}", honour_labels=job == "honoured", **own_pod)
             for job in self.series
         ]
-        config = workspace.write("config", json.dumps({"global": {"scrape_interval": "500ms"}, "scrape_configs": jobs}))
-        flags = [f"--config.file={config}", f"--storage.tsdb.path={workspace.directory / 'data'}"]
-        listen = f"--web.listen-address={self.url.removeprefix('http://')}"
-        self.process = workspace.spawn("prometheus", [program("prometheus"), *flags, listen])
+        self.process = start_prometheus(workspace, port, jobs, "500ms")
 
     def export(self, metric, value, job="honoured", **labels):
         """`value` may be a function of the time."""

@@ -1,11 +1,11 @@
 import re
+import shutil
 import subprocess
 
 import pytest
 import yaml
 
 from tests.install.installing import MANIFESTS, ROOT
-from tests.support.prometheus import program
 
 RULES = MANIFESTS / "monitoring/alerts.yaml"
 (GROUP,) = yaml.safe_load(RULES.read_text())["groups"]
@@ -53,7 +53,9 @@ CASES = {
 
 
 def promtool(*arguments):
-    done = subprocess.run([program("promtool"), *arguments], capture_output=True, text=True, timeout=120)
+    if not shutil.which("promtool"):
+        pytest.skip("promtool is not on PATH; Debian's prometheus package has it")
+    done = subprocess.run(["promtool", *arguments], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
 
 

@@ -20,7 +20,8 @@ DEFAULTS = {
 
 @pytest.fixture(scope="module")
 def flyte(plane):
-    plane.create_namespace("flyte")
+    if not plane.api.find("/api/v1/namespaces/flyte"):
+        plane.create_namespace("flyte")
     plane.kubectl("--namespace=flyte", "create", "serviceaccount", "flyteadmin")
     plane.kubectl("apply", "-f", MANIFESTS / "flyte/rbac.yaml")
     client = client_of(plane, "flyte/flyteadmin")

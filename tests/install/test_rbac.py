@@ -59,7 +59,8 @@ def test_the_operator_reads_its_own_secret_only(plane):
         ("gpuledger-quota-reader", set()),
         (
             "gpuledger-queue-reader",
-            {(kind, None, verb) for kind in ("pods", "nodes", "namespaces") for verb in READ[:2]},
+            {(kind, None, verb) for kind in ("pods", "nodes", "namespaces") for verb in READ[:2]}
+            | {("jobs", None, "get")},
         ),
     ],
 )
