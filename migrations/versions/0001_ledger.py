@@ -44,6 +44,7 @@ CREATE INDEX node_states_instance ON gpuledger.node_states (instance_id);
 CREATE TABLE gpuledger.task_rows (
     version bigint NOT NULL,
     bound_version bigint,
+    final_version bigint,
     node_state_id bigint,
     created_at timestamptz,
     released_at timestamptz,

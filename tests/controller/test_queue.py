@@ -211,6 +211,9 @@ def test_a_metaflow_control_pod_books_for_workers_that_come_later(cluster):
     cluster.create(member("worker-0"), member("worker-1"))
     wait_status(cluster, "cap", usedGpus=3, bookedGpus=0)
     eventually(cluster.held, {"other"})
+    eventually(lambda: all('"left":0' in str(cluster.pod(name)["metadata"]) for name in ("control", "worker-0")))
+    cluster.remove(cluster.pod("worker-1"))
+    eventually(cluster.held, set())
 
 
 def test_the_booking_of_a_pytorchjob_whose_workers_never_come_lapses(cluster):

@@ -39,7 +39,8 @@ def relabel(cluster, name, labels):
 def test_every_sample_pod_gives_its_row_and_no_secret_is_kept(cluster, url, operator):
     cases = cases_of("pods")
     for namespace in {case["pod"]["metadata"]["namespace"] for case in cases}:
-        cluster.plane.create_namespace(namespace)
+        if not cluster.api.find(f"{NAMESPACES}/{namespace}"):
+            cluster.plane.create_namespace(namespace)
     for case, created in [(case, cluster.create(case["pod"])) for case in cases]:
         wait_row(url, created, **case["expect"])
     assert "NEVER-STORE" not in str(query(url, "SELECT * FROM gpuledger.task_rows")) + operator.log()

@@ -1,5 +1,7 @@
 """An API server that is slow, silent, refusing or restarted."""
 
+import socket
+
 import pytest
 
 from gpuledger.kube.api import NAMESPACES, QUOTAS, WATCH_GRACE_SECONDS, WATCH_SECONDS
@@ -50,6 +52,10 @@ def test_a_pod_whose_release_is_refused_blocks_nobody_and_is_tried_again(proxy, 
     proxy.answer = lambda request, body: is_release(request, body) and request.path.endswith("/b") and 403
     cluster.run_to_end("a")
     eventually(cluster.held, {"b", "d"})
+    proxy.answer = lambda request, body: is_release(request, body) and request.path.endswith(("/b", "/new")) and 403
+    cluster.api.patch(f"{QUOTAS}/cap", {"spec": {"match": {"project": cluster.namespace}}})
+    cluster.create(pod("new", project="no-quota"))
+    wait_queued(cluster, "new", "refused its release")
     proxy.answer = lambda request, body: None
     cluster.run_to_end("c")
     cluster.start_kubelet()
@@ -125,3 +131,28 @@ def test_a_rotated_token_is_picked_up(cluster, tmp_path):
     eventually(cluster.held, set(), timeout=20)
     assert leads(operator)
     assert token not in operator.log()
+
+
+def test_a_replay_that_is_cut_short_is_tried_again(proxy, cluster, operator, database_url):
+    eventually(lambda: len(states(database_url, cluster.namespace)), 4)
+    operator.terminate()
+    cluster.remove(cluster.pod("d"))
+    cut = []
+
+    def end_replays_at_once(request, body):
+        if request.path == "/api/v1/pods" and request.query.get("timeoutSeconds") == "2" and len(cut) < 2:
+            cut.append(request)
+            return 200
+        return None
+
+    proxy.answer = end_replays_at_once
+    cluster.start_operator(kubeconfig=proxy.kubeconfig(), database_url=database_url)
+    eventually(lambda: states(database_url, cluster.namespace)["d"], "deleted")
+    assert len(cut) == 2
+
+
+def test_no_proxy_is_honoured(cluster):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        proxies = {"HTTPS_PROXY": f"http://127.0.0.1:{closed.getsockname()[1]}", "NO_PROXY": "127.0.0.0/8"}
+        assert cluster.start_operator(env=proxies).status("/readyz") == 200

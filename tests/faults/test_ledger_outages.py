@@ -147,3 +147,29 @@ def test_it_records_on_a_later_schema_and_refills_an_emptied_database(cluster, d
     cluster.start_operator(database_url=database_url)
     wait_row(database_url, cluster.create(pod("b", nodeName="n")), gpu_model="A100")
     assert query(database_url, "SELECT * FROM gpuledger.alembic_version") == [{"version_num": "x"}]
+
+
+def test_it_writes_again_after_postgres_was_read_only(cluster, postgres, database_url):
+    def set_read_only(value):
+        name = database_url.rpartition("/")[2]
+        query(postgres.url(), f"ALTER DATABASE {name} SET default_transaction_read_only = {value}")
+
+    operator = cluster.start_operator(database_url=database_url)
+    wait_row(database_url, cluster.create(pod("before")))
+    set_read_only("on")
+    query(postgres.url(), "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = 'gpuledger'")
+    created = cluster.create(pod("during"))
+    eventually(lambda: operator.metric("gpuledger_errors_total", part="ledger") >= 2)
+    set_read_only("off")
+    wait_row(database_url, created)
+
+
+def test_a_checkpoint_from_before_a_restore_of_the_cluster_is_a_gap(cluster, database_url):
+    operator = cluster.start_operator(database_url=database_url)
+    wait_row(database_url, cluster.create(pod("a")))
+    wait_checkpoints(database_url)
+    operator.terminate()
+    query(database_url, "UPDATE gpuledger.checkpoints SET version = version + 1e9")
+    cluster.start_operator(database_url=database_url)
+    eventually(lambda: [gap["reason"] for gap in gaps(database_url)], ["history-expired"])
+    eventually(lambda: query(database_url, "SELECT version FROM gpuledger.checkpoints WHERE version > 1e9"), [])

@@ -44,8 +44,10 @@ def life_of(uid):
     pending = queued._replace(version=2, state="pending", was_held=False, released_at=T + 5, labels={"a": "2"})
     starting = pending._replace(version=3, state="starting", node_name="n", bound_version=3, scheduled_at=T + 6)
     running = starting._replace(version=4, state="running", bound_version=4, started_at=T + 9)
-    failed = running._replace(version=5, state="failed", bound_version=5, finished_at=T + 20, closed_at=T + 20)
-    return [queued, pending, starting, running, failed._replace(exit_code=1)]
+    deleted = running._replace(version=5, state="deleted", bound_version=5, final_version=5)
+    # At its last version, a deleted pod can look as if it had failed by itself.
+    ended = deleted._replace(version=6, state="failed", final_version=6, finished_at=T + 20, closed_at=T + 20)
+    return [queued, pending, starting, running, deleted, ended]
 
 
 def stored(connection, uid):
@@ -54,7 +56,7 @@ def stored(connection, uid):
 
 
 @settings(max_examples=40)
-@given(st.lists(st.integers(0, 4), min_size=1, max_size=8))
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=8))
 def test_any_order_of_sightings_gives_the_same_row_in_postgres_as_in_memory(database, order):
     source = Source("orders")
     with database.transaction() as connection:
@@ -64,7 +66,7 @@ def test_any_order_of_sightings_gives_the_same_row_in_postgres_as_in_memory(data
                 write_placements(connection, source, [life_of(uid)[index]])
         write_placements(connection, source, [reduce(combined, (life_of(in_memory)[index] for index in order))])
         assert stored(connection, shuffled) == stored(connection, in_order) == stored(connection, in_memory)
-        assert stored(connection, shuffled)[1] == life_of("")[max(order)].state
+        assert stored(connection, shuffled)[1] == life_of("")[4 if 4 in order else max(order)].state
 
 
 @settings(max_examples=40)

@@ -265,6 +265,17 @@ def test_a_booking_lapses_and_a_late_member_then_books_only_what_is_missing(worl
     assert world.standing("cap").booked == 1
 
 
+def test_deleting_members_does_not_reopen_a_spent_booking(world):
+    world.quota("cap", 3)
+    for name in ("g0", "g1", "g2"):
+        world.add(name, group=("g", 3))
+    world.settle()
+    world.delete("g2")
+    world.delete("g1")
+    world.add("other", 2)
+    assert world.settle() == ["other"]
+
+
 def test_a_booking_covers_no_member_of_other_quotas_and_ends_with_its_members(world):
     world.quota("a", 2, match={"project": "a"})
     world.quota("b", 0, match={"project": "b"})

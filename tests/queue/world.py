@@ -8,7 +8,7 @@ from gpuledger.model.pods import PodReader
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.values import rfc3339
 from gpuledger.queue.board import Board
-from gpuledger.queue.decide import Moment, next_release
+from gpuledger.queue.decide import Moment, next_release, spent_charges
 from gpuledger.queue.explain import standings, waits_of_pod
 from tests.support import builders
 
@@ -76,13 +76,18 @@ class World:
         """Makes the next release, if there is one, and returns the pod's name."""
         self.board.advance(self.now)
         if not (release := next_release(self.board, self.now)):
+            for pod, charge in spent_charges(self.board):
+                self._annotate(pod.name, patches.recharge(pod, charge))
             return None
         name = release.pod.name
         self.board.book(name, release.charge, self.now)
-        stamps = patches.release(release.pod, release.charge, self.now)["metadata"]["annotations"]
-        annotations = self.pods[name]["metadata"]["annotations"] | stamps
-        self.change(name, metadata={"annotations": annotations}, spec={"schedulingGates": []})
+        self.pods[name]["spec"]["schedulingGates"] = []
+        self._annotate(name, patches.release(release.pod, release.charge, self.now))
         return name
+
+    def _annotate(self, name, patch):
+        annotations = self.pods[name]["metadata"]["annotations"] | patch["metadata"]["annotations"]
+        self.change(name, metadata={"annotations": annotations})
 
     def settle(self):
         return list(iter(self.step, None))

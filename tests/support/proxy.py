@@ -60,7 +60,7 @@ class Proxy:
     async def _handle(self, request):
         body = await request.read()
         if status := self.answer(request, body):
-            return _failure(status)
+            return _injected(status)
         headers = {
             key: request.headers[key] for key in ("Authorization", "Accept", "Content-Type") if key in request.headers
         }
@@ -69,12 +69,12 @@ class Proxy:
                 request.method, request.rel_url, data=body or None, headers=headers
             ) as upstream:
                 if status := self.mangle(request, body):
-                    return _failure(status)
+                    return _injected(status)
                 return await self._relay(request, upstream)
         except aiohttp.ClientError:
             if request.transport:
                 request.transport.abort()
-            return _failure(502)
+            return _injected(502)
 
     async def _relay(self, request, upstream):
         response = web.StreamResponse(status=upstream.status, headers={"Content-Type": upstream.content_type})
@@ -99,5 +99,7 @@ def is_release(request, body):
     return request.method == "PATCH" and b"schedulingGates" in body
 
 
-def _failure(status):
+def _injected(status):
+    if status == 200:
+        return web.Response()
     return web.json_response({"kind": "Status", "code": status, "message": "injected"}, status=status)

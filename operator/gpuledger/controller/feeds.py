@@ -32,9 +32,9 @@ class Feed(ABC, Generic[Row]):
         if self.recorder:
             self.recorder.listed(version, uids, at)
 
-    def advanced(self, version: int) -> None:
+    def advanced(self, version: int, complete_at: float | None) -> None:
         if self.recorder:
-            self.recorder.advanced(version)
+            self.recorder.advanced(version, complete_at)
 
     def _is_news(self, uid: str, content: tuple[object, ...], gone: bool) -> bool:
         last = self._recorded.pop(uid, None)

@@ -11,7 +11,7 @@ import kopf
 
 from gpuledger.controller.problems import report
 from gpuledger.controller.store import Store
-from gpuledger.kube.api import WATCH_GRACE_SECONDS, WATCH_SECONDS, Api
+from gpuledger.kube.api import REQUEST_SECONDS, WATCH_GRACE_SECONDS, WATCH_SECONDS, Api
 
 STALLED_SECONDS = 30
 
@@ -53,7 +53,7 @@ def _settings() -> kopf.OperatorSettings:
     settings.watching.server_timeout = WATCH_SECONDS
     settings.watching.client_timeout = WATCH_SECONDS + WATCH_GRACE_SECONDS
     settings.watching.reconnect_backoff = 0.5
-    settings.networking.request_timeout = WATCH_SECONDS
+    settings.networking.request_timeout = REQUEST_SECONDS
     settings.networking.error_backoffs = itertools.repeat(1)
     return settings
 

@@ -39,9 +39,10 @@ class Mirror:
 
     async def reconcile(self) -> None:
         async with self._listing:
-            listed = set()
+            listed, known_before = set(), max((self._listed_version, *self._versions.values()))
             async for page in self._api.pages(self.path):
-                version = version_of(page)
+                if (version := version_of(page)) < known_before:  # The cluster was restored from a backup.
+                    self._versions, self._listed_version, known_before = dict.fromkeys(self._versions, 0), 0, 0
                 for body in page["items"]:
                     listed.add(body["metadata"]["name"])
                     self.observe(body)

@@ -56,8 +56,6 @@ async def run_operator(settings: Settings) -> None:
         if database:
             cluster = settings.cluster_name or (await api.get(f"{NAMESPACES}/kube-system"))["metadata"]["uid"]
             writer = Writer(database, Source(cluster), settings.ledger_buffer, partial(report, "ledger"))
-        else:
-            log.warning("No database is set, so this operator records nothing. Set GPULEDGER_DATABASE_URL to record.")
         await Operator(api, settings, writer).run()
 
 
@@ -94,6 +92,8 @@ class Operator:
             await self._lease.contend()  # Before the first list, which then serves as the new leader's too.
             if self._writer:
                 self._start_recording(self._writer)
+            else:
+                log.warning("No database is set, so this operator records nothing. Set GPULEDGER_DATABASE_URL.")
             self._start_watching()
             self._start_leading()
             while not (self._leader.synced or self._stopping.is_set()):
@@ -133,6 +133,7 @@ class Operator:
         start("lease", self._lease.run())
         start("takeover", self._leader.run())
         start("release", self._releaser.run())
+        start("bookings", self._releaser.close_spent_bookings())
         start("quota status", keep_statuses(self._api, self._store, self._leader))
         start("events", events.run())
         start("rewrite marks", marker.rewrite_outdated())

@@ -1,4 +1,4 @@
-"""The three writes to a pod, as strategic merge patches."""
+"""The writes to a pod, as strategic merge patches."""
 
 from gpuledger.model import names
 from gpuledger.model.charge import Charge
@@ -14,6 +14,10 @@ def release(pod: Pod, charge: Charge, now: float) -> Json:
         "metadata": {"uid": pod.uid, "annotations": annotations},
         "spec": {"schedulingGates": [{"name": names.GATE, "$patch": "delete"}]},
     }
+
+
+def recharge(pod: Pod, charge: Charge) -> Json:
+    return {"metadata": {"uid": pod.uid, "annotations": {names.CHARGE: charge.to_text()}}}
 
 
 def mark(pod: Pod, message: str) -> Json:

@@ -52,9 +52,9 @@ class Recorder(Generic[Row]):
         self._position = Checkpoint(version, at, at)
         self._publish_checkpoint()
 
-    def advanced(self, version: int) -> None:
+    def advanced(self, version: int, complete_at: float | None) -> None:
         if self._position:
-            self._position = Checkpoint(version, time.time(), self._position.unbroken_since)
+            self._position = self._position._replace(version=version, seen_at=complete_at or self._position.seen_at)
             self._publish_checkpoint()
 
     async def run(self) -> None:
@@ -79,7 +79,7 @@ class Recorder(Generic[Row]):
         source, resource = self._writer.source, self._backlog.resource
         stored = await self._writer.transact(lambda connection: read_checkpoint(connection, source, resource))
         # Another replica may have recorded some or all of it.
-        start = max(filter(None, (stored, hole.after)), key=lambda checkpoint: checkpoint.seen_at, default=None)
+        start = max(filter(None, (stored, hole.after)), key=lambda each: (each.seen_at, each.version), default=None)
         if start and not await self._replay(start.version, hole.version):
             gap = Gap("history-expired", min(start.seen_at, hole.listed_at), hole.listed_at)
             self._backlog.gaps.append(gap)
@@ -90,7 +90,7 @@ class Recorder(Generic[Row]):
         """False if the API server no longer has those events."""
         if version > until:
             # Beyond the present, the checkpoint is from before a restore, or from another cluster of this name.
-            return version <= version_of(await self._api.request("GET", self._path, params={"limit": "1"}))
+            return version <= await self._api.current_version(self._path)
         try:
             while version < until:
                 heard = False

@@ -10,17 +10,17 @@ import prometheus_client
 
 from gpuledger.controller import patches
 from gpuledger.controller.leader import Leader
-from gpuledger.controller.problems import report
-from gpuledger.controller.store import Store
+from gpuledger.controller.problems import report, reported
+from gpuledger.controller.store import TICK_SECONDS, Store
 from gpuledger.kube.api import Api, ApiError, pod_path
-from gpuledger.queue.decide import Release, next_release
+from gpuledger.queue.decide import Release, next_release, spent_charges
 
 log = logging.getLogger(__name__)
 
 MAX_SENDING = 16
 PATCH_SECONDS = 4
 """The API server is told too. It is less than the time from a leader's last act to its successor's first."""
-RETRY_SECONDS = 0.5
+RETRY_SECONDS = (0.25, 0.5, 1, 2, 4)
 MAX_BACKOFF_SECONDS = 60
 _DOUBT_SECONDS = 30
 _NOT_THE_PODS_FAULT = (401, 429)
@@ -39,7 +39,9 @@ class Releaser:
         self._store = store
         self._board = store.board
         self._leader = leader
+        self._slots = asyncio.Semaphore(MAX_SENDING)
         self._sending = 0
+        """Patches under way, or waiting for a slot."""
         self._unanswered_at = -math.inf
         self._refusals: Counter[str] = Counter()
 
@@ -56,6 +58,13 @@ class Releaser:
                     deliveries.create_task(self._deliver(release, now, self._leader.term))
                     await asyncio.sleep(0)  # Send this one before deciding on the next.
 
+    async def close_spent_bookings(self) -> None:
+        while True:
+            await asyncio.sleep(TICK_SECONDS)
+            for pod, charge in spent_charges(self._board) if self._leader.active else ():
+                with reported("release"):
+                    await self._api.patch(pod_path(pod.namespace, pod.name), patches.recharge(pod, charge))
+
     async def settled(self) -> bool:
         """After the lease is given up: whether, within a second, no patch of ours can still land."""
         deadline = time.monotonic() + 1
@@ -66,6 +75,7 @@ class Releaser:
     async def _deliver(self, release: Release, now: float, term: int) -> None:
         pod = release.pod
         in_doubt_until = 0.0
+        pauses = iter(RETRY_SECONDS)
         while self._leader.still_leads(term) and self._board.is_unconfirmed(pod.uid):
             try:
                 await self._send(release, now, term)
@@ -78,7 +88,7 @@ class Releaser:
                 elif error.status not in _NOT_THE_PODS_FAULT and time.monotonic() > in_doubt_until:
                     self._set_aside(pod.uid)
                     return
-                await asyncio.sleep(RETRY_SECONDS)
+                await asyncio.sleep(next(pauses, RETRY_SECONDS[-1]))
             else:
                 self._refusals.pop(pod.uid, None)
                 _RELEASES.inc()
@@ -88,14 +98,15 @@ class Releaser:
 
     async def _send(self, release: Release, now: float, term: int) -> None:
         self._sending += 1
-        self._leader.writes_land_by = time.monotonic() + PATCH_SECONDS
         try:
-            await self._api.patch(
-                pod_path(release.pod.namespace, release.pod.name),
-                patches.release(release.pod, release.charge, now),
-                timeout=PATCH_SECONDS,
-                only_while=lambda: self._leader.still_leads(term),
-            )
+            async with self._slots:
+                self._leader.writes_land_by = time.monotonic() + PATCH_SECONDS
+                await self._api.patch(
+                    pod_path(release.pod.namespace, release.pod.name),
+                    patches.release(release.pod, release.charge, now),
+                    timeout=PATCH_SECONDS,
+                    only_while=lambda: self._leader.still_leads(term),
+                )
         except ApiError as error:
             if error.status in (0, 504):
                 self._unanswered_at = time.monotonic()
@@ -109,4 +120,5 @@ class Releaser:
         self._refusals = Counter({each: n for each, n in self._refusals.items() if each in self._board.entries})
         self._refusals[uid] += 1
         self._board.unbook(uid, until=time.time() + min(2 ** min(self._refusals[uid], 10), MAX_BACKOFF_SECONDS))
+        self._store.ask_for_mark(uid)
         self._store.changed.set()

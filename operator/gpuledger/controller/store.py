@@ -36,13 +36,16 @@ class Store:
         self.board.put(pod)
         self._forget_marks(pod.uid)
         if pod.held and (pod.queued_message is None or pod.other_gates):
-            self.unmarked[pod.uid] = None
-            self.to_mark.set()
+            self.ask_for_mark(pod.uid)
         elif not pod.held and pod.queued_message is not None:
             self.wrongly_marked[pod.uid] = pod
             self.to_unmark.set()
         if pod.gpus or pod.held:
             self.changed.set()
+
+    def ask_for_mark(self, uid: str) -> None:
+        self.unmarked[uid] = None
+        self.to_mark.set()
 
     def remove_pod(self, uid: str) -> None:
         if uid in self.board.entries:

@@ -9,7 +9,7 @@ import time
 from typing import Protocol
 
 from gpuledger.controller.problems import report
-from gpuledger.kube.api import Api, ApiError
+from gpuledger.kube.api import WATCH_SECONDS, Api, ApiError
 from gpuledger.model.values import Json, version_of
 
 RETRY_SECONDS = 0.5
@@ -22,8 +22,8 @@ class Consumer(Protocol):
     def listed(self, version: int, uids: set[str], at: float) -> None:
         """Each of `uids` has been observed, and nothing else existed at `version`."""
 
-    def advanced(self, version: int) -> None:
-        """Every change from the last list up to `version` has been observed."""
+    def advanced(self, version: int, complete_at: float | None) -> None:
+        """Every change from the last list up to `version`, and so all up to `complete_at`, has been observed."""
 
 
 class Stream:
@@ -57,18 +57,25 @@ class Stream:
                 if len(uids) % _ITEMS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)  # Admission requests share this loop.
         self._consumer.listed(version, uids, at)
-        self._advance(version)
+        self._advance(version, at)
         return version
 
     async def _watch(self, version: int) -> None:
+        # An event may have lain in a buffer for long. Only a bookmark, or silence, shows that none was waiting.
+        opened_at, opened_version, quiet = time.time(), version, True
         async for kind, body in self._api.watch(self._path, version):
             if kind != "BOOKMARK":
+                quiet = False
                 await self._consumer.observe(body, kind == "DELETED")
             version = max(version, version_of(body))
-            self._advance(version)
-        self._advance(version)
+            self._advance(version, opened_at if kind == "BOOKMARK" else None)
+        if quiet:
+            # A watch from a version in the future is silent too.
+            if version == opened_version and await self._api.current_version(self._path) < version:
+                raise ApiError(410, "The cluster has been restored to an earlier state.")
+            self._advance(version, opened_at + WATCH_SECONDS / 2)
 
-    def _advance(self, version: int) -> None:
+    def _advance(self, version: int, complete_at: float | None) -> None:
         self.version = version
         self.heard_at = time.monotonic()
-        self._consumer.advanced(version)
+        self._consumer.advanced(version, complete_at)

@@ -5,6 +5,7 @@ of the operator's work on a pod.
 """
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -15,7 +16,7 @@ from aiohttp.abc import AbstractStreamWriter
 
 from gpuledger.errors import UserError
 from gpuledger.kube.credentials import Credentials
-from gpuledger.model.values import Json, whole
+from gpuledger.model.values import Json, version_of, whole
 
 PODS = "/api/v1/pods"
 NODES = "/api/v1/nodes"
@@ -28,7 +29,7 @@ JSON_PATCH = "application/json-patch+json"
 
 PAGE_SIZE = 500
 REQUEST_SECONDS = 10
-WATCH_SECONDS = 10
+WATCH_SECONDS = 5
 # The server ends each watch on time, so one that stays quiet this much longer has gone silent.
 WATCH_GRACE_SECONDS = 5
 
@@ -143,13 +144,17 @@ class Api:
                 return
             params["continue"] = token
 
+    async def current_version(self, path: str) -> int:
+        return version_of(await self.request("GET", path, params={"limit": "1"}, accept=_METADATA_ONLY.format("List")))
+
     async def items(self, path: str, **selectors: str) -> AsyncIterator[Json]:
         async for page in self.pages(path, metadata_only=False, **selectors):
             for item in page["items"]:
                 yield item
 
     async def watch(self, path: str, version: int, seconds: int = WATCH_SECONDS) -> AsyncIterator[tuple[str, Json]]:
-        """Events after `version`, bookmarks included, until the server ends the watch. Raises 410 if it has expired."""
+        """Events after `version`, bookmarks included, for `seconds`. Raises 410 if that version has expired."""
+        opened_at = time.monotonic()
         params = {"watch": "1", "allowWatchBookmarks": "1", "resourceVersion": version, "timeoutSeconds": seconds}
         timeout = aiohttp.ClientTimeout(connect=WATCH_GRACE_SECONDS, sock_read=seconds + WATCH_GRACE_SECONDS)
         with self._transport_errors():
@@ -165,6 +170,8 @@ class Api:
                         if event["type"] == "ERROR":
                             raise ApiError(event["object"].get("code", 500), event["object"].get("message", ""))
                         yield event["type"], event["object"]
+        if time.monotonic() - opened_at < seconds / 2:  # So its silence does not mean that nothing happened.
+            raise ApiError(503, "The watch was closed early.")
 
     @contextmanager
     def _transport_errors(self) -> Iterator[None]:

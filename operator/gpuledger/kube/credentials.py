@@ -10,6 +10,7 @@ from pathlib import Path
 import aiohttp
 import yaml
 from kubernetes.client.configuration import Configuration
+from kubernetes.client.rest import should_bypass_proxies
 from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.incluster_config import SERVICE_TOKEN_FILENAME, load_incluster_config
 from kubernetes.config.kube_config import load_kube_config
@@ -26,7 +27,7 @@ class Credentials:
         self._kubeconfig = kubeconfig
         configuration = self._load()
         self.server: str = configuration.host.rstrip("/")
-        self._proxy: str | None = configuration.proxy
+        self._proxy = None if should_bypass_proxies(self.server, configuration.no_proxy or "") else configuration.proxy
         self._server_name: str | None = configuration.tls_server_name
         self._tls = _tls_context(configuration)
         self._authorization: str | None = configuration.api_key.get("BearerToken")

@@ -14,7 +14,7 @@ GapReason = Literal["history-expired", "buffer-full", "row-refused"]
 
 
 class Checkpoint(NamedTuple):
-    """Every event up to `version` is written."""
+    """Every event up to `version` is written, and that includes all from before `seen_at`."""
 
     version: int
     seen_at: float

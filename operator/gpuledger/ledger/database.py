@@ -66,7 +66,10 @@ class Database:
                     connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '10s'"))
                 yield connection
         except DBAPIError as error:
-            raise self._explained(error.orig) from None
+            explained = self._explained(error.orig)
+            if not explained.caused_by_row:
+                self.engine.dispose()  # After a failover, an open connection may lead to a server that is read-only.
+            raise explained from None
 
     def close(self) -> None:
         """Also ends transactions that other threads are waiting in."""

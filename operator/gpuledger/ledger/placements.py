@@ -40,10 +40,11 @@ def _upsert() -> Executable:
         for name in Placement._fields
         if name != "id"
     }
+    further = or_(was_lost, progress(seen.state) > progress(known.state), seen.final_version < known.final_version)
     merged |= {name: func.least(known[name], seen[name]) for name in EARLIEST_WINS}
     merged |= {
         "version": func.greatest(known.version, seen.version),
-        "state": case((or_(was_lost, progress(seen.state) > progress(known.state)), seen.state), else_=known.state),
+        "state": case((further, seen.state), else_=known.state),
         "closed_at": case((was_lost, seen.closed_at), else_=merged["closed_at"]),
         # An AWS Batch attempt that fails to start on one machine can move to another.
         "node_state_id": case((merged["node_name"] == known.node_name, known.node_state_id)),

@@ -8,7 +8,7 @@ from gpuledger.model.pods import Pod
 PROGRESS = ("queued", "pending", "starting", "running")
 """In order. Every other state but `lost` is final."""
 LOST = "lost"
-EARLIEST_WINS = ("bound_version", "started_at", "closed_at")
+EARLIEST_WINS = ("bound_version", "final_version", "started_at", "closed_at")
 
 
 class Source(NamedTuple):
@@ -46,6 +46,8 @@ class Placement(NamedTuple):
     node_name: str | None = None
     bound_version: int | None = None
     """The first version at which it was seen on its node."""
+    final_version: int | None = None
+    """The first version at which it was seen in a final state. That sighting best tells a deletion from an end."""
     was_held: bool = False
     created_at: float | None = None
     released_at: float | None = None
@@ -83,6 +85,7 @@ def placement_of(pod: Pod, project: str, now: float) -> Placement:
         memory_bytes=pod.memory_bytes,
         node_name=pod.node_name,
         bound_version=pod.version if pod.node_name else None,
+        final_version=None if pod.life.state in PROGRESS else pod.version,
         was_held=pod.held,
         closed_at=(pod.life.finished_at or now) if pod.ended else None,
         **pod.task._replace(project=project)._asdict(),
@@ -104,7 +107,7 @@ def combined(known: Placement, seen: Placement) -> Placement:
     }
     return row._replace(
         version=max(known.version, seen.version),
-        state=max(known.state, seen.state, key=_progress),
+        state=max(known, seen, key=lambda each: (_progress(each.state), -(each.final_version or 0))).state,
         was_held=known.was_held or seen.was_held,
         **earliest,  # type: ignore[arg-type]
     )

@@ -45,7 +45,7 @@ task_rows = Table(
     Column("task_id", Text),
     *(Column(name, JSONB) for name in ("labels", "annotations")),
     *(Column(name, Integer) for name in ("attempt", "map_index", "exit_code")),
-    *(Column(name, BigInteger) for name in ("gpus", "memory_bytes", "bound_version", "node_state_id")),
+    *(Column(name, BigInteger) for name in ("gpus", "memory_bytes", "bound_version", "final_version", "node_state_id")),
     *(Column(name, Double) for name in ("gpu_cards", "cpu_cores")),
     *(Column(f"{step}_at", Moment) for step in ("created", "released", "scheduled", "started", "finished", "closed")),
 )

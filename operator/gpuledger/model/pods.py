@@ -1,6 +1,5 @@
 """A Pod as the queue and the ledger see it. Commands, variables and other annotations stop here."""
 
-import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from gpuledger.model.lifecycle import Lifecycle, conditions_of, has_ended, read_
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.resources import GpuResources, pod_request, stated_cards
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.values import Json, compact, seconds, version_of
+from gpuledger.model.values import Json, compact, seconds, shared, version_of
 
 
 class Pod(NamedTuple):
@@ -76,7 +75,7 @@ class PodReader:
         charge = read_charge(text.annotations[names.CHARGE]) if not held and names.CHARGE in text.annotations else None
         return Pod(
             uid=metadata.get("uid", ""),
-            namespace=sys.intern(metadata["namespace"]),
+            namespace=shared(metadata["namespace"]),
             name=metadata["name"],
             version=version_of(body),
             labels=compact(text.labels),
@@ -111,5 +110,5 @@ def _attributed(task: Task, text: PodText, charge: Charge | None) -> Task:
 def _queued_message(body: Json, conditions: dict[str, Json]) -> str | None:
     status = body.get("status") or {}
     if status.get("reason") == names.QUEUED:
-        return sys.intern(status.get("message") or "")
+        return shared(status.get("message") or "")
     return "" if names.QUEUED_CONDITION in conditions else None

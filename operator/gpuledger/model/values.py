@@ -1,7 +1,6 @@
 """Lenient readers for single values. What does not parse is None, so that one odd pod stops nothing."""
 
 import re
-import sys
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
@@ -51,6 +50,12 @@ def version_of(body: Json) -> int:
     return int(body["metadata"].get("resourceVersion") or 0)
 
 
+@lru_cache(maxsize=2**14)
+def shared(text: str) -> str:
+    """One copy of text that many objects have. Python 3.12 would never free what `sys.intern` is given."""
+    return text
+
+
 def compact(labels: dict[str, str]) -> dict[str, str]:
     """A copy that shares its text with every other object's: the pods of one run differ in little."""
-    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
+    return {shared(key): shared(value) for key, value in labels.items()}

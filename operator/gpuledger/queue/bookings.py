@@ -33,6 +33,8 @@ class Bookings:
         self._live: dict[GroupKey, int] = {}
         self.unspent: dict[GroupKey, OpenBooking] = {}
         """Lapsed ones too: see `open`."""
+        self.outdated: dict[GroupKey, list[str]] = {}
+        """Members whose charge still shows GPUs left of a spent booking. Deleting the later ones would reopen it."""
 
     def live_members(self, group: GroupKey) -> int:
         return self._live.get(group, 0)
@@ -40,6 +42,9 @@ class Bookings:
     def open(self, group: GroupKey, now: float) -> OpenBooking | None:
         booking = self.unspent.get(group)
         return booking if booking and now < booking.lapses_at else None
+
+    def members(self, group: GroupKey) -> Iterable[str]:
+        return self._members[group].keys()
 
     def add(self, group: GroupKey, uid: str, member: Member) -> None:
         self._members.setdefault(group, {})[uid] = member
@@ -53,10 +58,19 @@ class Bookings:
         members = self._members[group].values()
         self._live[group] = sum(member.live for member in members)
         self.unspent.pop(group, None)
+        self.outdated.pop(group, None)
         if (booking := _latest_booking(members)) and booking.left:
             self.unspent[group] = booking
+        elif booking and (
+            outdated := [uid for uid, each in self._members[group].items() if _shows_room(each, booking)]
+        ):
+            self.outdated[group] = outdated
         if not members:
             del self._members[group], self._live[group]
+
+
+def _shows_room(member: Member, booking: OpenBooking) -> bool:
+    return member.live and member.booking is not None and member.booking.id == booking.id and member.booking.left > 0
 
 
 def _latest_booking(members: Iterable[Member]) -> OpenBooking | None:

@@ -46,6 +46,21 @@ def next_release(board: Board, now: float) -> Release | None:
     return None
 
 
+def spent_charges(board: Board) -> list[Release]:
+    """The charges to write on a full group's earlier members, so that they too show its booking as spent."""
+    pods = [
+        board.entries[uid].pod
+        for group, uids in board.bookings.outdated.items()
+        if not any(map(board.is_unconfirmed, board.bookings.members(group)))
+        for uid in uids
+    ]
+    return [
+        Release(pod, pod.charge._replace(booking=pod.charge.booking._replace(left=0)))
+        for pod in pods
+        if pod.charge and pod.charge.booking
+    ]
+
+
 def charge_for(board: Board, pod: Pod) -> Charge:
     project = board.project_of(pod)
     # Whatever model the pod asks for: the node that it lands on may bring it under such a quota.

@@ -10,7 +10,7 @@ from gpuledger.queue.lanes import Lane
 
 
 class Wait(NamedTuple):
-    kind: Literal["too-large", "full", "reserved", "other-gate"]
+    kind: Literal["too-large", "full", "reserved", "other-gate", "refused"]
     account: Account | None
     message: str
     """Shown on the pod. It holds no position or live count, or each release would rewrite every waiting pod."""
@@ -35,6 +35,10 @@ def waits_of_pod(moment: Moment, pod: Pod) -> list[Wait]:
         gates = ", ".join(pod.other_gates)
         return [
             Wait("other-gate", None, f"Waiting for the scheduling gate {gates}; then it asks for {_gpus(pod.gpus)}.")
+        ]
+    if entry and entry.queued and not entry.lane:
+        return [
+            Wait("refused", None, "It has room, but the API server refused its release. The operator's log says why.")
         ]
     return waits_of_lane(moment, entry.lane) if entry and entry.lane else []
 
