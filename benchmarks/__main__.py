@@ -5,7 +5,7 @@ import sys
 
 import psutil
 
-from benchmarks import ceiling, ledger, operator_runs
+from benchmarks import ceiling, ignored, ledger, operator_runs
 from benchmarks.results import Results
 
 PARTS = {
@@ -14,6 +14,7 @@ PARTS = {
     "users": operator_runs.users,
     "storm": operator_runs.storm,
     "creation": operator_runs.creation,
+    "ignored": ignored.ignored,
     "ceiling": ceiling.ceiling,
     "ledger": ledger.ledger,
 }
