@@ -1,10 +1,12 @@
 """An API server that is slow, silent, refusing or restarted."""
 
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gpuledger.kube.api import NAMESPACES, QUOTAS, WATCH_GRACE_SECONDS, WATCH_SECONDS
+from gpuledger.controller.leadership import LEASE
+from gpuledger.kube.api import NAMESPACES, PAGE_SIZE, QUOTAS, WATCH_GRACE_SECONDS, WATCH_SECONDS
 from gpuledger.model.names import HOME_NAMESPACE
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import gaps, states
@@ -156,3 +158,29 @@ def test_no_proxy_is_honoured(cluster):
         closed.bind(("127.0.0.1", 0))
         proxies = {"HTTPS_PROXY": f"http://127.0.0.1:{closed.getsockname()[1]}", "NO_PROXY": "127.0.0.0/8"}
         assert cluster.start_operator(env=proxies).status("/readyz") == 200
+
+
+@pytest.mark.parametrize("others", [0, PAGE_SIZE], ids=["by a list", "by a write"])
+def test_a_new_leader_whose_watch_lags_waits_for_what_it_missed(proxy, cluster, others):
+    elsewhere = cluster.new_namespace()
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda i: cluster.create(pod(f"p{i}", 0, namespace=elsewhere, nodeName="n")), range(others)))
+    old = cluster.start_operator()
+    cluster.create(quota("cap", 0), pod("b"), pod("c"))
+    wait_queued(cluster, "c")
+    new = cluster.start_operator(kubeconfig=proxy.kubeconfig())
+    proxy.delay_watches = True
+    # The new leader will see room for one pod, and `b` at the front, but not the pod that has taken that room.
+    cluster.create(pod("skipped", nodeName="n"))
+    wait_status(cluster, "cap", usedGpus=1)
+    cluster.api.patch(f"{QUOTAS}/cap", {"spec": {"limit": 1}})
+    eventually(lambda: new.metric("gpuledger_quota_limit_gpus"), 1)
+    former = cluster.api.get(LEASE)["spec"]["holderIdentity"]
+    old.terminate()
+    eventually(lambda: cluster.api.get(LEASE)["spec"].get("holderIdentity", former) != former)
+    consistently(cluster.held, {"b", "c"}, seconds=2)
+    proxy.delay_watches = False
+    eventually(lambda: leads(new))
+    wait_status(cluster, "cap", usedGpus=1, queuedPods=2)
+    assert bool(cluster.pod("c")["status"]["conditions"][0].get("lastProbeTime")) == bool(others)
+    cluster.api.delete(f"{NAMESPACES}/{elsewhere}/pods", gracePeriodSeconds=0)

@@ -3,12 +3,14 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 
+from gpuledger.controller import patches
 from gpuledger.controller.leadership import Lease
 from gpuledger.controller.problems import report
 from gpuledger.controller.store import Store
 from gpuledger.controller.stream import Stream
-from gpuledger.kube.api import PODS, Api, ApiError
+from gpuledger.kube.api import PODS, Api, ApiError, pod_path
 from gpuledger.model.values import version_of
 
 log = logging.getLogger(__name__)
@@ -58,13 +60,29 @@ class Leader:
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _catch_up(self) -> None:
-        """A release changes a pod, so once our watch has passed every pod's listed version it has seen them all."""
+        """The watch is ordered, so once it has passed a later change to any pod it has seen every earlier release."""
         await asyncio.sleep(self.writes_land_by - time.monotonic())
         await self._store.reconcile()
         if self._pods.list_began_at > max(self._lease.gained_at, self.writes_land_by):
             return
+        version = await self._version_past_every_release()
+        while (self._pods.version or -1) < version:
+            await asyncio.sleep(_POLL_SECONDS)
+
+    async def _version_past_every_release(self) -> int:
         newest = 0
         async for page in self._api.pages(PODS, metadata_only=True, fieldSelector=_UNFINISHED):
             newest = max(newest, *map(version_of, page["items"]), 0)
-        while (self._pods.version or -1) < newest:
-            await asyncio.sleep(_POLL_SECONDS)
+            # Listing a large cluster takes many seconds. A write of our own comes after every release too.
+            if page["metadata"].get("continue") and (touched := await self._touch_a_held_pod()):
+                return touched
+        return newest
+
+    async def _touch_a_held_pod(self) -> int | None:
+        if lane := next(iter(self._store.board.lanes), None):
+            pod = self._store.board.entries[lane.places[-1].uid].pod
+            with suppress(ApiError):
+                path = f"{pod_path(pod.namespace, pod.name)}/status"
+                version = version_of(await self._api.patch(path, patches.touch(pod, time.time())))
+                return version if version > pod.version else None
+        return None

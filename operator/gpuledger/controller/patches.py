@@ -37,6 +37,11 @@ def unmark(pod: Pod) -> Json:
     return _status_as_seen(pod, status)
 
 
+def touch(pod: Pod, now: float) -> Json:
+    """Gives a held pod a new version, and changes nothing that anyone acts on."""
+    return _status_as_seen(pod, {"conditions": [{"type": "PodScheduled", "lastProbeTime": rfc3339(now)}]})
+
+
 def _status_as_seen(pod: Pod, status: Json) -> Json:
     """Fails if the pod has changed since, so that no mark lands after a release."""
     return {"metadata": {"uid": pod.uid, "resourceVersion": str(pod.version)}, "status": status}
