@@ -8,9 +8,11 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 
 from gpuledger.controller.leadership import LEASE_SECONDS
 from gpuledger.kube.api import ApiError, pod_path
+from gpuledger.sandbox import lifecycle
 from tests.support.auditor import Auditor
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import gaps, query
@@ -23,7 +25,7 @@ FAULTS = int(os.environ.get("SOAK_FAULTS", "4"))
 SEED = int(os.environ.get("SOAK_SEED", "1"))
 
 LIMITS = {"total": 24, "project-0": 16, "project-1": 12, **{f"user-{n}": 8 for n in range(5)}}
-MAX_UNFINISHED = 150
+MAX_UNFINISHED = 60
 
 
 class Faults:
@@ -99,42 +101,72 @@ class Faults:
 
 
 class Churn:
-    """Creates pods, gives up on some, and deletes the others as they finish. It keeps its own account of each."""
+    """Creates pods, gives up on some, and runs and deletes the others. It keeps its own account of each."""
 
-    def __init__(self, cluster):
-        self._cluster = cluster
-        self._dice = random.Random(SEED)
+    def __init__(self, cluster, pool):
+        self._cluster, self._api, self._pool = cluster, cluster.api, pool
+        self._path = pod_path(cluster.namespace)
+        self._taken, self._lock = set(), threading.Lock()
         self.allowed = 0
         self.stop = threading.Event()
         self.created_at, self.last_seen, self.deleted_at = {}, {}, {}
 
-    def create(self):
-        for index in range(PODS):
-            who = {"project": f"project-{self._dice.randrange(2)}", "user": f"user-{self._dice.randrange(5)}"}
-            body = pod(f"p{index}", self._dice.choice([1, 1, 1, 2]), run_seconds=self._dice.uniform(0, 0.3), **who)
-            while index >= self.allowed or index - len(self.deleted_at) > MAX_UNFINISHED or not self._created(body):
+    def create(self, share, shares):
+        dice = random.Random(SEED * shares + share)
+        for index in range(share, PODS, shares):
+            name = f"p{index}"
+            body = pod(
+                name,
+                dice.choice([1, 1, 1, 2]),
+                project=f"project-{dice.randrange(2)}",
+                user=f"user-{dice.randrange(5)}",
+            )
+            while index >= self.allowed or len(self.created_at) - len(self.deleted_at) > MAX_UNFINISHED:
                 if self.stop.wait(0.1):
                     return
+            self.created_at[name] = datetime.now(UTC)
+            # On a conflict, an earlier try landed after all.
+            created = self._insist(lambda body=body: self._cluster.create(body), unless=409)
+            if created and index % 25 == 0 and self._take(created):
+                self._delete(created)
 
-    def delete(self):
-        while len(self.deleted_at) < PODS and not self.stop.wait(0.5):
+    def run_bound_pods(self):
+        while not self.stop.wait(0.1):
             with suppress(ApiError):
-                for each in self._cluster.api.list(pod_path(self._cluster.namespace)):
-                    name = each["metadata"]["name"]
-                    if each["status"]["phase"] == "Succeeded" or name.endswith("13"):
-                        self.last_seen[name] = each
-                        try:
-                            self._cluster.remove(each)
-                        finally:
-                            self.deleted_at[name] = datetime.now(UTC)
+                page = self._api.get(self._path, fieldSelector="spec.nodeName!=")
+                events = self._api.watch(
+                    self._path, page["metadata"]["resourceVersion"], 3, fieldSelector="spec.nodeName!="
+                )
+                for each in chain(page["items"], (event["object"] for event in events)):
+                    if self._take(each):
+                        self._pool.submit(self._run, each)
 
-    def _created(self, body):
+    def _run(self, bound):
+        if bound["metadata"]["name"].endswith("1"):
+            self._insist(lambda: lifecycle.start(self._api, bound))
+        self._delete(self._insist(lambda: lifecycle.finish(self._api, bound)))
+
+    def _delete(self, body):
         name = body["metadata"]["name"]
-        self.created_at.setdefault(name, datetime.now(UTC))
-        try:
-            return name in self.last_seen or self._cluster.create(body)
-        except ApiError as error:
-            return error.status == 409  # An earlier try landed after all.
+        self._insist(lambda: self._api.delete(f"{self._path}/{name}", gracePeriodSeconds=0), unless=404)
+        self.last_seen[name], self.deleted_at[name] = body, datetime.now(UTC)
+
+    def _take(self, body):
+        uid = body["metadata"]["uid"]
+        with self._lock:
+            new = uid not in self._taken
+            self._taken.add(uid)
+        return new
+
+    def _insist(self, request, unless=None):
+        while not self.stop.is_set():
+            try:
+                return request()
+            except ApiError as error:
+                if error.status == unless:
+                    break
+                self.stop.wait(0.2)
+        return None
 
 
 def test_both_promises_hold_through_faults(cluster, postgres, database_url):
@@ -143,16 +175,16 @@ def test_both_promises_hold_through_faults(cluster, postgres, database_url):
     cluster.create(*(quota(name, LIMITS[name], match={"project": name}) for name in ("project-0", "project-1")))
     kinds = [name for name in vars(Faults) if not name.startswith("_")]
     plan = [kind for _ in range(FAULTS // len(kinds) + 1) for kind in dice.sample(kinds, len(kinds))][:FAULTS]
-    churn, started_at = Churn(cluster), time.monotonic()
+    started_at = time.monotonic()
 
     with (
         Proxy(cluster.plane) as proxy,
         Auditor(cluster.api, cluster.namespace) as auditor,
-        ThreadPoolExecutor() as pool,
+        ThreadPoolExecutor(10) as pool,
     ):
         faults = Faults(cluster, postgres, proxy, database_url, dice)
-        cluster.start_kubelet()
-        workers = [pool.submit(churn.create), pool.submit(churn.delete)]
+        churn = Churn(cluster, pool)
+        workers = [pool.submit(churn.run_bound_pods), *(pool.submit(churn.create, share, 5) for share in range(5))]
         try:
             for number, kind in enumerate(plan):
                 # Each fault strikes in the midst of its own share of the pods.
@@ -160,10 +192,11 @@ def test_both_promises_hold_through_faults(cluster, postgres, database_url):
                 midst = PODS * (number + 0.2) / FAULTS
                 eventually(lambda midst=midst: len(churn.deleted_at) >= midst, timeout=180)
                 getattr(faults, kind)()
-            for worker in workers:
-                worker.result(timeout=300)
+            eventually(lambda: len(churn.deleted_at), PODS, timeout=300)
         finally:
             churn.stop.set()
+        for worker in workers:
+            worker.result()
         eventually(lambda: [cluster.remove(each) for each in cluster.pods().values()], [])
         wait_status(cluster, "cap", usedGpus=0, queuedPods=0)
         doubtful = eventually(lambda: [check_ledger(churn, database_url)], interval=1)[0]
