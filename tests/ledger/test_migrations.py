@@ -1,6 +1,11 @@
 import subprocess
 import sys
+from contextlib import closing
 
+import pytest
+
+from gpuledger.ledger.database import Database, DatabaseError
+from gpuledger.ledger.schema import migrate
 from tests.support.ledger import query
 
 NODE = "node_name instance_id instance_type zone region gpu_model capacity_type node_labels node_gpus node_cpu_cores"
@@ -23,3 +28,11 @@ def test_replicas_that_migrate_at_once_give_the_promised_views(database_url):
     assert sum(line.startswith("Migrated") for line in said) == 1
     for view, columns in PROMISED.items():
         assert query(database_url, f"SELECT {', '.join(columns.split())} FROM gpuledger.{view}") == []
+
+
+def test_a_server_that_is_too_old_is_refused_and_left_alone(database_url, monkeypatch):
+    monkeypatch.setattr("gpuledger.ledger.schema.OLDEST_POSTGRES", 99)
+    with closing(Database(database_url)) as database, pytest.raises(DatabaseError, match="99 or later") as refusal:
+        migrate(database)
+    assert not refusal.value.caused_by_row
+    assert query(database_url, "SELECT to_regnamespace('gpuledger') AS made") == [{"made": None}]

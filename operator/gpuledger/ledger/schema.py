@@ -9,7 +9,10 @@ from alembic.script import ScriptDirectory
 from sqlalchemy import text
 
 from gpuledger.bundled import MIGRATIONS
-from gpuledger.ledger.database import Database
+from gpuledger.ledger.database import Database, DatabaseError
+
+OLDEST_POSTGRES = 14
+"""The first with statistics on an expression."""
 
 
 class Migrated(NamedTuple):
@@ -25,6 +28,10 @@ def migrate(database: Database, *, deadline: float | None = None) -> Migrated:
     scripts = ScriptDirectory.from_config(config)
     known = {script.revision for script in scripts.walk_revisions()}
     with database.transaction(deadline=deadline) as connection:
+        version = int(connection.execute(text("SHOW server_version_num")).scalar_one()) // 10_000
+        if version < OLDEST_POSTGRES:
+            needed = f"gpuledger needs {OLDEST_POSTGRES} or later"
+            raise DatabaseError(f"Postgres at {database} is version {version}, and {needed}. Upgrade it.", code="")
         connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('gpuledger migration'))"))
         # IF NOT EXISTS would need the right to create schemas even where an administrator has made this one.
         if not connection.scalar(text("SELECT to_regnamespace('gpuledger')")):
