@@ -198,7 +198,9 @@ SELECT platform, cluster, namespace, engine, min(project) AS project, min(domain
        max(created_at) AS last_created_at,
        min(started_at) AS started_at,
        CASE WHEN bool_and(closed_at IS NOT NULL) THEN max(finished_at) END AS finished_at,
-       max(gpuledger.span(created_at, coalesce(started_at, closed_at, now()))) AS longest_wait_seconds
+       max(gpuledger.span(created_at, coalesce(started_at, closed_at, now()))) AS longest_wait_seconds,
+       array_remove(array_agg(DISTINCT project), NULL) AS projects,
+       array_remove(array_agg(DISTINCT workflow), NULL) AS workflows
 FROM gpuledger.task_rows, LATERAL (SELECT started_at IS NOT NULL OR state IN ('running', 'succeeded') AS started) task
 WHERE run_id IS NOT NULL
 -- Metaflow and Airflow number each workflow's runs apart. Other engines may name a run's workflow in several ways.

@@ -80,6 +80,25 @@ def test_a_limit_says_that_there_is_more(history, gpuledger):
     assert (len(every.json), every.err) == (3, "")
 
 
+def test_runs_are_chosen_by_progress_before_the_limit(history, gpuledger):
+    fill(history)
+    for since, run in enumerate(("older", "newer", "1842"), 1):
+        history.task(run, None, since, run_id=run, workflow="TrainFlow", username="user-a")
+    never = gpuledger("runs", *SINCE, "--never-started", "--limit", 1, "-o", "json")
+    assert [run["run_id"] for run in never.json] == ["newer"]
+    assert all(flag in never.err for flag in ("--limit 0", "--partly-started"))
+    partly = gpuledger("runs", *SINCE, "--partly-started", "--limit", 1, "-o", "json")
+    assert ([run["run_id"] for run in partly.json], partly.err) == (["1842"], "")
+
+
+def test_the_documented_columns_of_runs_are_those_of_the_view(history):
+    page = (Path(__file__).parents[2] / "docs" / "answers.md").read_text()
+    table = page.split("| Columns of `gpuledger.runs` |")[1].split("\n\n")[0]
+    listed = re.findall(r"`(\w+)`", " ".join(line.split("|")[1] for line in table.splitlines()[2:]))
+    made = inspect(history.database.engine).get_columns("runs", "gpuledger")
+    assert sorted(listed) == sorted(each["name"] for each in made)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -38,6 +38,14 @@ def test_runs_that_never_started_and_those_that_partly_did(history):
     assert found(limit=2, offset=3) == [("ran", "succeeded"), ("partly", "queued")]
 
 
+def test_a_run_is_found_by_each_of_its_projects_and_workflows(history):
+    history.task("a", run_id="7", engine="flyte", project="cpu", workflow="inner")
+    history.task("b", run_id="7", engine="flyte", project="gpu", workflow="outer")
+    history.task("c", run_id="7", project="other", **FLOW)
+    for scope in (Scope(project="cpu"), Scope(project="gpu"), Scope(workflow="inner"), Scope(workflow="outer")):
+        assert [(run.engine, run.tasks) for run in history.ask(runs, hours(0, 9), scope)] == [("flyte", 2)]
+
+
 def test_workflows_that_share_a_run_id_are_different_runs(history):
     history.task("a", run_id="7", **FLOW)
     history.task("b", run_id="7", **FLOW | {"workflow": "Score"})

@@ -56,6 +56,8 @@ def runs(
 ) -> list[Run]:
     """Runs that created a task in the period, newest first. Their counts cover all their tasks."""
     condition, values = scope.condition(connection, "t")
+    owned, _ = scope._replace(project=None, workflow=None).condition(connection, "r")
+    values |= {"project": scope.project, "workflow": scope.workflow}
     query = f"""
         SELECT {_COLUMNS}
         FROM (SELECT DISTINCT run_id FROM gpuledger.task_rows t
@@ -63,14 +65,16 @@ def runs(
         CROSS JOIN LATERAL (SELECT * FROM gpuledger.runs WHERE run_id = recent.run_id OFFSET 0) r
         LEFT JOIN gpuledger.person_rows p USING (username)
         WHERE r.created_at < :until AND r.last_created_at >= :since
-          AND {scope.condition(connection, "r")[0]} AND {_PROGRESS[progress]}
+          AND (:project IS NULL OR :project = ANY (r.projects))
+          AND (:workflow IS NULL OR :workflow = ANY (r.workflows))
+          AND {owned} AND {_PROGRESS[progress]}
         ORDER BY r.created_at DESC, r.run_id, r.workflow, r.cluster, r.namespace {PAGE}"""
     return records(connection, Run, query, limit=limit, offset=offset, **period._asdict(), **values)
 
 
-def runs_named(connection: Connection, run_id: str, *, limit: int | None = None, offset: int = 0) -> list[Run]:
+def runs_named(connection: Connection, run_id: str) -> list[Run]:
     """Several where workflows, namespaces or clusters share an id. Newest first."""
     query = f"""
         SELECT {_COLUMNS} FROM gpuledger.runs r LEFT JOIN gpuledger.person_rows p USING (username)
-        WHERE r.run_id = :run_id ORDER BY r.created_at DESC, r.workflow, r.cluster, r.namespace {PAGE}"""
-    return records(connection, Run, query, run_id=run_id, limit=limit, offset=offset)
+        WHERE r.run_id = :run_id ORDER BY r.created_at DESC, r.workflow, r.cluster, r.namespace"""
+    return records(connection, Run, query, run_id=run_id)

@@ -63,18 +63,15 @@ def runs(
     if never_started and partly_started:
         raise UserError("No run is both --never-started and --partly-started. Pass one.")
     period = asking.period_of(since, until, last_week, default="24h")
+    scope = Scope(user, project, workflow, cluster)
+    progress: answers.Progress = "never-started" if never_started else "partly-started" if partly_started else "any"
     with asking.ledger(database_url) as connection:
-        every = answers.runs(connection, period, Scope(user, project, workflow, cluster))
-    partly = [run for run in every if 0 < run.started_tasks < run.tasks]
-    chosen = [run for run in every if run.never_started] if never_started else partly if partly_started else every
-    if every:
-        hint = f"None of the {counted(len(every), 'run')} from {period} matches. Leave out the flag to see them."
-    else:
-        hint = (
-            f"No run from {period} matches. Try a longer --since or fewer filters. A pod with no engine is in no run."
-        )
-    show(output, asking.cut(chosen, limit), answers.Run._fields, _RUNS, hint)
-    if never_started and partly:
+        found = answers.runs(connection, period, scope, progress=progress, limit=asking.one_more(limit))
+        partly = answers.runs(connection, period, scope, progress="partly-started") if never_started else []
+    advice = "Try a longer --since or fewer filters" if progress == "any" else f"Try it without --{progress}"
+    hint = f"No run from {period} matches. {advice}. A pod with no engine is in no run."
+    show(output, asking.cut(found, limit), answers.Run._fields, _RUNS, hint)
+    if partly:
         remark(output, f"{counted(len(partly), 'more run')} began but left tasks unstarted: see --partly-started.")
 
 
