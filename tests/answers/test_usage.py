@@ -83,6 +83,20 @@ def test_every_spelling_of_the_exporters_labels_and_metrics(metrics):
     assert measure(metrics.client, ("spell", "honoured"), before - 60, before) == Usage()
 
 
+def test_a_card_whose_exporter_restarted_is_averaged_over_all_its_samples(metrics):
+    card = {"namespace": "restart", "pod": "a", "UUID": "GPU-0"}
+    since = time.time() - 1
+    metrics.export(BUSY, 90, Hostname="before", **card)
+    metrics.scraped(1)
+    metrics.series["honoured"].pop()
+    metrics.export(BUSY, 10, Hostname="after", **card)
+    until = metrics.scraped(5)
+    window = f'{BUSY}{{namespace="restart"}}[{int(until - since)}s]'
+    [mean] = metrics.client.query(f"sum(sum_over_time({window})) / sum(count_over_time({window}))", until)
+    assert 10 < mean.value < 90
+    assert measure(metrics.client, ("restart", "a"), since, until) == Usage(approx(mean.value))
+
+
 def test_containers_are_added_up_once_each(metrics):
     born = time.time()
     for container, cores, rss in (("main", 2, 3 * GIB), ("sidecar", 1, GIB), ("", 3, 4 * GIB), ("POD", 1, GIB)):

@@ -48,6 +48,8 @@ _METRICS = _GPU_METRICS | _CONTAINER_METRICS
 # Where one of the first two is present, `pod` is the exporter's own pod.
 _POD_LABELS = (("exported_namespace", "exported_pod"), ("pod_namespace", "pod_name"), ("namespace", "pod"))
 _TAG = "gpuledger_metric"
+_COUNT = "count of "
+_MEANS = ("busy", "active")
 _PODS_A_QUERY = 200
 
 
@@ -89,10 +91,17 @@ def _expression(pods: Sequence[PodKey], seconds: int) -> str:
     selectors = [(metric, spelling) for metric in _GPU_METRICS for spelling in spellings]
     # The empty container and POD are the pod's total and its sandbox.
     selectors += [(metric, f'{spellings[-1]},container!="",container!="POD"') for metric in _CONTAINER_METRICS]
-    return " or ".join(
-        f'label_replace({_METRICS[metric].function}({metric}{{{labels}}}[{seconds}s]), "{_TAG}", "{metric}", "", "")'
-        for metric, labels in selectors
-    )
+    terms = []
+    for metric, labels in selectors:
+        window = f"{metric}{{{labels}}}[{seconds}s]"
+        terms.append(_tagged(f"{_METRICS[metric].function}({window})", metric))
+        if _METRICS[metric].measure in _MEANS:
+            terms.append(_tagged(f"count_over_time({window})", _COUNT + metric))
+    return " or ".join(terms)
+
+
+def _tagged(expression: str, tag: str) -> str:
+    return f'label_replace({expression}, "{_TAG}", "{tag}", "", "")'
 
 
 def _any_of(values: Iterable[str]) -> str:
@@ -101,12 +110,14 @@ def _any_of(values: Iterable[str]) -> str:
     return json.dumps("|".join(literals), ensure_ascii=False)
 
 
-def _summary(samples: Iterable[Sample]) -> Usage:
-    """Two scrape jobs can report the same card or container, so each counts once, by its larger value."""
-    found: defaultdict[str, dict[tuple[str, str], float]] = defaultdict(dict)
+def _summary(samples: Sequence[Sample]) -> Usage:
+    """A card or container counts once, though a second scrape job or a restarted exporter gives it more series."""
+    by_labels = {frozenset(labels.items()): value for labels, value in samples}
+    series: defaultdict[tuple[str, tuple[str, str]], list[tuple[float, float]]] = defaultdict(list)
     for labels, value in samples:
-        metric = _METRICS[labels[_TAG]]
-        if not 0 <= value * metric.scale <= (101 if metric.measure in ("busy", "active") else 2**50):
+        if not (metric := _METRICS.get(labels[_TAG])):
+            continue
+        if not 0 <= value * metric.scale <= (101 if metric.measure in _MEANS else 2**50):
             continue  # DCGM spells "no value" as a huge number.
         if metric.measure == "cpu":
             source = (labels["container"], labels.get("id", ""))  # A restart begins a new series.
@@ -114,7 +125,12 @@ def _summary(samples: Iterable[Sample]) -> Usage:
             source = (labels["container"], "")
         else:
             source = (labels.get("UUID") or labels.get("gpu", ""), labels.get("GPU_I_ID", ""))
-        found[metric.measure][source] = max(value * metric.scale, found[metric.measure].get(source, 0))
+        count = by_labels.get(frozenset((labels | {_TAG: _COUNT + labels[_TAG]}).items()), 1)
+        series[metric.measure, source].append((value * metric.scale, count))
+    found: defaultdict[str, dict[tuple[str, str], float]] = defaultdict(dict)
+    for (name, source), parts in series.items():
+        values, counts = zip(*parts, strict=True)
+        found[name][source] = fmean(values, counts) if name in _MEANS else max(values)
     # A MIG slice's busy time is a false 0.
     gpus = found["active"] | {source: busy for source, busy in found["busy"].items() if not source[1]}
     return Usage(
