@@ -33,6 +33,7 @@ CREATE TABLE gpuledger.usage_rows (
 CREATE INDEX task_rows_node_time ON gpuledger.task_rows (node_state_id, coalesce(closed_at, 'infinity'), scheduled_at);
 DROP INDEX gpuledger.task_rows_node_state;
 CREATE INDEX task_rows_long ON gpuledger.task_rows (scheduled_at) WHERE closed_at - scheduled_at > '1 day';
+CREATE INDEX node_lives_cluster ON gpuledger.node_lives (platform, cluster, created_at);
 -- Without this the planner takes a third of all tasks to be long, and reads the whole table.
 CREATE STATISTICS gpuledger.task_rows_length ON (closed_at - scheduled_at) FROM gpuledger.task_rows;
 """

@@ -141,3 +141,15 @@ def test_a_report_mentions_the_gaps_in_its_period(history):
 
     assert reasons(0, 24) == ["not-yet-recording", "history-expired", "not-recording"]
     assert reasons(7, 19) == []
+
+
+def test_each_cluster_has_its_own_start_of_recording(history):
+    for name, created, seen in (("first", -100, 1), ("later", -50, 10), ("new", 5, 5)):
+        history.node("old", created, seen=seen, source=Source(name))
+        history.node("young", 12, source=Source(name))
+
+    def starts(since):
+        return [(gap.cluster, gap.ended_at) for gap in history.ask(report, hours(since, 24)).gaps]
+
+    assert starts(0) == [("first", hour(1)), ("later", hour(10))]
+    assert starts(2) == [("later", hour(10))]

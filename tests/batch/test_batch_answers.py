@@ -6,6 +6,9 @@ from datetime import UTC, datetime
 import pytest
 from typer.testing import CliRunner
 
+from gpuledger.answers.periods import Period
+from gpuledger.answers.report import report
+from gpuledger.answers.sql import reading
 from gpuledger.cli.main import app
 from tests.batch.account import T0, attempt, job, metaflow, request
 
@@ -53,4 +56,17 @@ def test_who_where_compare_runs_and_report(batch, machines, ledger, tmp_path):
     assert (user_a["cost"], user_b["gpu_hours"], user_b["mean_wait_seconds"]) == pytest.approx((1.2, 1, 2 * HOUR))
     # The priced machine was up for four hours of the period.
     assert user_a["cost"] + user_b["cost"] + idle["cost"] == pytest.approx(4 * 1.2)
-    assert idle["coverage_gaps"] == 0
+    assert idle["coverage_gaps"] == 1  # The period lies before the first poll.
+
+
+def test_a_report_warns_of_the_time_before_the_first_poll(batch, ledger):
+    ledger.poll(T0 + HOUR)
+    ledger.poll()
+
+    def gaps(since):
+        period = Period(datetime.fromtimestamp(T0 + since, UTC), datetime.now(UTC))
+        with reading(ledger.database) as connection:
+            return [(gap.reason, gap.ended_at.timestamp() - T0) for gap in report(connection, period).gaps]
+
+    assert gaps(0) == [("not-yet-recording", HOUR)]
+    assert gaps(2 * HOUR) == []

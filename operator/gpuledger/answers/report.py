@@ -134,17 +134,29 @@ FROM named GROUP BY reader, ROLLUP ((named.kind, owner))
 ORDER BY cost DESC NULLS LAST, gpu_hours DESC, key
 """
 
+# A cluster's oldest node was in its first listing. The recursion steps through the index, one probe to a cluster.
 _GAPS = """
+WITH RECURSIVE oldest AS (
+    (SELECT cluster, id, created_at FROM gpuledger.node_lives
+     WHERE platform = 'kubernetes' ORDER BY cluster, created_at LIMIT 1)
+    UNION ALL
+    SELECT following.* FROM oldest, LATERAL (
+        SELECT cluster, id, created_at FROM gpuledger.node_lives
+        WHERE platform = 'kubernetes' AND cluster > oldest.cluster ORDER BY cluster, created_at LIMIT 1) following
+)
 SELECT * FROM (
     SELECT DISTINCT cluster, started_at, ended_at, reason FROM gpuledger.gap_rows
     WHERE started_at < :until AND ended_at >= :since
     UNION ALL
-    SELECT cluster, max(seen_at), NULL, 'not-recording' FROM gpuledger.checkpoints
+    SELECT cluster, max(seen_at), NULL, 'not-recording' FROM gpuledger.checkpoints WHERE resource <> 'first-poll'
     GROUP BY cluster HAVING max(seen_at) < least(:until, now() - interval '15 minutes')
     UNION ALL
     SELECT n.cluster, NULL, s.seen_at, 'not-yet-recording'
-    FROM (SELECT * FROM gpuledger.node_states ORDER BY id LIMIT 1) s JOIN gpuledger.node_lives n ON n.id = s.life_id
+    FROM oldest n, LATERAL (SELECT min(seen_at) AS seen_at FROM gpuledger.node_states WHERE life_id = n.id) s
     WHERE s.seen_at > :since AND n.created_at < least(:until, s.seen_at - interval '15 minutes')
+    UNION ALL
+    SELECT cluster, NULL, seen_at, 'not-yet-recording' FROM gpuledger.checkpoints
+    WHERE resource = 'first-poll' AND seen_at > :since
 ) gaps WHERE :cluster IS NULL OR cluster = :cluster ORDER BY started_at NULLS FIRST, cluster
 """
 
@@ -209,5 +221,5 @@ def _gaps(connection: Connection, period: Period, scope: Scope) -> list[Gap]:
 def _gap_note(gap: Gap) -> str:
     since, until = (moment and minute(moment) for moment in (gap.started_at, gap.ended_at))
     when = f"from {since} to {until}" if since and until else f"since {since}" if since else f"before {until}"
-    effect = "Tasks of that time may be missing" if until else "Its open tasks and machines count as still running"
-    return f"Coverage gap in cluster {gap.cluster} {when} UTC ({gap.reason}). {effect}."
+    effect = "tasks and machines of that time may be missing" if until else "open tasks and machines count as running"
+    return f"Coverage gap in cluster {gap.cluster} {when} UTC ({gap.reason}). Its {effect}."

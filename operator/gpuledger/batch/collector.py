@@ -58,6 +58,7 @@ class Collector:
         account = self._arn_prefix.split(":")[4]
         store = Store(self._database, Source(self._cluster or f"{PLATFORM}:{account}:{self._aws.region}", PLATFORM))
         fleet = Fleet(self._aws, store, self._types, now)
+        store.mark_first_poll(now)
         for queue in self._queues(described, store):
             queue_poll = QueuePoll(self._aws, store, fleet, queue, now)
             try:

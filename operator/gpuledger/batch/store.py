@@ -8,7 +8,7 @@ from sqlalchemy import Connection, Executable, delete, func, or_, select
 
 from gpuledger.batch.instances import CONTAINER_INSTANCE, Host
 from gpuledger.batch.jobs import JOB_QUEUE
-from gpuledger.ledger.coverage import Checkpoint, write_checkpoint
+from gpuledger.ledger.coverage import Checkpoint, read_checkpoint, write_checkpoint
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.placements import take_turn
@@ -18,6 +18,7 @@ from gpuledger.model.nodes import Machine
 
 PLATFORM = "aws-batch"
 TRANSACTION_SECONDS = 60
+_FIRST_POLL = "first-poll"
 _QUEUE = task_rows.c.labels[JOB_QUEUE].astext
 
 
@@ -30,6 +31,12 @@ class Store(NamedTuple):
         with self.database.transaction(deadline=TRANSACTION_SECONDS) as connection:
             take_turn(connection, self.source)
             yield connection
+
+    def mark_first_poll(self, now: float) -> None:
+        """Reports warn of the time before it: AWS had forgotten its machines, and the older jobs."""
+        with self.writing() as connection:
+            if not read_checkpoint(connection, self.source, _FIRST_POLL):
+                write_checkpoint(connection, self.source, _FIRST_POLL, Checkpoint(0, now))
 
     def open_rows(self, queue: str) -> set[str]:
         rows = select(task_rows.c.id).filter_by(**self.source._asdict(), closed_at=None).where(queue == _QUEUE)
