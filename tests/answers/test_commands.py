@@ -10,7 +10,7 @@ from sqlalchemy import inspect, make_url
 
 from gpuledger.answers import tables
 from gpuledger.answers.periods import last_week
-from tests.answers.history import WHOLE_G5
+from tests.answers.history import MONDAY, WHOLE_G5
 
 SINCE = ("--since", "2025-03-01", "--until", "2025-03-08T00:00+00:00")
 QUESTIONS = [
@@ -71,6 +71,19 @@ def test_a_users_text_stays_text(history, gpuledger):
     for question in [*QUESTIONS, ("where", name), ("report", "--by", name)]:
         for output in ("table", "json", "csv"):
             assert not {"\x1b", "\u202e"} & set("".join(gpuledger(*question, "-o", output)[1:]))
+
+
+def test_where_shows_the_wait_for_a_node(history, gpuledger):
+    now = (datetime.now(UTC) - MONDAY).total_seconds() / 3600
+    history.task("placed", "n", 0, 9, released_at=1, scheduled_at=4, started_at=4)
+    history.task("released", None, now - 99, state="pending", released_at=now - 72)
+    history.task("runnable", None, now - 48, state="pending")
+
+    def scheduling(name):
+        titles, cells = map(str.split, gpuledger("where", name).out.splitlines())
+        return dict(zip(titles, cells, strict=True))["SCHEDULING"]
+
+    assert [scheduling(name) for name in ("placed", "released", "runnable")] == ["3h", "3d+", "2d+"]
 
 
 def test_a_limit_says_that_there_is_more(history, gpuledger):

@@ -72,7 +72,7 @@ def test_a_task_is_split_into_its_four_phases(site):
     assert [float(bar.get("x")) / hour for bar in bars] == pytest.approx([0, 1, 2, 3], abs=0.01)
     (row,) = page.table("tasks")
     assert (row["Machine"], row["Queued"], row["Ran"], row["Cost"]) == ("i-n1", "1h", "1h", "4.00")
-    assert row["GPU use"] == "39% low"
+    assert (row["Scheduling"], row["GPU use"]) == ("1h", "39% low")
 
 
 def test_the_slow_machine_type_of_a_thousand_tasks_stands_apart(site):

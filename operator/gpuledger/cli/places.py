@@ -32,6 +32,10 @@ def _so_far(seconds: float | None, task: "TaskRow", state: str, since: datetime 
     return span(seconds)
 
 
+def _scheduling(task: "TaskRow") -> str | None:
+    return _so_far(task.scheduling_seconds, task, "pending", task.released_at or task.created_at)
+
+
 _COST = Column("COST", lambda task: amount(task.cost), right=True, spare=4, hide_empty=True)
 _WHO = (
     Column("USER", user),
@@ -50,6 +54,7 @@ _WHO = (
 def _where_columns(tasks: "list[TaskRow]") -> list[Column]:
     several_runs = len({(task.workflow, task.run_id) for task in tasks}) > 1
     retried = len({task.attempt for task in tasks}) > 1
+    waited_for_a_node = any(task.scheduling_seconds or task.state == "pending" for task in tasks)
     return [
         *([Column("RUN", lambda task: "/".join(filter(None, (task.workflow, task.run_id))))] if several_runs else []),
         Column("TASK", lambda task: _step(task) or task.pod_name or task.id),
@@ -63,6 +68,7 @@ def _where_columns(tasks: "list[TaskRow]") -> list[Column]:
         Column("ZONE", lambda task: task.zone, spare=5, hide_empty=True),
         Column("CAPACITY", lambda task: task.capacity_type, spare=3, hide_empty=True),
         Column("QUEUED", lambda task: _so_far(task.queued_seconds, task, "queued", task.created_at), right=True),
+        *([Column("SCHEDULING", _scheduling, right=True, spare=2)] if waited_for_a_node else []),
         Column("STARTUP", lambda task: _so_far(task.startup_seconds, task, "starting", task.scheduled_at), right=True),
         Column("RAN", lambda task: _so_far(task.run_seconds, task, "running", task.started_at), right=True),
         Column("GPU USE", lambda task: percent(task.gpu_utilisation_percent), right=True, spare=6, hide_empty=True),
@@ -80,7 +86,7 @@ def where(
     output: Output = "table",
     database_url: DatabaseUrl = None,
 ) -> None:
-    """Show the machine that each task of a run had, with its queue, start-up and run time.
+    """Show the machine that each task of a run had, with its queue, scheduling, start-up and run time.
 
     Examples:
       gpuledger where TrainFlow/1842
