@@ -170,7 +170,7 @@ VIEWS = f"""
 CREATE VIEW gpuledger.costs AS
 SELECT own.id,
        CASE WHEN own.scheduled_at IS NOT NULL THEN part.cost
-            WHEN own.node_name IS NULL AND own.started_at IS NULL AND own.state <> 'lost' THEN 0 END AS cost,
+            WHEN own.started_at IS NULL AND own.state <> 'lost' THEN 0 END AS cost,
        coalesce(part.unpriced_hours, gpuledger.span(own.scheduled_at, coalesce(own.closed_at, now())) / 3600, 0)
            AS unpriced_hours
 FROM gpuledger.task_rows own

@@ -91,6 +91,18 @@ def test_batch_jobs_are_found_like_pods(history):
     assert [(line.tasks, line.unpriced_hours) for line in history.ask(report, hours(0, 9)).lines] == [(2, 2)]
 
 
+def test_a_batch_attempt_that_never_started_keeps_its_place_and_costs_nothing(history):
+    batch = Source("123456789012", "aws-batch")
+    history.price(1)
+    history.node("i-1", source=batch)
+    unstarted = {"scheduled_at": None, "started_at": None, "source": batch}
+    history.task("failed", "i-1", 0, 1, state="failed", project="p", **unstarted)
+    history.task("ran", "i-1", 2, 3, source=batch, **WHOLE_G5)
+    history.task("starting", "i-1", 4, state="starting", project="p", **unstarted)
+    assert [(task.id, task.cost) for task in history.ask(who, "i-1")] == [("starting", 0), ("ran", 1), ("failed", 0)]
+    assert history.ask(report, hours(0, 9), scope=Scope(project="p")).total.cost == 0
+
+
 def test_a_person_stands_for_all_their_ids(history):
     history.node("n", 0, 9)
     for username in ("a1b2", "deploy-bot"):

@@ -59,7 +59,8 @@ _JOINED = {
 }
 _COLUMNS = ", ".join(f"{_JOINED.get(name, f'p.{name}')} AS {name}" for name in TaskRow._fields)
 _OLDEST_FIRST = "t.created_at, t.step, t.map_index, t.attempt, t.id"
-_NEWEST_FIRST = "t.scheduled_at DESC, t.id"
+# An AWS Batch attempt that has not started has a machine and no time of binding.
+_NEWEST_FIRST = "coalesce(t.scheduled_at, t.closed_at, t.created_at) DESC NULLS LAST, t.id"
 
 
 def where(
