@@ -34,6 +34,8 @@ def site(module_database_url):
         history.task("b", "n1", 4, 7, workflow="Score", username="id-8", project="=1+1", **flow)
         history.task("c", "unpriced", 24, 25, username="id-7", run_id="odd/id?#", **WHOLE_G5)
         history.task("d", None, 30, 31, username="id-8", run_id="given-up")
+        history.task("signed", None, 50, 51, username="user-z", run_id="split")
+        history.task("unsigned", None, 50, 51, run_id="split")
         history.sql(
             "INSERT INTO gpuledger.usage_rows (id, measured_at, gpu_utilisation_percent) VALUES ('a', now(), 39.6)"
         )
@@ -101,6 +103,12 @@ def test_runs_that_share_an_id_are_never_mixed(site):
     choice = site.page("run", id="7")
     assert {row["Run"] for row in choice.table("runs")} == {"Train/7", "Score/7"}
     assert [row["Task"] for row in site.page(choice.link("Score/7")).table("tasks")] == ["pod-b"]
+
+
+def test_the_half_of_a_run_that_has_no_user_has_a_page_of_its_own(site):
+    links = [each.get("href") for each in site.page("run", id="split").all("a") if each.text == "split"]
+    tasks = [[row["Task"] for row in site.page(link).table("tasks")] for link in links]
+    assert sorted(tasks) == [["pod-signed"], ["pod-unsigned"]]
 
 
 def test_the_runs_that_never_started(site):

@@ -42,6 +42,18 @@ def compare(tasks: Iterable[TaskRow]) -> list[Timing]:
     return [timing for step in largest_first for by in DIMENSIONS for timing in _timings(step, by)]
 
 
+def by_step(timings: Iterable[Timing]) -> list[list[Timing]]:
+    steps: defaultdict[tuple[str | None, str | None], list[Timing]] = defaultdict(list)
+    for timing in timings:
+        steps[timing.workflow, timing.step].append(timing)
+    return list(steps.values())
+
+
+def fanned_out(steps: Iterable[list[Timing]]) -> list[list[Timing]]:
+    """The steps with several tasks. Each dimension counts every task once."""
+    return [step for step in steps if sum(timing.tasks for timing in step if timing.by == step[0].by) > 1]
+
+
 def _timings(step: list[TaskRow], by: str) -> Iterator[Timing]:
     groups: defaultdict[str | None, list[float]] = defaultdict(list)
     for task in step:

@@ -35,6 +35,9 @@ class Run(NamedTuple):
     longest_wait_seconds: float | None
 
 
+RUN_KEY = ("platform", "cluster", "namespace", "engine", "username")
+"""What tells apart the runs of one id. With some engines the workflow does too."""
+
 Progress = Literal["any", "never-started", "partly-started"]
 
 _PROGRESS = {

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import Connection
 
 from gpuledger.answers.periods import Period
+from gpuledger.answers.runs import RUN_KEY, Run
 from gpuledger.answers.sql import EVERYONE, PAGE, Scope, records
 
 
@@ -109,19 +110,20 @@ def who(
     return _tasks(connection, condition, _NEWEST_FIRST, True, limit=limit, offset=offset, **values)
 
 
-def running(
-    connection: Connection,
-    scope: Scope = EVERYONE,
-    *,
-    gpus_only: bool = False,
-    costs: bool = False,
-    limit: int | None = None,
-    offset: int = 0,
+def of_run(
+    connection: Connection, run: Run, *, by_workflow: bool, costs: bool = True, limit: int, offset: int = 0
 ) -> list[TaskRow]:
-    """Oldest first."""
+    """The tasks of one row of `gpuledger.runs`, oldest first. `by_workflow` parts it from a run that is else alike."""
+    values = {name: getattr(run, name) for name in ((*RUN_KEY, "workflow") if by_workflow else RUN_KEY)}
+    condition = " AND ".join(["t.run_id = :run_id", *(f"t.{name} IS NOT DISTINCT FROM :{name}" for name in values)])
+    return _tasks(connection, condition, _OLDEST_FIRST, costs, run_id=run.run_id, limit=limit, offset=offset, **values)
+
+
+def running(connection: Connection, scope: Scope = EVERYONE, *, gpus_only: bool = False) -> list[TaskRow]:
+    """Oldest first, with no cost."""
     condition, values = scope.condition(connection, "t")
     condition += " AND t.closed_at IS NULL AND t.state = 'running'" + (" AND t.gpus > 0" if gpus_only else "")
-    return _tasks(connection, condition, _OLDEST_FIRST, costs, limit=limit, offset=offset, **values)
+    return _tasks(connection, condition, _OLDEST_FIRST, False, limit=None, offset=0, **values)
 
 
 def _tasks(connection: Connection, condition: str, order: str, costs: bool, **values: Any) -> list[TaskRow]:

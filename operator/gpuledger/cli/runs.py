@@ -114,17 +114,14 @@ def compare(
 
 
 def _print_steps(timings: "list[Timing]") -> None:
-    steps: dict[tuple[str | None, str | None], list[Timing]] = {}
-    for timing in timings:
-        steps.setdefault((timing.workflow, timing.step), []).append(timing)
-    # A step with one task has a row for each dimension, and nothing to compare.
-    fanned_out = {
-        key: rows for key, rows in steps.items() if sum(row.tasks for row in rows) > len({r.by for r in rows})
-    }
-    for index, (key, rows) in enumerate((fanned_out or steps).items()):
+    from gpuledger.answers.compare import by_step, fanned_out
+
+    steps = by_step(timings)
+    shown = fanned_out(steps) or steps
+    for index, rows in enumerate(shown):
         print(end="\n" if index else "")
-        remark("table", " / ".join(filter(None, key)) or "Tasks with no step")
+        remark("table", " / ".join(filter(None, (rows[0].workflow, rows[0].step))) or "Tasks with no step")
         kind = Column("BY", lambda timing: timing.by.removeprefix("instance_").replace("gpu_model", "GPU"))
         print_table((kind, Column("VALUE", lambda timing: timing.value), *_TIMINGS), rows)
-    if fanned_out and (single := len(steps) - len(fanned_out)):
+    if single := len(steps) - len(shown):
         remark("table", f"Left out: {counted(single, 'step')} with a single task.")

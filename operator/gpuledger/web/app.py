@@ -7,7 +7,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuledger.errors import UserError
-from gpuledger.web import lookups, now, run, usage
+from gpuledger.web import lookups, now, pod, run, usage
 from gpuledger.web.parameters import BadParameter, NotFound
 from gpuledger.web.site import SITE, Site, page
 
@@ -32,7 +32,7 @@ def application(site: Site) -> web.Application:
             web.get("/", now.now_page),
             web.get("/runs", lookups.runs_page),
             web.get("/run", run.run_page),
-            web.get("/pod", run.pod_page),
+            web.get("/pod", pod.pod_page),
             web.get("/machine", lookups.machine_page),
             web.get("/search", lookups.search_page),
             web.get("/usage", usage.usage_page),

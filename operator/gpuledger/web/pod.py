@@ -1,0 +1,28 @@
+"""The page of one pod, or of one attempt of an AWS Batch job."""
+
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from gpuledger.answers.compare import DIMENSIONS
+from gpuledger.answers.tasks import where
+from gpuledger.web import charts
+from gpuledger.web.now import redirect_if_live
+from gpuledger.web.parameters import NotFound, Parameters
+from gpuledger.web.site import page, sources_of
+
+
+async def pod_page(request: web.Request) -> web.Response:
+    given, sources = Parameters(request), sources_of(request)
+    name, paging = given.required("id"), given.paging()
+    tasks = await sources.ask(lambda connection: where(connection, name, limit=paging.limit, offset=paging.offset))
+    if not tasks and paging.number == 1:
+        await redirect_if_live(request, name)
+        raise NotFound(f"The ledger has no pod {name}. Pods with no engine and no GPU are not recorded.")
+    if len(tasks) != 1 or paging.number > 1:
+        return await page(request, "namesakes.html", name=name, tasks=paging.of_fetched(tasks))
+    (task,), waiter = await sources.with_live_use(tasks), None
+    if task.state == "queued" and (queue := (await sources.now()).queue):
+        waiter = next((each for each in queue.waiting if each.pod_uid == task.id), None)
+    timeline = charts.timeline(tasks, DIMENSIONS[0], datetime.now(UTC))
+    return await page(request, "pod.html", task=task, waiter=waiter, timeline=timeline)
