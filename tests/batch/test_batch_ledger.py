@@ -4,7 +4,8 @@ import time
 
 from botocore.stub import Stubber
 
-from gpuledger.batch.aws import SettingsError
+from gpuledger.batch.aws import AwsError, SettingsError
+from gpuledger.batch.collector import Collector
 from gpuledger.ledger.coverage import Census, close_vanished
 from gpuledger.ledger.rows import Source
 from tests.batch.account import BATCH, SECRET, T0, attempt, job, metaflow, ms, running
@@ -122,6 +123,20 @@ def test_an_instance_that_ec2_does_not_show_yet_is_filled_in_later(batch, machin
     ledger.poll()
     assert ledger.rows()["j/0"].capacity_type == "on-demand"
     assert ledger.rows("machines")[instance].deleted_at is None
+
+
+def test_an_instance_type_that_could_not_be_read_is_asked_for_in_the_next_poll(batch, machines, ledger, monkeypatch):
+    def unavailable(_):
+        raise AwsError("ec2:DescribeInstanceTypes got no answer")
+
+    collector = Collector(ledger.aws, ledger.database)
+    batch.put(running("first", machines.launch()[1]))
+    with monkeypatch.context() as outage:
+        outage.setattr(ledger.aws, "instance_type", unavailable)
+        collector.poll(time.time())
+    batch.put(running("second", machines.launch()[1]))
+    collector.poll(time.time())
+    assert [ledger.rows()[row].node_cpu_cores == 8 for row in ("first/0", "second/0")] == [False, True]
 
 
 def test_an_attempt_that_moves_before_it_starts_has_the_second_machine(batch, machines, ledger):

@@ -57,6 +57,7 @@ class Collector:
             return result
         account = self._arn_prefix.split(":")[4]
         store = Store(self._database, Source(self._cluster or f"{PLATFORM}:{account}:{self._aws.region}", PLATFORM))
+        self._types.forget_failures()
         fleet = Fleet(self._aws, store, self._types, now)
         store.mark_first_poll(now)
         for queue in self._queues(described, store):

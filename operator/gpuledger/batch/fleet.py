@@ -22,11 +22,14 @@ RECALL_SECONDS = 30 * 86400
 
 
 class InstanceTypes:
-    """Sizes never change, so each is asked for once."""
+    """Sizes never change, so each is asked for once, or once a poll until AWS answers."""
 
     def __init__(self, aws: Aws) -> None:
         self._aws = aws
         self._known: dict[str | None, Json] = {None: {}}
+
+    def forget_failures(self) -> None:
+        self._known = {name: kind for name, kind in self._known.items() if kind or name is None}
 
     def __getitem__(self, name: str | None) -> Json:
         if name not in self._known:
