@@ -126,3 +126,12 @@ def test_people_are_imported_and_corrected(history, gpuledger, tmp_path):
         ("bot", "User B", "user-b@example.com"),
         ("A1b2", "Usér A", "user-a@example.com"),
     ]
+
+
+def test_the_list_of_people_can_be_imported_again(history, gpuledger, tmp_path):
+    for username in ("-a1b2", "@bot", "'=quoted", "'t-user"):
+        history.person(username, f"{username} name", "+gpu@example.com")
+    before = history.ask(people.people)
+    (tmp_path / "people.csv").write_text(gpuledger("people", "list", "-o", "csv").out)
+    assert gpuledger("people", "import", tmp_path / "people.csv", "--replace").code == 0
+    assert history.ask(people.people) == before

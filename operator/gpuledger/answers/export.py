@@ -1,17 +1,26 @@
 """Answers for programs and spreadsheets."""
 
 import csv
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, TextIO
 
 from gpuledger.answers.wording import printable
 
+# What a spreadsheet would run. Text that looks guarded already is guarded again, so that the guard can be undone.
+_FORMULA = re.compile(r"['\s]*[=+@-]")
+
 
 def write_csv(file: TextIO, fields: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(fields)
     writer.writerows([_csv_cell(row.get(name)) for name in fields] for row in rows)
+
+
+def unguarded(cell: str) -> str:
+    """The text that `write_csv` was given for this cell."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
 def plain(value: Any) -> Any:
@@ -32,5 +41,5 @@ def _csv_cell(value: object) -> object:
         return str(value).lower()
     if isinstance(value, str):
         text = printable(value)
-        return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text  # A spreadsheet would run it.
+        return f"'{text}" if _FORMULA.match(text) else text
     return value

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
+from gpuledger.answers.export import unguarded
 from gpuledger.errors import UserError
 
 Record = TypeVar("Record")
@@ -114,7 +115,7 @@ def _lines(text: str, separator: str, *, strict: bool, after: int = 0) -> Iterab
     line = after + 1
     try:
         for cells in reader:
-            yield line, [" ".join(_INVISIBLE.sub("", cell).split()) for cell in cells]
+            yield line, [" ".join(unguarded(_INVISIBLE.sub("", cell)).split()) for cell in cells]
             line = after + reader.line_num + 1
     except csv.Error as error:
         raise UserError(f"Nothing was imported. Line {line} is not CSV: {error}. Check its quotes.") from None
