@@ -59,7 +59,7 @@ def test_who_waits_and_why(cluster, history, database_url, ask):
     assert [(each["quota"], each["used_gpus"], each["limit_gpus"]) for each in why["blockers"]] == [("vision", 2, 2)]
     assert [(each["pod_name"], each["username"]) for each in why["holders"]] == [("a", "user-a")]
     assert [each["pod_name"] for each in why["ahead"]] == ["b"]
-    [timeout] = why["timeouts"]
+    timeout, _if_set = why["timeouts"]
     lasts = datetime.fromisoformat(timeout["expires_at"]) - datetime.fromisoformat(why["created_at"])
     assert (lasts.total_seconds(), timeout["basis"]) == (120, "default")
     assert all(part in ask("why", "d").out for part in ("position 2", "User B", "schedule_timeout_seconds"))

@@ -5,6 +5,7 @@ import pytest
 from gpuledger.answers.compare import compare
 from gpuledger.answers.tasks import TaskRow
 from gpuledger.answers.timeouts import timeouts
+from gpuledger.model.engines import job
 from gpuledger.model.values import seconds
 from tests.support.builders import pod
 
@@ -51,17 +52,19 @@ def test_the_spread_and_the_ratio():
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"labels": AIRFLOW | {"kubernetes_pod_operator": "True"}}, [120]),
+        ({"labels": AIRFLOW | {"kubernetes_pod_operator": "True"}}, [120, None]),
         ({"labels": AIRFLOW | {"airflow-worker": "7"}}, [600]),
         (
             {
                 "labels": AIRFLOW | {"kubernetes_pod_operator": "True", "app.kubernetes.io/part-of": "metaflow"},
                 "annotations": {"metaflow/flow_name": "Train"},
             },
-            [3600],
+            [3600, 5 * 86400],
         ),
         ({"labels": {"dagster/run-id": "1"}}, [180]),
-        ({"labels": {"dagster/run-id": "1", "dagster/op": "fit"}}, []),
+        ({"labels": {"dagster/run-id": "1", "dagster/op": "fit"}}, [None]),
+        ({"labels": {"dagster/run-id": "1", "dagster/op": "fit", job.NAME: f"dagster-step-{'0' * 32}"}}, []),
+        ({"container": {"env": [{"name": "DAGSTER_PIPES_CONTEXT", "value": "eJwr"}]}}, [86400]),
         ({"labels": {"execution-id": "f1", "node-id": "n0"}}, [None]),
         ({"labels": ARGO, "container": {"env": [{"name": "ARGO_DEADLINE", "value": "2026-03-02T00:05:00Z"}]}}, [300]),
         ({"labels": ARGO, "container": {"env": [{"name": "ARGO_DEADLINE", "value": "0001-01-01T00:00:00Z"}]}}, [None]),

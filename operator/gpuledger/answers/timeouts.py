@@ -30,6 +30,10 @@ _AIRFLOW_EXECUTOR = _Clock("Airflow's [scheduler] task_queued_timeout", "the tas
 _METAFLOW_ON_AIRFLOW = _AIRFLOW_OPERATOR._replace(
     setting="METAFLOW_AIRFLOW_KUBERNETES_STARTUP_TIMEOUT_SECONDS", default_seconds=3600
 )
+_AIRFLOW_TASK = _Clock("Airflow's execution_timeout", _AIRFLOW_OPERATOR.effect)
+_METAFLOW_STEP = _Clock("Metaflow's @timeout", _AIRFLOW_OPERATOR.effect, 5 * 86400)
+_DAGSTER_PIPES = _Clock("Dagster Pipes' pod_wait_timeout", "the op fails", 86400)
+_DAGSTER_JOB_OP = _Clock("The timeout of Dagster's k8s_job_op", "the op fails")
 _DAGSTER = _Clock("Dagster's run_monitoring.start_timeout_seconds", "the run fails, if monitoring is on", 180)
 _FLYTE = _Clock("Flyte's task timeout, node-execution-deadline or pod-pending-timeout", "the attempt fails")
 _ARGO = _Clock("Argo's activeDeadlineSeconds, timeout or pendingTimeout", "the step fails")
@@ -60,9 +64,14 @@ def timeouts(pod: Json, job: Json | None) -> list[Timeout]:
 def _engine_clocks(text: PodText) -> list[_Clock]:
     task = read_task(text)
     if text.label("kubernetes_pod_operator"):
-        return [_METAFLOW_ON_AIRFLOW if task.engine == "metaflow" else _AIRFLOW_OPERATOR]
+        metaflow = task.engine == "metaflow"
+        return [_METAFLOW_ON_AIRFLOW, _METAFLOW_STEP] if metaflow else [_AIRFLOW_OPERATOR, _AIRFLOW_TASK]
+    if text.env("DAGSTER_PIPES_CONTEXT"):
+        return [_DAGSTER_PIPES]
     if task.engine == "dagster" and task.step is None:  # Only the run's own pod is watched.
         return [_DAGSTER]
+    if task.engine == "dagster" and task.attempt is None:  # An op's Job that the executor did not make.
+        return [_DAGSTER_JOB_OP]
     by_engine = {"airflow": [_AIRFLOW_EXECUTOR], "flyte": [_FLYTE], "ray": [_RAY]}
     return by_engine.get(task.engine or "", [])
 
