@@ -121,9 +121,11 @@ def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster
     metrics.export(BUSY, 12, "renamed", namespace=cluster.namespace, pod="a", UUID="GPU-0")
     [(labels, _)] = eventually(lambda: operator.metrics().get("gpuledger_task_info"))
     metrics.export("gpuledger_task_info", 1, **labels)
-    metrics.export(BUSY, 12, namespace=cluster.namespace, pod="a", UUID="GPU-0")
+    metrics.export("gpuledger_task_info", 1, **labels | {"pod": "honoured", "username": "user-b"})
+    metrics.export(BUSY, 34, namespace=cluster.namespace, pod="honoured", UUID="GPU-1")
     [join] = re.findall(r"```promql\n(.*?)```", (Path(__file__).parents[2] / "docs/usage.md").read_text(), re.DOTALL)
-    eventually(lambda: metrics.client.query(join, time.time()), [({"username": "user-a"}, 12)])
+    by_user = {"user-a": 12, "user-b": 34}
+    eventually(lambda: {of["username"]: use for of, use in metrics.client.query(join, time.time())}, by_user)
     metrics.scraped(4)
     metrics.process.freeze()
     try:

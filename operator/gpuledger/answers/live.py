@@ -18,7 +18,8 @@ from gpuledger.queue.decide import Moment
 from gpuledger.queue.explain import Wait, standings, waits_of_lane, waits_of_pod
 from gpuledger.queue.lanes import Lane, place_of
 
-HAS_ROOM = "It has room, and should be released at once. If it stays, check that the operator is running."
+IF_IT_STAYS = "If it stays, see whether the pod's status.message names a refusal, and that the operator is running."
+HAS_ROOM = f"It has room, and should be released at once. {IF_IT_STAYS}"
 Names = Mapping[str, str]
 """A person's name for each username that has one."""
 

@@ -172,7 +172,7 @@ def _people(database_url: str | None, user: str | None) -> tuple[dict[str, str],
 
 
 def _print_queue(found: "Queue", output: Output, hint: str) -> None:
-    from gpuledger.answers.live import HAS_ROOM, Waiter
+    from gpuledger.answers.live import IF_IT_STAYS, Waiter
 
     if output == "json":
         print_json(found)
@@ -184,8 +184,8 @@ def _print_queue(found: "Queue", output: Output, hint: str) -> None:
         print()
     by_quota = sorted(found.waiting, key=lambda waiter: (waiter.quota is None, waiter.quota))
     show(output, by_quota if output == "table" else found.waiting, Waiter._fields, _WAITERS, hint)
-    if any(waiter.message == HAS_ROOM and waiter.queued_seconds > 10 for waiter in found.waiting):
-        remark(output, "A pod with room should be released at once. Check that the operator is running.")
+    if any(waiter.reason == "has-room" and waiter.queued_seconds > 10 for waiter in found.waiting):
+        remark(output, f"A pod with room should be released at once. {IF_IT_STAYS}")
     if found.uncovered:
         uncovered = f"No quota covers {counted(sum(holding.gpus for holding in found.uncovered), 'GPU')} in use"
         if output == "table":
