@@ -13,7 +13,7 @@ from botocore.stub import Stubber
 from prometheus_client.parser import text_string_to_metric_families
 
 from gpuledger.batch.aws import Aws, SettingsError
-from gpuledger.controller.metrics import _TASK_LABELS
+from gpuledger.model.names import TASK_INFO_LABELS
 from tests.batch.account import SECRET, attempt, job, metaflow, request, running
 from tests.support.waiting import eventually
 
@@ -48,7 +48,7 @@ def test_it_polls_until_stopped_and_exports_running_gpu_jobs(batch, machines, le
             process.terminate()
         log = process.communicate(timeout=60)[1]
     assert process.returncode == 0
-    assert set(info.labels) == {*_TASK_LABELS, "instance_id"}
+    assert set(info.labels) == {*TASK_INFO_LABELS, "instance_id"}
     assert (info.labels["instance_id"], info.labels["username"], info.value) == (instance, "user-a", 1)
     assert ledger.states()["j/0"] == "succeeded"
     assert SECRET not in log

@@ -49,3 +49,13 @@ def time_of(text: str, flag: str, now: datetime) -> datetime:
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise UserError(f"{flag} is {text!r}. Write how long ago, as 12h, or a time, as 2026-03-01T08:00Z.") from None
+
+
+def period_between(since: str | None, until: str | None, now: datetime, *, default: str, spelling: str) -> Period:
+    """`default` is its length when only the end is known. `spelling` writes a parameter's name, as in `--{}`."""
+    since_name, until_name = map(spelling.format, Period._fields)
+    end = time_of(until, until_name, now) if until else now
+    period = Period(time_of(since, since_name, now) if since else time_of(default, since_name, end), end)
+    if period.since >= period.until:
+        raise UserError(f"The period from {period} is empty. {since_name} must come before {until_name}.")
+    return period

@@ -10,7 +10,6 @@ from typing import NamedTuple
 from gpuledger.answers.prometheus import Prometheus, Sample
 from gpuledger.answers.tasks import TaskRow
 
-LOW_GPU_PERCENT = 40.0
 LIVE_SECONDS = 300
 
 PodKey = tuple[str, str]

@@ -9,17 +9,10 @@ from sqlalchemy import Connection
 
 from gpuledger.answers.periods import Period
 from gpuledger.answers.prometheus import PARALLEL_QUERIES, Prometheus
-from gpuledger.answers.sql import EVERYONE, PAGE, Scope, records
+from gpuledger.answers.sql import EVERYONE, Scope, records
 from gpuledger.answers.tasks import TaskRow
-from gpuledger.answers.usage import LOW_GPU_PERCENT, Usage, measure
-
-
-class Thresholds(NamedTuple):
-    """Percentages of the request."""
-
-    gpu: float = LOW_GPU_PERCENT
-    cpu: float = 25
-    memory: float = 25
+from gpuledger.answers.thresholds import Thresholds
+from gpuledger.answers.usage import Usage, measure
 
 
 class Waste(NamedTuple):
@@ -50,7 +43,7 @@ class Waste(NamedTuple):
     idle_cost: float | None
 
 
-_QUERY = f"""
+_QUERY = """
 WITH live AS (
     SELECT * FROM jsonb_populate_recordset(CAST(NULL AS gpuledger.usage), CAST(:live AS jsonb))
 ), swept AS (
@@ -72,7 +65,7 @@ FROM measured m
 CROSS JOIN LATERAL (
     SELECT t.*, coalesce(t.gpu_cards, t.gpus * coalesce(s.cards_per_gpu, 1), 0) AS cards
     FROM gpuledger.task_rows t LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
-    WHERE t.id = m.id AND {{condition}} OFFSET 0) t
+    WHERE t.id = m.id AND {condition} OFFSET 0) t
 LEFT JOIN gpuledger.person_rows p USING (username),
 LATERAL (SELECT CASE WHEN t.gpus > 0 THEN m.gpu_utilisation_percent END AS gpu,
                 100 * m.mean_cpu_cores / nullif(t.cpu_cores, 0) AS cpu,
@@ -83,7 +76,7 @@ LATERAL (SELECT CASE WHEN used.gpu < :gpu THEN t.cards * (1 - used.gpu / 100) EL
 LATERAL (SELECT gpuledger.weight(idle.gpu, idle.cpu, idle.memory) AS idle,
                 gpuledger.weight(t.cards, coalesce(t.cpu_cores, 0), coalesce(t.memory_bytes, 0)) AS requested) weight
 WHERE weight.idle > 0
-ORDER BY idle_cost DESC NULLS LAST, weight.idle * m.hours DESC, t.id {PAGE}
+ORDER BY idle_cost DESC NULLS LAST, weight.idle * m.hours DESC, t.id LIMIT :limit
 """
 
 
@@ -107,10 +100,9 @@ def waste(
     below: Thresholds | None = None,
     live: Mapping[str, Usage] | None = None,
     limit: int | None = None,
-    offset: int = 0,
 ) -> list[Waste]:
     """Dearest first, then unpriced tasks by their idle weight and hours. `live` is the use of running tasks."""
     condition, values = scope.condition(connection, "t")
     values |= period._asdict() | (below or Thresholds())._asdict()
     values["live"] = orjson.dumps([{"id": id, **usage._asdict()} for id, usage in (live or {}).items()]).decode()
-    return records(connection, Waste, _QUERY.format(condition=condition), limit=limit, offset=offset, **values)
+    return records(connection, Waste, _QUERY.format(condition=condition), limit=limit, **values)

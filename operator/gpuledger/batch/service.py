@@ -11,17 +11,13 @@ from prometheus_client.registry import Collector as MetricSource
 from gpuledger.batch.aws import SettingsError
 from gpuledger.batch.collector import Collector, Poll
 from gpuledger.errors import UserError
+from gpuledger.model.names import TASK_INFO_LABELS
 
 log = logging.getLogger(__name__)
 
 # The operator's labels, and `instance_id`, each with the column that it shows.
-TASK_LABELS = {
-    "namespace": "namespace",
-    "pod": "pod_name",
-    **{name: name for name in ("engine", "project", "username", "workflow", "run_id", "step")},
-    "node": "node_name",
-    "instance_id": "node_name",
-}
+_RENAMED = {"pod": "pod_name", "node": "node_name", "instance_id": "node_name"}
+TASK_LABELS = {label: _RENAMED.get(label, label) for label in (*TASK_INFO_LABELS, "instance_id")}
 
 
 class Metrics(MetricSource):

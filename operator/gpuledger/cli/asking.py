@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-from gpuledger.answers.periods import Period, last_week, time_of
+from gpuledger.answers.periods import Period, last_week, period_between
 from gpuledger.cli.options import required_url
 from gpuledger.cli.output import note
 from gpuledger.errors import UserError
@@ -40,17 +40,12 @@ def ledger(url: str | None, *, deadline: float | None = None) -> Iterator["Conne
 
 
 def period_of(since: str | None, until: str | None, in_last_week: bool, *, default: str) -> Period:
-    """`default` is the period's length when only its end is known."""
     now = datetime.now(UTC)
     if in_last_week:
         if since or until:
             raise UserError("--last-week is a period of its own. Leave out --since and --until.")
         return last_week(now)
-    end = time_of(until, "--until", now) if until else now
-    period = Period(time_of(since, "--since", now) if since else time_of(default, "--since", end), end)
-    if period.since >= period.until:
-        raise UserError(f"The period from {period} is empty. --since must come before --until.")
-    return period
+    return period_between(since, until, now, default=default, spelling="--{}")
 
 
 def one_more(limit: int) -> int | None:

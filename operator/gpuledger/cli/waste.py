@@ -3,12 +3,14 @@ from typing import Annotated, Any
 
 import typer
 
+from gpuledger.answers.thresholds import Thresholds
 from gpuledger.answers.wording import amount, percent, span, user
 from gpuledger.cli import asking
 from gpuledger.cli.options import DatabaseUrl
 from gpuledger.cli.output import Output, remark, show
 from gpuledger.cli.tables import Column
 
+_BELOW = Thresholds()
 _COLUMNS = (
     Column("POD", lambda task: task.pod_name or task.id),
     Column("USER", user),
@@ -29,9 +31,9 @@ def _threshold(meaning: str) -> Any:
 
 
 def waste(
-    gpu_below: Annotated[float, _threshold("mean GPU utilisation")] = 40,
-    cpu_below: Annotated[float, _threshold("mean CPU, as a percentage of the request,")] = 25,
-    memory_below: Annotated[float, _threshold("peak RSS, as a percentage of the request,")] = 25,
+    gpu_below: Annotated[float, _threshold("mean GPU utilisation")] = _BELOW.gpu,
+    cpu_below: Annotated[float, _threshold("mean CPU, as a percentage of the request,")] = _BELOW.cpu,
+    memory_below: Annotated[float, _threshold("peak RSS, as a percentage of the request,")] = _BELOW.memory,
     since: asking.Since = None,
     until: asking.Until = None,
     last_week: asking.LastWeek = False,
@@ -68,7 +70,7 @@ def waste(
             live = answers.usage_so_far(prometheus, unfinished, time.time())
         except PrometheusError as error:
             unmeasured = str(error)
-    below = answers.Thresholds(gpu_below, cpu_below, memory_below)
+    below = Thresholds(gpu_below, cpu_below, memory_below)
     with asking.ledger(database_url) as connection:
         tasks = answers.waste(connection, period, scope, below=below, live=live, limit=asking.one_more(limit))
     hint = (

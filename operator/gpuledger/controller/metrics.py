@@ -7,6 +7,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from gpuledger.controller.leader import Leader
 from gpuledger.ledger.writer import Writer
+from gpuledger.model.names import TASK_INFO_LABELS
 from gpuledger.queue.board import Board
 from gpuledger.queue.decide import Moment
 from gpuledger.queue.explain import standings
@@ -20,7 +21,6 @@ _QUOTA_GAUGES = {
     "oldest_wait": ("oldest_wait_seconds", "How long the oldest of them has waited."),
     "unschedulable_gpus": ("unschedulable_gpus", "GPUs held by released pods that no node can take."),
 }
-_TASK_LABELS = ("namespace", "pod", "engine", "project", "username", "workflow", "run_id", "step", "node")
 
 
 def queue_metrics(board: Board) -> Iterator[Metric]:
@@ -37,7 +37,7 @@ def task_metrics(board: Board) -> Iterator[Metric]:
         for p in running
         for t in [p.task]
     )
-    yield _gauge("task_info", "1 for each running GPU pod.", _TASK_LABELS, ((task, 1) for task in tasks))
+    yield _gauge("task_info", "1 for each running GPU pod.", TASK_INFO_LABELS, ((task, 1) for task in tasks))
     requests = (
         ((pod.namespace, pod.name, resource), amount or 0)
         for pod in running

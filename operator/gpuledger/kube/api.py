@@ -25,7 +25,6 @@ QUOTAS = "/apis/gpuledger.io/v1/gpuquotas"
 
 STRATEGIC = "application/strategic-merge-patch+json"
 MERGE = "application/merge-patch+json"
-JSON_PATCH = "application/json-patch+json"
 
 PAGE_SIZE = 500
 REQUEST_SECONDS = 10

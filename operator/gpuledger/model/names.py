@@ -1,4 +1,4 @@
-"""The public names that gpuledger reads and writes on Kubernetes objects."""
+"""The public names that gpuledger reads and writes on Kubernetes objects and metrics."""
 
 GATE = "gpuledger.io/quota"
 PROJECT = "gpuledger.io/project"
@@ -11,5 +11,7 @@ CHARGE = "gpuledger.io/charge"
 
 QUEUED = "Queued"
 QUEUED_CONDITION = "gpuledger.io/Queued"
+
+TASK_INFO_LABELS = ("namespace", "pod", "engine", "project", "username", "workflow", "run_id", "step", "node")
 
 HOME_NAMESPACE = "gpuledger-system"

@@ -6,7 +6,7 @@ from aiohttp import web
 
 from gpuledger.answers.live import Waiter
 from gpuledger.answers.tasks import TaskRow
-from gpuledger.answers.usage import LOW_GPU_PERCENT
+from gpuledger.answers.thresholds import LOW_GPU_PERCENT
 from gpuledger.web import charts
 from gpuledger.web.parameters import Parameters
 from gpuledger.web.rendering import link

@@ -1,13 +1,14 @@
 """A request's query string. All of a view's state is in it, so that its address can be shared."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Generic, NamedTuple, TypeVar
 
 from aiohttp import web
 
-from gpuledger.answers.periods import Period, last_week, time_of
+from gpuledger.answers.periods import Period, last_week, period_between, time_of
 from gpuledger.answers.sql import Scope
 from gpuledger.errors import UserError
 
@@ -97,24 +98,23 @@ class Parameters:
 
     def time(self, name: str) -> datetime | None:
         value = self.text(name)
-        return _time(value, name, datetime.now(UTC)) if value else None
+        with _as_bad_parameter():
+            return time_of(value, f"`{name}`", datetime.now(UTC)) if value else None
 
     def period(self) -> Period:
         """By default the seven days before its end."""
-        now, since = datetime.now(UTC).replace(microsecond=0), self.text("since") or "7d"
+        now, since, until = datetime.now(UTC).replace(microsecond=0), self.text("since"), self.text("until")
         if since == "last-week":
-            if self.text("until"):
+            if until:
                 raise BadParameter("`since=last-week` is a period of its own. Leave out `until`.")
             return last_week(now)
-        until = _time(self.text("until") or "now", "until", now)
-        period = Period(_time(since, "since", now if self.text("since") else until), until)
-        if period.since >= period.until:
-            raise BadParameter(f"The period from {period} is empty. `since` must come before `until`.")
-        return period
+        with _as_bad_parameter():
+            return period_between(since, until, now, default="7d", spelling="`{}`")
 
 
-def _time(value: str, name: str, now: datetime) -> datetime:
+@contextmanager
+def _as_bad_parameter() -> Iterator[None]:
     try:
-        return time_of(value, f"`{name}`", now)
+        yield
     except UserError as error:
         raise BadParameter(str(error)) from None

@@ -10,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gpuledger.answers import wording
-from gpuledger.answers.usage import LOW_GPU_PERCENT
+from gpuledger.answers.thresholds import LOW_GPU_PERCENT
 
 UNKNOWN = "\N{EN DASH}"
 
