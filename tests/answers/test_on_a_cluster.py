@@ -176,6 +176,14 @@ def test_reasons_with_no_operator_and_no_database(cluster, ask):
     assert "gpuledger where" in ask("why", "gone,metadata.name=a").err
 
 
+def test_release_takes_a_pod_as_kubectl_names_it_and_never_a_namespace_alone(cluster, ask):
+    cluster.create(quota("paused", 0), pod("a", **HELD), pod("b", **HELD))
+    assert ask("release", f"{cluster.namespace}/").code == 1
+    assert ask("why", "pod/a", "-n", cluster.namespace, "-o", "json").json["queued"]
+    assert ask("release", "pod/a", "-n", cluster.namespace).code == 0
+    assert cluster.held() == {"b"}
+
+
 def test_a_jobs_deadline_is_read_from_the_job(cluster, ask):
     cluster.create(quota("paused", 0))
     spec = {"activeDeadlineSeconds": 900, "template": {"spec": pod("", **HELD)["spec"]}}

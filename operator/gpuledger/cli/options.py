@@ -37,3 +37,11 @@ def required_url(url: str | None) -> str:
 def listed(values: list[str] | None) -> tuple[str, ...]:
     """A list given by repeating a flag, or with commas."""
     return tuple(item.strip() for value in values or () for item in value.split(",") if item.strip())
+
+
+def pod_named(spelling: str, namespace: str | None) -> tuple[str | None, str]:
+    """The namespace and name in NAME, NAMESPACE/NAME, or pod/NAME as kubectl prints it."""
+    in_name, _, name = spelling.removeprefix("pod/").rpartition("/")
+    if not name:
+        raise UserError(f"{spelling!r} names no pod. Write NAME or NAMESPACE/NAME.")
+    return in_name or namespace, name

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from gpuledger.cli.options import pod_named
 from gpuledger.errors import UserError
 
 
@@ -21,11 +22,11 @@ def release(
 
     if bool(pod) == every_pod:
         raise UserError("Name one pod, or pass --all.")
-    in_name, _, name = (pod or "").rpartition("/")
-    asyncio.run(_release(in_name or namespace, name))
+    namespace, name = pod_named(pod, namespace) if pod else (namespace, None)
+    asyncio.run(_release(namespace, name))
 
 
-async def _release(namespace: str | None, name: str) -> None:
+async def _release(namespace: str | None, name: str | None) -> None:
     from gpuledger.controller import by_hand
     from gpuledger.kube.api import Api, ApiError
     from gpuledger.kube.credentials import Credentials

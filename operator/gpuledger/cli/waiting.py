@@ -10,7 +10,7 @@ from gpuledger.answers.export import plain
 from gpuledger.answers.periods import duration
 from gpuledger.answers.wording import counted, span, user
 from gpuledger.cli import asking
-from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, listed
+from gpuledger.cli.options import DatabaseUrl, GpuResourceNames, ReserveAfter, listed, pod_named
 from gpuledger.cli.output import Output, note, print_csv, print_json, print_table, remark, show
 from gpuledger.cli.tables import Column
 from gpuledger.errors import UserError
@@ -116,12 +116,12 @@ def why(
     from gpuledger.answers import why as answers
     from gpuledger.answers.live import Waiter
 
-    in_name, _, name = pod.removeprefix("pod/").rpartition("/")
+    namespace, name = pod_named(pod, namespace)
     names, _ids = _people(database_url, None)
 
     async def read() -> "Why":
         async with _api() as api:
-            body, job = await answers.find_pod(api, name, in_name or namespace)
+            body, job = await answers.find_pod(api, name, namespace)
             return answers.why(await _board(api, reserve_after, gpu_resources), body, job, time.time(), names)
 
     found = asyncio.run(read())
