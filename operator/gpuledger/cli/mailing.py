@@ -1,0 +1,69 @@
+"""`gpuledger report --send`: each person's own report, by mail."""
+
+import os
+import textwrap
+from typing import NamedTuple
+
+from gpuledger.answers.mail import Mailer, Undelivered
+from gpuledger.answers.people import people
+from gpuledger.answers.periods import Period
+from gpuledger.answers.report import Report, personal_reports
+from gpuledger.answers.sql import Scope
+from gpuledger.answers.wording import counted, printable
+from gpuledger.cli import asking
+from gpuledger.cli.output import Format, note, show
+from gpuledger.cli.report_table import report_columns
+from gpuledger.cli.tables import Column, render
+from gpuledger.errors import UserError
+
+MAIL_WIDTH = 78
+
+
+class _Delivery(NamedTuple):
+    email: str
+    person: str
+    sent: bool
+    error: str | None
+
+
+_DELIVERIES = (
+    Column("PERSON", lambda delivery: delivery.person),
+    Column("E-MAIL", lambda delivery: delivery.email),
+    Column("RESULT", lambda delivery: "sent" if delivery.sent else f"not sent: {delivery.error}"),
+)
+
+
+def mail_reports(database_url: str | None, period: Period, by: str, scope: Scope, output: Format) -> None:
+    mailer = Mailer.from_environment(os.environ)
+    with asking.ledger(database_url) as connection:
+        reports = personal_reports(connection, period, by, scope)
+        names = {person.email: person.name for person in people(connection)}
+    if unmailed := reports.get(None):
+        tasks = counted(unmailed.total.tasks or 0, "task")
+        note(f"Nobody is mailed about {tasks}, for want of a user's address. See `gpuledger people import`.")
+    addresses = sorted(filter(None, reports))
+    if addresses:
+        mailer.check()
+    deliveries = []
+    for address in addresses:
+        try:
+            mailer.send(address, f"Your GPU use, {reports[address].period}", _letter(names[address], reports[address]))
+            deliveries.append(_Delivery(address, names[address], True, None))
+        except Undelivered as error:
+            deliveries.append(_Delivery(address, names[address], False, str(error)))
+    hint = "No mail was sent: nobody with an address had a task in the period. See `gpuledger people list`."
+    show(output, deliveries, _Delivery._fields, _DELIVERIES, hint)
+    if failed := [each.email for each in deliveries if not each.sent]:
+        raise UserError(
+            f"{len(failed)} of {counted(len(deliveries), 'report')} could not be sent. "
+            f"To send one again, add --user {failed[0]}"
+        )
+
+
+def _letter(name: str, found: Report) -> str:
+    def paragraph(text: str) -> str:
+        return textwrap.fill(printable(text), MAIL_WIDTH)
+
+    table = "\n".join(render(report_columns(found.by), found.every_line).lines)
+    opening = paragraph(f"This is what your tasks used from {found.period}.")
+    return "\n\n".join([paragraph(f"Hello {name},"), opening, table, *map(paragraph, found.notes)]) + "\n"
