@@ -11,6 +11,7 @@ from gpuledger.answers.report import report
 from gpuledger.answers.sql import reading
 from gpuledger.cli.main import app
 from tests.batch.account import T0, attempt, job, metaflow, request
+from tests.web.visiting import serving
 
 HOUR = 3600
 PRICES = "instance_type,region,capacity_type,price_per_hour\ng5.2xlarge,us-east-1,on-demand,1.2\n"
@@ -70,3 +71,27 @@ def test_a_report_warns_of_the_time_before_the_first_poll(batch, ledger):
 
     assert gaps(0) == [("not-yet-recording", HOUR)]
     assert gaps(2 * HOUR) == []
+
+
+def test_the_web_pages(batch, machines, ledger):
+    instance, arn = machines.launch()
+    batch.queues["cpu"] = "ECS_FARGATE"
+    batch.put(
+        job("start", "SUCCEEDED", attempt(None, 1, 2), queue="cpu", parameters=metaflow(step_name="start")),
+        job("a", "SUCCEEDED", attempt(arn, 60, 60 + HOUR), parameters=metaflow()),
+        job("b", "RUNNABLE", parameters=metaflow(task_id="8")),
+    )
+    ledger.poll()
+    with serving(GPULEDGER_DATABASE_URL=ledger.url) as site:
+
+        def found(text):
+            return site.page(site.get("search", q=text).headers["Location"])
+
+        tasks = {row["Task"]: row for row in found("TrainFlow/1842").table("tasks")}
+        assert (set(tasks), tasks["a"]["Machine"], tasks["a"]["Ran"]) == ({"start", "a", "b"}, instance, "1h")
+        assert tasks["b"]["Scheduling"].startswith("6h")
+        assert [(row["Task"], row["User"]) for row in found(instance).table("tasks")] == [("a", "user-a")]
+        assert found("b").texts("h1") == ["b"]
+        assert [row["Run"] for row in site.page("runs", project="gpu").table("runs")] == ["TrainFlow/1842"]
+        used = site.page("usage").table("usage")[0]
+        assert (used["User"], used["GPU-hours"], used["Cost"]) == ("user-a", "1.00", "no price")
