@@ -46,7 +46,7 @@ def test_equal_rows_are_two_tasks_and_the_optional_columns_are_read():
     assert [(t.request.user, t.request.priority, t.request.gpu_models) for t in work.tasks] == [
         ("user-a", -3, ("H100",))
     ] * 2
-    assert [each[1:4] for each in work.actual] == [(5, 65, 75)] * 2
+    assert [(each.queued_at, each.started_at, each.ended_at) for each in work.actual] == [(5, 65, 75)] * 2
 
 
 @pytest.mark.parametrize(

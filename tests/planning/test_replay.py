@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -107,7 +108,7 @@ def test_worse_off_takes_a_noticeable_change():
     def waits(*seconds):
         tasks = [task(f"{n}", 0, 1, project=f"p{n}") for n in range(len(seconds))]
         attempts = replay(workload(*tasks), policy()).attempts
-        return figures_of(each._replace(started_at=at) for each, at in zip(attempts, seconds, strict=True))
+        return figures_of(replace(each, started_at=at) for each, at in zip(attempts, seconds, strict=True))
 
     found = worse_off(waits(0, 0, 9000, 9000, 0, None), waits(59, 60, 9400, 9500, None, 500))
     assert {new.name for _, new in found} == {"p1", "p3", "p4"}

@@ -11,7 +11,7 @@ HEADER = "submitted_at,duration_seconds,gpus,project\n"
 
 
 def task(name, at, seconds, gpus=1, project="a", group=None, **fields):
-    own = {key: fields.pop(key) for key in Task._fields if key in fields}
+    own = {key: fields.pop(key) for key in Task.__slots__ if key in fields}
     request = Request(name, "waiting", gpus, at, name=name, project=project, group=group and Group(*group), **fields)
     return Task(request, at, seconds, **own)
 

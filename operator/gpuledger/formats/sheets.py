@@ -6,6 +6,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
@@ -40,7 +41,8 @@ IMPORT = Purpose(
 )
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     line: int
     cells: dict[str, str]
     """Every known column, empty where the file lacks it."""
@@ -107,21 +109,23 @@ def read_rows(
     sheet: Sheet, read: Callable[[dict[str, str]], Record], key: Callable[[Record], Hashable] | None = None
 ) -> list[Record]:
     """All the records or none. `read` raises ValueError for a bad row, and rows with one key must agree."""
-    found: dict[Hashable, tuple[int, Record]] = {}
-    problems = []
+    by_key: dict[Hashable, tuple[int, Record]] = {}
+    records, problems = [], []
     for row in sheet.rows:
         try:
             _check(row)
             record = read(row.cells)
-            line, earlier = found.setdefault(key(record) if key else row.line, (row.line, record))
-            if line != row.line and earlier != record:
+            line, earlier = by_key.setdefault(key(record), (row.line, record)) if key else (row.line, record)
+            if line == row.line:
+                records.append(record)
+            elif earlier != record:
                 raise ValueError(f"it contradicts {sheet.unit.lower()} {line}")
         except ValueError as problem:
             problems.append(f"{sheet.unit} {row.line}: {problem}.")
     if problems:
         more = f" And {len(problems) - _PROBLEMS_SHOWN} more." if len(problems) > _PROBLEMS_SHOWN else ""
         raise UserError(f"{sheet.purpose.refusal} {' '.join(problems[:_PROBLEMS_SHOWN])}{more}")
-    return [record for _, record in found.values()]
+    return records
 
 
 def require(cells: dict[str, str], *names: str) -> None:

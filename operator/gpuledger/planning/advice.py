@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from gpuledger.errors import UserError
@@ -99,7 +100,7 @@ def advise_by_model(
 def _of_model(workload: Workload, model: str, tasks: list[Task]) -> Workload:
     ids = {task.request.id for task in tasks}
     return workload._replace(
-        tasks=[task._replace(request=task.request._replace(gpu_models=(model,))) for task in tasks],
+        tasks=[replace(task, request=task.request._replace(gpu_models=(model,))) for task in tasks],
         actual=workload.actual and [each for each in workload.actual if each.task.request.id in ids],
         present=workload.present_by_model.get(model, ()),
         present_by_model={},

@@ -45,13 +45,13 @@ class _Tally:
     lost_gpu_seconds: float = 0
 
     def add(self, attempt: Attempt) -> None:
-        task, queued_at, started_at, ended_at, evicted = attempt
+        task, queued_at, started_at, evicted = attempt.task, attempt.queued_at, attempt.started_at, attempt.evicted
         key, gpus = task.request.id, task.request.gpus
         self.evictions += evicted
         if started_at is None:
             self.unstarted.add(key)
             return
-        gpu_seconds = gpus * (ended_at - started_at)
+        gpu_seconds = gpus * (attempt.ended_at - started_at)
         self.gpu_seconds += gpu_seconds
         if evicted:
             self.lost_gpu_seconds += gpu_seconds

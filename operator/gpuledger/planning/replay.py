@@ -6,6 +6,7 @@ The cluster is one large node. A released task starts at once, unless the cluste
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from heapq import heappop, heappush
 from typing import NamedTuple
 
@@ -126,7 +127,7 @@ class _Replay:
             if progress and len(self._run.attempts) >= next_report:
                 progress(min(next_report / len(tasks), 1))
                 next_report += _REPORT_EVERY
-        self._run.attempts.extend(each._replace(ended_at=last_event) for each in self._live.values())
+        self._run.attempts.extend(replace(each, ended_at=last_event) for each in self._live.values())
         return self._run
 
     def _apply(self, change: _Change) -> None:
@@ -174,11 +175,11 @@ class _Replay:
 
     def _take_up(self, request: Request, now: float) -> None:
         self._held -= 1
-        self._run.releases.append(self._live[request.id].task)
+        self._run.releases.append(task := self._live[request.id].task)
         if request.gpus <= self._free:
             self._start(request.id, now)
             return
-        self._run.crowded_out.append(self._live[request.id].task)
+        self._run.crowded_out.append(task)
         heappush(self._unplaced[request.gpus], (-request.priority, request.created_at, request.id))
         if self._evicts:
             self._state.put(request._replace(node_name=None, started_at=None, unschedulable=True))
@@ -194,8 +195,8 @@ class _Replay:
                 self._start(request_id, now)
 
     def _start(self, request_id: str, now: float) -> None:
-        task, queued_at, _, _, _ = self._live[request_id]
-        self._live[request_id] = Attempt(task, queued_at, now, now + task.seconds)
+        attempt = self._live[request_id]
+        task, attempt.started_at = attempt.task, now
         self._free -= task.request.gpus
         heappush(self._ends, (now + task.seconds, request_id))
         if task.model and self._minds_models:  # As on a real node, it then counts for the model that it has.
@@ -204,8 +205,7 @@ class _Replay:
     def _end(self, request_id: str, now: float, *, evicted: bool = False) -> None:
         if not (attempt := self._live.pop(request_id, None)):
             return  # It was evicted or deleted before its time.
-        if evicted or attempt.ended_at != now:
-            attempt = attempt._replace(ended_at=now, evicted=evicted)
+        attempt.ended_at, attempt.evicted = now, evicted
         self._run.attempts.append(attempt)
         state = self._state
         request = state.entries[request_id].request

@@ -38,6 +38,8 @@ _GROUPED = {
 }
 _IN_TWO_WAYS = re.compile("[0-9]+[.,][0-9]{3}")
 
+_NO_LABELS = Request._field_defaults["labels"]
+
 _Reader = Callable[[str], float]
 
 
@@ -71,17 +73,10 @@ def _line_reader(sheet: Sheet) -> Callable[[dict[str, str]], tuple[Task, float |
         if (seconds := duration(cells["duration_seconds"])) > _LONGEST:
             raise ValueError("duration_seconds is more than ten years")
         name = f"{next(numbers):07}"  # Tasks of the same second keep the file's order.
-        request = Request(
-            name,
-            "waiting",
-            size(cells["gpus"]),
-            at,
-            name=name,
-            project=shared(cells["project"]),
-            user=shared(cells["user"]) or None,
-            priority=_priority(cells["priority"]) if cells["priority"] else 0,
-            gpu_models=(model_of_product(cells["gpu_model"]),) if cells["gpu_model"] else (),
-        )
+        project, user = shared(cells["project"]), shared(cells["user"]) if cells["user"] else None
+        gpus, priority = size(cells["gpus"]), _priority(cells["priority"]) if cells["priority"] else 0
+        models = (model_of_product(cells["gpu_model"]),) if cells["gpu_model"] else ()
+        request = Request(name, "waiting", gpus, at, "", name, project, None, user, priority, _NO_LABELS, models)
         return Task(request, at, seconds), started_at
 
     return read

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from types import MappingProxyType
 from typing import NamedTuple
@@ -19,7 +20,8 @@ Levels = Sequence[tuple[float, int]]
 """A number of GPUs from each of these times on."""
 
 
-class Task(NamedTuple):
+@dataclass(slots=True)
+class Task:
     request: Request
     """As it joined the queue."""
     arrives_at: float
@@ -35,7 +37,8 @@ class Task(NamedTuple):
     """It really was evicted, so its next try is a task of its own."""
 
 
-class Attempt(NamedTuple):
+@dataclass(slots=True)
+class Attempt:
     """One try of a task. A run is a list of these, with at least one for each task."""
 
     task: Task

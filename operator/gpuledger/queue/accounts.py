@@ -1,6 +1,7 @@
 """The things that have a limit, and how much of each is taken."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 PROJECT_TEAM = "project/"
@@ -33,7 +34,8 @@ class Line(NamedTuple):
         return self.team.quota if self.team else None
 
 
-class Room(NamedTuple):
+@dataclass(slots=True)
+class Room:
     limit: int
     used: int
     booked: int
@@ -43,8 +45,13 @@ class Room(NamedTuple):
     unsettled: int = 0
     """The most that could be held by the started groups that have not booked all that they will need."""
 
+    def with_used(self, gpus: int) -> "Room":
+        return Room(self.limit, gpus, self.booked, self.closed, self.unsettled)
+
 
 class Tally(dict[Account, int]):
+    __slots__ = ()
+
     def __missing__(self, account: Account) -> int:
         return 0
 

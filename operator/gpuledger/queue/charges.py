@@ -12,14 +12,10 @@ def charge_for(state: QueueState, request: Request) -> Charge:
 
 
 def charge_in(seat: Seat, request: Request) -> Charge:
-    held, team = request.held, seat.line.team
+    project, team = seat.scope.project, seat.line.team
+    member = member_of(team) if team else None
+    unevictable, timeouts = (request.asks_not_to_be_evicted, seat.timeouts) if request.held else (False, None)
+    # By position, since keywords double the cost of what a simulation does for every task.
     return Charge(
-        seat.scope.project,
-        request.domain,
-        request.user,
-        seat.selected,
-        uid=request.id,
-        team=member_of(team) if team else None,
-        unevictable=held and request.asks_not_to_be_evicted,
-        timeouts=seat.timeouts if held else None,
+        project, request.domain, request.user, seat.selected, None, None, request.id, member, unevictable, timeouts
     )

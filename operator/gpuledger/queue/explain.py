@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from gpuledger.model import names
 from gpuledger.queue.accounts import Account, Room, team_name
-from gpuledger.queue.fit import Demand, fits, never_fits
+from gpuledger.queue.fit import Demand, could_fit, fits
 from gpuledger.queue.lanes import Lane
 from gpuledger.queue.order import Place
 from gpuledger.queue.reserve import Reservations
@@ -102,7 +102,7 @@ class Explainer:
         group = lane.need.group
         whose = f' for group "{group.name[:100]}" of {lane.size} pods' if group and demand.whole > demand.gpus else ""
         asked = _gpus(demand.whole) + whose
-        if hopeless := [(account, room) for account, room in rooms.items() if never_fits(demand, room)]:
+        if hopeless := [(account, room) for account, room in rooms.items() if not could_fit(demand, room)]:
             lasting = (self._hopeless(account, room, demand, asked) for account, room in hopeless)
             return sorted(lasting, key=lambda wait: wait.reason != "too-large")
 

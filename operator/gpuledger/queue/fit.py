@@ -45,9 +45,9 @@ def risks_deadlock(demand: Demand, room: Room) -> bool:
     return bool(demand.at_most and room.unsettled) and demand.at_most + room.unsettled > room.limit
 
 
-def never_fits(demand: Demand, room: Room) -> bool:
-    """No amount of waiting helps, only a higher limit or a new budget."""
-    return (room.closed or demand.whole > room.limit) and not fits(demand, room)
+def could_fit(demand: Demand, room: Room) -> bool:
+    """If not, no amount of waiting helps, only a higher limit or a new budget."""
+    return (demand.whole <= room.limit and not room.closed) or fits(demand, room)
 
 
 def after(demand: Demand, room: Room) -> Room:

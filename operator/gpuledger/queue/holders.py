@@ -12,6 +12,8 @@ Key = TypeVar("Key")
 
 
 class IdsBy(dict[Key, set[str]], Generic[Key]):
+    __slots__ = ()
+
     def count(self, key: Key, request_id: str, sign: int) -> None:
         if sign < 0:
             (ids := self[key]).discard(request_id)
@@ -25,6 +27,8 @@ class IdsBy(dict[Key, set[str]], Generic[Key]):
 
 class Sizes(dict[Account, dict[int, int]]):
     """Each team's GPUs, by the size of the pod or group that they belong to."""
+
+    __slots__ = ()
 
     def count(self, team: Account, request: Request, sign: int) -> None:
         sizes, size = self.setdefault(team, {}), request.gpus_with_fellows if request.group else request.gpus

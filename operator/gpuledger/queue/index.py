@@ -15,6 +15,8 @@ from gpuledger.queue.fit import Demand
 from gpuledger.queue.lanes import Lane
 from gpuledger.queue.order import Place
 
+Test = Callable[[Demand, Room], bool]
+
 _PLACE = itemgetter(0)
 
 
@@ -56,13 +58,16 @@ class Branch:
             yield from [below] if isinstance(below, Lane) else below.passing_lanes()
 
     def passes_from_the_top(self) -> bool:
-        return self.passes and (self.parent is None or self.parent.passes_from_the_top())
+        branch = self
+        while branch.passes and branch.parent:
+            branch = branch.parent
+        return branch.passes
 
 
 class LaneIndex:
-    def __init__(self, test: Callable[[Demand, Account, Room], bool], room_of: Callable[[Account], Room]) -> None:
-        self._test = test
+    def __init__(self, room_of: Callable[[Account], Room], *, in_quota: Test, in_allowance: Test) -> None:
         self._room_of = room_of
+        self._in_quota, self._in_allowance = in_quota, in_allowance
         self.root = Branch(None, None, _NO_SHAPE, None)
         """Its children are pools, and lines outside pools. A pool's are its teams' lines, and a line's are shapes."""
         self.branches: dict[Account, set[Branch]] = {}
@@ -97,16 +102,20 @@ class LaneIndex:
 
     def review(self, account: Account, room: Room) -> None:
         """Call it whenever the room changes in an account that has branches."""
+        test = self._test_in(account)
         for branch in self.branches[account]:
-            if (passes := self._test(branch.shape.demand, account, room)) != branch.passes:
+            if (passes := test(branch.shape.demand, room)) != branch.passes:
                 branch.passes = passes
                 self._pass_up(branch)
+
+    def _test_in(self, account: Account) -> Test:
+        return self._in_quota if account.scope == "total" else self._in_allowance
 
     def _child(self, parent: Branch, key: Hashable, shape: Shape, account: Account | None) -> Branch:
         if (child := parent.children.get(key)) is None:
             child = parent.children[key] = Branch(parent, key, shape, account)
             if account:
-                child.passes = self._test(shape.demand, account, self._room_of(account))
+                child.passes = self._test_in(account)(shape.demand, self._room_of(account))
                 self.branches.setdefault(account, set()).add(child)
         return child
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from gpuledger.queue.accounts import Account, Line, Room
-from gpuledger.queue.fit import Demand, fits, never_fits
+from gpuledger.queue.fit import Demand, could_fit, fits
 from gpuledger.queue.lanes import Lane
 from gpuledger.queue.order import Place, place_of, team_share
 from gpuledger.queue.reserve import Reservations
@@ -139,7 +139,7 @@ class _Forecast:
 
     def _room(self, account: Account) -> Room:
         room = self._state.room(account)
-        return room._replace(used=room.used + self._added[account])
+        return room.with_used(room.used + self._added[account])
 
     def _may_start(self, unit: _Unit) -> bool:
         """Once the pool, or outside pools the FairShare quota, has room."""
@@ -147,7 +147,7 @@ class _Forecast:
         if any(account not in awaited for account in self._reservations.kept_from(unit.lane, unit.demand)):
             return False
         return all(
-            not never_fits(unit.demand, self._state.room(account))
+            could_fit(unit.demand, self._state.room(account))
             if account in awaited
             else fits(unit.demand, self._room(account))
             for account in unit.lane.need.enforced

@@ -158,7 +158,8 @@ class Memory:
         return meter
 
     def _level(self, account: Account, used: int) -> int:
-        return max(used - self._rules.gpus_allowed(account), 0) if account.scope == "team" else used
+        guaranteed = self._rules.gpus_allowed(account) if account.scope == "team" else 0
+        return used - guaranteed if used > guaranteed else 0
 
     def _follow_guarantees(self, name: str, now: float) -> None:
         if not (pool := self._rules.pools.get(name)):

@@ -19,10 +19,11 @@ class RecentMean:
     """GPUs since `at`."""
 
     def value(self, now: float) -> float:
-        return self.level + (self.mean - self.level) * math.exp2(min(self.at - now, 0) / self.half_life)
+        fading = math.exp2((self.at - now) / self.half_life) if now > self.at else 1.0
+        return self.level + (self.mean - self.level) * fading
 
     def move(self, level: int, now: float) -> None:
-        self.mean, self.at, self.level = self.value(now), max(now, self.at), level
+        self.mean, self.at, self.level = self.value(now), now if now > self.at else self.at, level
 
 
 @dataclass(slots=True)

@@ -99,7 +99,7 @@ def _needs_of(reservations: Reservations, team: Account, line: list[Candidate]) 
     for place, lane in line:
         request, demand = state.entries[place.id].request, lane.demand
         own = (each for each in (team, *lane.need.enforced) if each not in shared)
-        rooms = {each: state.room(each)._replace(used=state.used[each] + taken[each]) for each in own}
+        rooms = {each: state.room(each).with_used(state.used[each] + taken[each]) for each in own}
         lacking = [each for each, room in rooms.items() if not fits(demand, room)]
         if lacking and demand.whole > 1 and reservations.fits_beside_guarantees(team, demand):
             for account in lacking:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from gpuledger.queue.accounts import Account, Accounts, Line
-from gpuledger.queue.fit import Demand, after, fits, never_fits
+from gpuledger.queue.fit import Demand, after, could_fit, fits
 from gpuledger.queue.index import Branch, Shape
 from gpuledger.queue.lanes import Lane
 from gpuledger.queue.order import Place
@@ -83,7 +83,7 @@ class Reservations:
     def fits_beside_guarantees(self, team: Account, demand: Demand) -> bool:
         """If not, GPUs kept for it would stand idle for as long as those teams have work."""
         rooms = [self.state.room(account) for account in self.state.rules.pools[team.quota].shared]
-        if any(never_fits(demand, room) for room in rooms):
+        if not all(could_fit(demand, room) for room in rooms):
             return False
         if demand.whole <= self.state.rules.gpus_allowed(team):
             return True
@@ -114,12 +114,8 @@ class Reservations:
         return {entry.line.team for entry in entries if entry.holding}
 
     def _first_below(self, branch: Branch, last: Place | None) -> Candidate | None:
-        line, demand, _, _ = branch.shape
-        # The accounts that a pool shares have no branches, so they are looked at on the way in.
-        accounts = (branch.account,) if branch.account else line.team and self._shared_in(line)
-        for account in accounts if accounts and demand.yields else ():
-            for bound in self._bounds_in(account, demand, line):
-                last = bound if bound and not (last and last < bound) else last
+        if branch.account or branch.shape.line.team:
+            last = self._last_to_pass_keepers(branch, last)
         best, only = None, self._only
         for place, below in branch.fronts:
             if last and place > last:
@@ -131,6 +127,15 @@ class Reservations:
                 best, last = found, found.place
         return best
 
+    def _last_to_pass_keepers(self, branch: Branch, last: Place | None) -> Place | None:
+        line, demand = branch.shape.line, branch.shape.demand
+        # The accounts that a pool shares have no branches, so they are looked at on the way in.
+        accounts = (branch.account,) if branch.account else self._shared_in(line)
+        for account in accounts if demand.yields else ():
+            for bound in self._bounds_in(account, demand, line):
+                last = bound if bound and not (last and last < bound) else last
+        return last
+
     def _shared_in(self, line: Line) -> Accounts:
         return self.state.rules.pools[line.team.quota].shared if line.team else ()
 
@@ -140,7 +145,7 @@ class Reservations:
             return None, None
         if (bounds := self._bounds.get(key := (account, demand, line))) is None:
             room = after(demand, self.state.room(account))
-            if account in self._shared_in(line):  # There the pool's teams take turns instead.
+            if line.team and account in self._shared_in(line):  # There the pool's teams take turns instead.
                 keepers = [branch for branch in keepers if branch.shape.line.pool != line.pool]
             first: list[Place | None] = [None, None]
             for branch in keepers:

@@ -1,7 +1,7 @@
 """Where a request counts: its accounts, its team and its line. The requests of one run share one answer."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.quotas import Match, Quota, Timeouts
@@ -12,14 +12,16 @@ from gpuledger.queue.rules import Rules, specificity
 
 MAX_REMEMBERED = 10_000
 _UNLABELLED = Namespace()
+_NO_LINE = Line()
 
 
-class Seat(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Seat:
     scope: Scope
     accounts: Accounts = ()
     enforced: Accounts = ()
     """Those that can hold the request. A guarantee is no limit, so a team's own account is never among them."""
-    line: Line = Line()
+    line: Line = _NO_LINE
     overlapping: tuple[str, ...] = ()
     """The members of its pool that match it, if several do."""
     selected: tuple[str, ...] = ()

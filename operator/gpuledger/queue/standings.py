@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gpuledger.model.requests import Request
 from gpuledger.queue.accounts import Account
 from gpuledger.queue.explain import Explainer
-from gpuledger.queue.fit import never_fits
+from gpuledger.queue.fit import could_fit
 from gpuledger.queue.state import QueueState
 from gpuledger.queue.timeouts import stuck
 
@@ -80,7 +80,7 @@ def _survey_lanes(state: QueueState) -> tuple[Counter[str], dict[str, float]]:
         deciding, waited = lane.deciding, state.now - lane.first().created_at
         demand, too_small = deciding.demand, set()
         for account in deciding.need.enforced:
-            if demand.whole > state.rules.gpus_allowed(account) and never_fits(demand, state.room(account)):
+            if demand.whole > state.rules.gpus_allowed(account) and not could_fit(demand, state.room(account)):
                 too_small.add(account.quota)
         for name in too_small:
             too_large[name] += len(lane.places)

@@ -194,17 +194,19 @@ class QueueState(Tallies):
         self._review(old, self._enter(request) if counts else None, request)
 
     def _enter(self, request: Request) -> Entry:
-        seat = Seat(self._seats.scope_of(request)) if request.stage == "gated" else self.seat_of(request)
-        lane = self._join_lane(request, seat) if request.stage == "waiting" else None
-        holding = request.stage == "holding" and not self._is_abandoned(request)
+        stage, deadline = request.stage, request.deletion_deadline
+        seat = Seat(self._seats.scope_of(request)) if stage == "gated" else self.seat_of(request)
+        lane = self._join_lane(request, seat) if stage == "waiting" else None
+        is_overdue = deadline is not None and self.now > deadline
+        holding = stage == "holding" and not (is_overdue and self._is_on_a_dead_node(request))
         entry = self.entries[request.id] = Entry(request, seat, holding, lane)
         self._tally(entry, +1)
-        if holding and request.deletion_deadline is not None and self.now <= request.deletion_deadline:
+        if holding and deadline is not None and not is_overdue:
             self._before_deadline.add(request.id)
-            self.next_due = min(self.next_due, math.nextafter(request.deletion_deadline, math.inf))
+            self.next_due = min(self.next_due, math.nextafter(deadline, math.inf))
         if request.charge and request.charge.group and (key := request.charged_group):
             live = holding and not request.is_leaving  # Or an evicted pod's replacement would walk straight back in.
-            done = request.stage == "ended" and request.outcome == "succeeded"
+            done = stage == "ended" and request.outcome == "succeeded"
             at, booking = request.released_at or 0, request.charge.booking
             self.bookings.add(key, Member(request.id, live, done, request.gpus, at, booking, self._asked(request)))
         elif request.group and (key := request.group_without_gpus):
@@ -238,7 +240,8 @@ class QueueState(Tallies):
         for entry in (old, new):
             if entry:
                 each = entry.request
-                has_kin = has_kin or bool(each.group or each.controller or (each.charge and each.charge.group))
+                if each.group or each.controller or (each.charge and each.charge.group):
+                    has_kin = True
                 if entry.holding:
                     self._review_use(entry.seat.accounts)
         if has_kin:  # One that has ended has no entry, but still tells how it ended.
@@ -250,7 +253,8 @@ class QueueState(Tallies):
             seat = self._asked(holder.request) if holder.seat.enforced else ()
             note_turnover(self.promises, key, seat, old, new, self.now)
         keys = set()
-        for request, _, _, lane in filter(None, (old, new)):
+        for entry in filter(None, (old, new)):
+            request, lane = entry.request, entry.lane
             keys |= {lane.need.kin if lane else request.charged_group or request.group_without_gpus}
             keys |= {request.service}
             if request.group and request.group.source:
@@ -287,7 +291,7 @@ class QueueState(Tallies):
                 need = need._replace(kin=(request.namespace, group.name), group=group, is_gathering=is_gathering)
         return self.waiting.add(place, need)
 
-    def _is_abandoned(self, request: Request) -> bool:
-        if request.deletion_deadline is None or not request.node_name or self.now <= request.deletion_deadline:
+    def _is_on_a_dead_node(self, request: Request) -> bool:
+        if not request.node_name:
             return False
         return request.node_name not in self.nodes or self.nodes[request.node_name].unreachable

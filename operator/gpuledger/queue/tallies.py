@@ -1,6 +1,6 @@
 """Sums and indexes over the requests, each kept up to date by adding and taking back one entry at a time."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpuledger.model.requests import Request
 from gpuledger.queue.accounts import Account, Accounts, Line, Tally
@@ -10,7 +10,8 @@ from gpuledger.queue.matching import Scope
 from gpuledger.queue.seats import Seat
 
 
-class Entry(NamedTuple):
+@dataclass(slots=True)
+class Entry:
     """How one request is counted, kept so that exactly this can be taken back."""
 
     request: Request
@@ -41,20 +42,21 @@ class Tallies:
         self.queued_pods, self.queued_gpus, self.overlapping = Tally(), Tally(), Tally()
 
     def _tally(self, entry: Entry, sign: int) -> None:
-        request, seat, holding, lane = entry
+        request, seat = entry.request, entry.seat
         gpus, team = sign * request.gpus, seat.line.team
         self.in_scope.count(seat.scope, request.id, sign)
-        self._tally_progress(entry, sign)
+        if entry.holding or request.node_name:
+            self._tally_progress(entry, sign)
         if seat.overlapping:
             self.overlapping.add(map(Account, seat.overlapping), sign)
-        if holding:
+        if entry.holding:
             self.used.add(seat.accounts, gpus)
             if team:
                 self.holders.count_in(team, request, sign)
-        elif request.held:
+        elif entry.lane or request.held:
             self.queued_pods.add(seat.totals, sign)
             self.queued_gpus.add(seat.totals, gpus)
-            if lane and team:
+            if entry.lane and team:
                 self.waiting_sizes.count(team, request, sign)
 
     def _tally_progress(self, entry: Entry, sign: int) -> None:

@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from gpuledger.queue.accounts import Account
-from gpuledger.queue.fit import Demand, fits, never_fits
+from gpuledger.queue.fit import Demand, could_fit, fits
 from gpuledger.queue.index import Branch
 from gpuledger.queue.lanes import Lane
 from gpuledger.queue.order import Place, team_share
@@ -115,7 +115,7 @@ class Turns:
             return []
         room = self._state.room(team)
         shapes = (branch for branch in self._lines[team].passing_children() if fits(branch.shape.demand, room))
-        return [b for b in shapes if not any(never_fits(b.shape.demand, shared) for shared in self._rooms)]
+        return [b for b in shapes if all(could_fit(b.shape.demand, shared) for shared in self._rooms)]
 
     def _claim_on_guarantee(self, team: Account) -> Place | None:
         """A large pod that the guarantee could hold alone must not be starved by its own team's small ones."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection
 
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.accounts import Account, Room
-from gpuledger.queue.fit import Demand, fits, never_fits
+from gpuledger.queue.fit import could_fit, fits
 from gpuledger.queue.index import LaneIndex
 from gpuledger.queue.lanes import Lane, Need
 from gpuledger.queue.order import Place, place_of
@@ -21,10 +21,11 @@ class Waiting:
         self.lanes: dict[Need, Lane] = {}
         self.of_kin: dict[GroupKey, set[Lane]] = {}
         """The lanes of each group and service. They are filed only by `review_kin`, once their demands are known."""
-        self.fitting = LaneIndex(lambda demand, _, room: fits(demand, room), room_of)
+        self.fitting = LaneIndex(room_of, in_quota=fits, in_allowance=fits)
         """In a pool, lanes that lack nothing but their turn and room in the pool itself."""
-        self.may_reserve_quota = LaneIndex(_may_reserve_quota, room_of)
-        self.may_reserve_allowance = LaneIndex(lambda demand, _, room: not never_fits(demand, room), room_of)
+        self.may_reserve_quota = LaneIndex(room_of, in_quota=could_fit, in_allowance=fits)
+        """While a request's own allowance is used up, GPUs kept for it in the whole quota would only stand idle."""
+        self.may_reserve_allowance = LaneIndex(room_of, in_quota=could_fit, in_allowance=could_fit)
         self._indexes = (self.fitting, self.may_reserve_quota, self.may_reserve_allowance)
         self._changed: set[str] = set()
         """The quotas in which anything has changed since a look that found no request able to start."""
@@ -110,8 +111,3 @@ class Waiting:
             self.of_kin[key].remove(lane)
             if not self.of_kin[key]:
                 del self.of_kin[key]
-
-
-def _may_reserve_quota(demand: Demand, account: Account, room: Room) -> bool:
-    """While a request's own allowance is used up, GPUs kept for it in the quota as a whole would only stand idle."""
-    return not never_fits(demand, room) if account.scope == "total" else fits(demand, room)
