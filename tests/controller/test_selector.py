@@ -3,7 +3,7 @@
 import pytest
 
 from gpuledger.controller.admission.entries import namespace_selector
-from gpuledger.controller.admission.registration import CONFIGURATION
+from gpuledger.kube.api import WEBHOOKS
 from gpuledger.model import names
 from tests.support.waiting import eventually
 
@@ -50,11 +50,11 @@ def test_our_own_rules_are_corrected(only, stored, expected):
 
 def test_the_leader_mends_its_own_part_and_keeps_the_platforms(cluster):
     def rules():
-        return [each["namespaceSelector"]["matchExpressions"] for each in cluster.api.get(CONFIGURATION)["webhooks"]]
+        return [each["namespaceSelector"]["matchExpressions"] for each in cluster.api.get(WEBHOOKS)["webhooks"]]
 
     cluster.start_operator()
     edited = {"matchExpressions": [AUTOPILOT, SYSTEM, *AKS]}
     patch = [{"op": "replace", "path": f"/webhooks/{index}/namespaceSelector", "value": edited} for index in range(4)]
-    cluster.api.patch(CONFIGURATION, patch, "application/json-patch+json")
+    cluster.api.patch(WEBHOOKS, patch, "application/json-patch+json")
 
     eventually(rules, [[AUTOPILOT, SYSTEM, *AKS, EXEMPT]] * 4)

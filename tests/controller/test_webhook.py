@@ -4,9 +4,8 @@ import socket
 import ssl
 from base64 import b64decode
 
-from gpuledger.controller.admission.registration import CONFIGURATION
 from gpuledger.controller.admission.webhook import SECRET
-from gpuledger.kube.api import ApiError
+from gpuledger.kube.api import WEBHOOKS, ApiError
 from gpuledger.sandbox.processes import Workspace
 from tests.support.queue import replicas
 from tests.support.skewed_clock import skewed_by
@@ -15,7 +14,7 @@ from tests.support.waiting import eventually
 
 def test_certificates_are_renewed_with_no_failed_request(cluster):
     def bundle():
-        return b64decode(cluster.api.get(CONFIGURATION)["webhooks"][0]["clientConfig"]["caBundle"])
+        return b64decode(cluster.api.get(WEBHOOKS)["webhooks"][0]["clientConfig"]["caBundle"])
 
     cluster.api.patch(SECRET, {"data": None})
     operators = replicas(cluster, 2, env={"GPULEDGER_CERTIFICATE_LIFETIME": "24s"})
@@ -44,7 +43,7 @@ def test_a_certificate_is_valid_at_once_though_the_operators_clock_is_a_day_fast
 
 def test_in_a_cluster_the_webhook_is_registered_by_its_service_once_the_replica_is_ready(cluster):
     def webhooks():
-        return cluster.api.get(CONFIGURATION).get("webhooks")
+        return cluster.api.get(WEBHOOKS).get("webhooks")
 
     with Workspace() as workspace:
         port = workspace.port()

@@ -10,10 +10,9 @@ from gpuledger.controller.admission.webhook import ROUTE, Webhook
 from gpuledger.controller.problems import reported
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.devices import Devices
-from gpuledger.kube.api import MERGE, Api
+from gpuledger.kube.api import MERGE, WEBHOOKS, Api
 from gpuledger.kube.lease import Lease
 
-CONFIGURATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/gpuledger"
 CHECK_SECONDS = 2
 # For the API server to load a new configuration, and for a Service to gain its first endpoint.
 _LOADING_SECONDS = 0.3
@@ -50,7 +49,7 @@ class Registration:
             await asyncio.sleep(CHECK_SECONDS)
 
     async def _register(self) -> None:
-        configuration = await self._api.get(CONFIGURATION)
+        configuration = await self._api.get(WEBHOOKS)
         current = configuration.get("webhooks") or []
         url = current[0]["clientConfig"].get("url", "").removesuffix(ROUTE) if current else None
         # Out of cluster there is no Service to pass over a dead replica, so the living take its place.
@@ -64,7 +63,7 @@ class Registration:
         entries = [entry for entry in entries if self._devices.watches or entry["name"] != CLAIMS_ENTRY]
         if (wanted := entries if await self._needs_webhook(has_one=bool(current)) else []) != current:
             version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
-            await self._api.patch(CONFIGURATION, {"metadata": version, "webhooks": wanted or None}, MERGE)
+            await self._api.patch(WEBHOOKS, {"metadata": version, "webhooks": wanted or None}, MERGE)
             await asyncio.sleep(_LOADING_SECONDS)
         self._registered = True
 

@@ -2,11 +2,10 @@
 
 import asyncio
 
-from gpuledger.controller.admission.registration import CONFIGURATION
 from gpuledger.controller.admission.webhook import SECRET
 from gpuledger.errors import UserError
 from gpuledger.kube.access import is_allowed
-from gpuledger.kube.api import QUOTAS, Api
+from gpuledger.kube.api import QUOTAS, WEBHOOKS, Api
 from gpuledger.model.names import HOME_NAMESPACE
 
 _INSTALL = "Install the chart, or run `kubectl apply -k manifests/`"
@@ -26,7 +25,7 @@ _RIGHTS = (
 )
 _OBJECTS = {
     "The GpuQuota CRD (gpuquotas.gpuledger.io)": f"{QUOTAS}?limit=1",
-    "The MutatingWebhookConfiguration gpuledger": CONFIGURATION,
+    "The MutatingWebhookConfiguration gpuledger": WEBHOOKS,
     f"The Secret gpuledger-webhook-tls in {HOME_NAMESPACE}": SECRET,
 }
 

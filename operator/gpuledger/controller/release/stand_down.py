@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from gpuledger.errors import UserError
-from gpuledger.kube.api import ADMISSION, MERGE, OPERATOR, Api, ApiError, pod_path
+from gpuledger.kube.api import ADMISSION, MERGE, OPERATOR, WEBHOOKS, Api, ApiError, pod_path
 from gpuledger.model.names import HOME_NAMESPACE
 from gpuledger.model.status import has_ended
 
@@ -12,7 +12,7 @@ STOP_SECONDS = 120
 LOADING_SECONDS = 3
 """For every API server to learn that the gate is no longer wanted."""
 _GATING = (
-    f"{ADMISSION}/v1/mutatingwebhookconfigurations/gpuledger",
+    WEBHOOKS,
     f"{ADMISSION}/v1/mutatingadmissionpolicybindings/gpuledger-gate",
     f"{ADMISSION}/v1beta1/mutatingadmissionpolicybindings/gpuledger-gate",
 )
