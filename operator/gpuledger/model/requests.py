@@ -91,11 +91,15 @@ class Request(NamedTuple):
     def holds_since(self) -> float:
         return self.released_at or self.created_at
 
-    def but(self, **changes: object) -> "Request":
-        """As `_replace`, in a third of the time. A simulation does this once or twice for every task."""
+    def released(self, charge: Charge, at: float) -> "Request":
+        """A simulation does this for every task, and `_replace` takes several times as long."""
         values = list(self)
-        for name, value in changes.items():
-            values[_POSITIONS[name]] = value  # type: ignore[call-overload]
+        values[_STAGE], values[_CHARGE], values[_RELEASED_AT] = "holding", charge, at
+        return tuple.__new__(Request, values)
+
+    def started(self, node_name: str, at: float) -> "Request":
+        values = list(self)
+        values[_NODE_NAME], values[_STARTED_AT], values[_UNSCHEDULABLE] = node_name, at, False
         return tuple.__new__(Request, values)
 
     def project_in(self, namespace: Namespace) -> str:
@@ -104,7 +108,8 @@ class Request(NamedTuple):
         return namespace.project or self.project or self.namespace
 
 
-_POSITIONS = {name: position for position, name in enumerate(Request._fields)}
+_STAGE, _CHARGE, _RELEASED_AT = map(Request._fields.index, ("stage", "charge", "released_at"))
+_NODE_NAME, _STARTED_AT, _UNSCHEDULABLE = map(Request._fields.index, ("node_name", "started_at", "unschedulable"))
 
 
 def request_of(pod: Pod) -> Request:

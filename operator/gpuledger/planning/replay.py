@@ -71,11 +71,6 @@ def _limits_of(quota: Quota) -> Iterable[Limit | None]:
         yield from (override.limit, override.guaranteed)
 
 
-def _on_the_node(request: Request, now: float) -> Request:
-    """The queue counts a run from the start or the release, whichever is later."""
-    return request.but(node_name=_NODE, started_at=now, unschedulable=False)
-
-
 class _Replay:
     def __init__(self, workload: Workload, policy: Policy) -> None:
         self._workload = workload
@@ -142,7 +137,7 @@ class _Replay:
             self._run.attempts.append(Attempt(task, now, None, now))
         elif task.under_way:
             self._live[request.id] = Attempt(task, now, None, task.deleted_at)
-            self._state.put(_on_the_node(request, now)._replace(stage="holding"))
+            self._state.put(request.started(_NODE, now)._replace(stage="holding"))
             self._start(request.id, now)
         else:
             self._join(task, request, now)
@@ -151,7 +146,8 @@ class _Replay:
         self._live[request.id] = Attempt(task, now, None, task.deleted_at)
         self._held += 1
         # Only evictions ask whether a holder runs. Most start when released, so saying so now saves a second `put`.
-        self._arrivals.append(_on_the_node(request, now) if self._evicts else request)
+        # The queue counts a run from the start or the release, whichever is later.
+        self._arrivals.append(request.started(_NODE, now) if self._evicts else request)
         if task.deleted_at < math.inf:
             heappush(self._ends, (max(task.deleted_at, now), request.id))
 
@@ -191,7 +187,7 @@ class _Replay:
             if not self._unplaced[gpus]:
                 del self._unplaced[gpus]
             if request_id in self._live:
-                self._state.put(_on_the_node(self._state.entries[request_id].request, now))
+                self._state.put(self._state.entries[request_id].request.started(_NODE, now))
                 self._start(request_id, now)
 
     def _start(self, request_id: str, now: float) -> None:

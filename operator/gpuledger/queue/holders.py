@@ -31,8 +31,9 @@ class Sizes(dict[Account, dict[int, int]]):
     __slots__ = ()
 
     def count(self, team: Account, request: Request, sign: int) -> None:
-        sizes, size = self.setdefault(team, {}), request.gpus_with_fellows if request.group else request.gpus
-        if total := sizes.get(size, 0) + sign * request.gpus:
+        sizes, gpus = self.get(team) or self.setdefault(team, {}), request.gpus
+        size = request.gpus_with_fellows if request.group else gpus
+        if total := sizes.get(size, 0) + sign * gpus:
             sizes[size] = total
             return
         sizes.pop(size, None)
@@ -54,17 +55,13 @@ class Holders:
         self.deadlines: list[tuple[float, str]] = []
         """When the start or run time-out of each holder that stays runs out. Sorted."""
 
-    def count_in(self, team: Account, request: Request, sign: int) -> None:
-        self.of_team.count(team, request.id, sign)
-        self.sizes.count(team, request, sign)
-
     def count_progress(self, request: Request, sign: int) -> None:
         change = set.add if sign > 0 else set.remove
         if request.started_at is None:
             change(self.not_started, request.id)
         if request.is_leaving:
             change(self.leaving, request.id)
-        elif request.charge and request.charge.timeouts and (at := deadline_of(request, request.charge.timeouts)):
+        elif (charge := request.charge) and charge.timeouts and (at := deadline_of(request, charge.timeouts)):
             (insort if sign > 0 else remove_sorted)(self.deadlines, (at, request.id))
 
 

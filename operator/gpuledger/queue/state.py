@@ -225,7 +225,7 @@ class QueueState(Tallies):
             self._tally(entry, -1)
             if entry.lane:
                 self.waiting.remove(request, entry.lane)
-            if key := request.charged_group:
+            if request.charge and (key := request.charged_group):
                 self.bookings.remove(key, request_id)
             elif request.group and (key := request.group_without_gpus):
                 add_to(self.promises.without_gpus, key, -1)
@@ -263,12 +263,13 @@ class QueueState(Tallies):
             self._review_kin(key)
 
     def _review_use(self, accounts: Accounts) -> None:
+        waiting, spending = self.waiting, self.memory.spending
         for account in accounts:
-            if self.waiting.lanes:
-                self.waiting.review_account(account)
+            if waiting.lanes:
+                waiting.review_use(account)
             if account.scope != "total":
                 self.memory.note_use(account, self.used.get(account, 0), self.now)
-            elif account.quota in self.memory.spending:
+            elif spending and account.quota in spending:
                 self.memory.note_use(account, self.used.get(account, 0), self.now)
                 self._review_budgets([account.quota])
 

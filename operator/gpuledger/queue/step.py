@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpuledger.model.charge import Charge
 from gpuledger.model.requests import Request
@@ -25,13 +25,15 @@ TURN_SECONDS = 300
 """Past use fades all the time. While that could change whose turn it is, a caller should look this often."""
 
 
-class Release(NamedTuple):
+@dataclass(slots=True)
+class Release:
     request: Request
     """As it is once released."""
     charge: Charge
 
 
-class Recharge(NamedTuple):
+@dataclass(slots=True)
+class Recharge:
     request: Request
     charge: Charge
 
@@ -124,7 +126,7 @@ def _next_release(state: QueueState) -> Release | None:
 
 
 def _release(state: QueueState, request: Request, charge: Charge) -> Release:
-    return Release(request.but(stage="holding", charge=charge, released_at=state.now // 1), charge)
+    return Release(request.released(charge, state.now // 1), charge)
 
 
 def _turns_keep_gpus(state: QueueState) -> bool:
@@ -154,8 +156,7 @@ def _next_lane(state: QueueState) -> Lane | None:
         if best and branch.first() > best[0]:
             break
         if lane := _choice_of(branch, reservations):
-            line = lane.need.line
-            turn = branch.first() if line.pool or line.fair else lane.first()
+            turn = branch.first() if any(lane.need.line) else lane.first()
             if not best or turn < best[0]:
                 best = turn, lane
     return best[1] if best else None

@@ -52,7 +52,8 @@ class Tallies:
         if entry.holding:
             self.used.add(seat.accounts, gpus)
             if team:
-                self.holders.count_in(team, request, sign)
+                self.holders.of_team.count(team, request.id, sign)
+                self.holders.sizes.count(team, request, sign)
         elif entry.lane or request.held:
             self.queued_pods.add(seat.totals, sign)
             self.queued_gpus.add(seat.totals, gpus)

@@ -74,6 +74,14 @@ class Waiting:
                 self._changed.add(account.quota)
                 index.review(account, room := room or self._room_of(account))
 
+    def review_use(self, account: Account) -> None:
+        """Where only the use has changed. For a request in no group, `could_fit` does not depend on that."""
+        if self.of_kin or account.scope != "total":
+            self.review_account(account)
+        elif account in self.fitting.branches:
+            self._changed.add(account.quota)
+            self.fitting.review(account, self._room_of(account))
+
     def review_quotas(self, names: Collection[str]) -> None:
         for account in {account for index in self._indexes for account in index.branches if account.quota in names}:
             self.review_account(account)
