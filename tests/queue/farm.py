@@ -119,6 +119,7 @@ class Farm:
                 continue
             self.pods[action.request.id] = action.request
             if isinstance(action, Release):
+                assert self.state.entries[action.request.id].seat == self.state.seat_of(action.request)
                 self.log.append((self.now, "release", action.request.id))
                 self._schedule()
         return [name for _, what, name in self.log[logged:] if what == "release"]

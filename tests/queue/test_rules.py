@@ -47,6 +47,23 @@ def test_every_field_of_a_match_must_hold(world, match, held):
     assert world.settle() == ([] if held else ["a"])
 
 
+@pytest.mark.parametrize("quotas", [3, 40])
+def test_room_in_several_quotas_at_once_goes_to_the_oldest_pods_that_no_large_one_holds_back(world, quotas):
+    projects = [f"project-{number}" for number in range(quotas)]
+    for project in projects:
+        world.quota(project, 2, match={"project": project})
+        world.add(f"{project}-stays", project=project)
+        world.add(f"{project}-ends", project=project)
+    world.settle()
+    world.add("large", 2, project=projects[1])
+    for project in reversed(projects):
+        world.add(project, project=project)
+    world.now += RESERVE_AFTER
+    assert world.settle() == []
+    world.finish(*(f"{project}-ends" for project in projects))
+    assert world.settle() == [project for project in reversed(projects) if project != projects[1]]
+
+
 def test_a_pod_needs_room_in_every_quota_and_names_the_full_one(world):
     world.quota("cap", 3)
     world.quota("vision", 1, match={"project": "vision"})

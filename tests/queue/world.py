@@ -79,6 +79,7 @@ class World:
         while action := step(self.state, self.now):
             pod = READER.read(self.pods[action.request.id])
             if isinstance(action, Release):
+                assert self.state.entries[pod.uid].seat == self.state.seat_of(action.request)
                 self.pods[pod.name]["spec"]["schedulingGates"] = []
                 self._annotate(pod.name, patches.release(pod, action.charge, self.now))
                 return pod.name

@@ -1,6 +1,6 @@
 """Keeps freed GPUs for a large request, so that smaller ones cannot pass it for ever."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -21,10 +21,9 @@ class Candidate(NamedTuple):
 class Reservations:
     """For one moment. Make a new one after any change to the state."""
 
-    def __init__(self, state: QueueState, *, ahead: float = 0, only: Collection[str] | None = None) -> None:
-        """With `ahead`, requests are taken to have waited that many seconds more. `only` narrows `first_free`."""
+    def __init__(self, state: QueueState, *, ahead: float = 0) -> None:
+        """With `ahead`, requests are taken to have waited that many seconds more."""
         self.state = state
-        self._only = only
         self._old_enough = state.now + ahead - state.reserve_after
         self._keepers: dict[Account, list[Branch]] = {}
         self._bounds: dict[tuple[Account, Demand, Line], tuple[Place | None, Place | None]] = {}
@@ -36,10 +35,10 @@ class Reservations:
         user = Account(lane.need.line.fair, "user", self.state.entries[lane.first().id].request.user)
         return lane.first().with_share(self.state.memory.share(user, self.state.now))
 
-    def first_free(self, shapes: Iterable[Branch], last: Place | None = None) -> Candidate | None:
-        """Of these shapes of one line, the first lane no later than `last` that needs no GPUs kept for another."""
+    def first_free(self, branches: Iterable[Branch], last: Place | None = None) -> Candidate | None:
+        """Of these branches of one line, the first lane no later than `last` that needs no GPUs kept for another."""
         best = None
-        for branch in shapes:
+        for branch in branches:
             if not branch.shape.line.fair:
                 found = self._first_below(branch, last)
             else:
@@ -114,16 +113,17 @@ class Reservations:
         return {entry.line.team for entry in entries if entry.holding}
 
     def _first_below(self, branch: Branch, last: Place | None) -> Candidate | None:
+        if last and branch.first() > last:
+            return None
         if branch.account or branch.shape.line.team:
             last = self._last_to_pass_keepers(branch, last)
-        best, only = None, self._only
+        best = None
         for place, below in branch.fronts:
             if last and place > last:
                 break
             if isinstance(below, Lane):
                 return Candidate(place, below)
-            is_unchanged = only is not None and below.account and below.account.quota not in only
-            if not is_unchanged and (found := self._first_below(below, last)):
+            if found := self._first_below(below, last):
                 best, last = found, found.place
         return best
 

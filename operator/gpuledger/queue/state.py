@@ -111,12 +111,25 @@ class QueueState(Tallies):
         old = self.entries.get(request.id)
         if old is None:
             self._count(request)
-        elif old.holding and holds_the_same(old.request, request) and self.seat_of(request) is old.seat:
+        elif old.holding and holds_the_same(old.request, request) and self.seat_of(request) == old.seat:
             self._tally_progress(old, -1)
             new = self.entries[request.id] = Entry(request, old.seat, True, None)
             self._tally_progress(new, +1)
         elif old.request != request:
             self._count(request)
+
+    def put_released(self, request: Request, seat: Seat) -> None:
+        """As `put`, for a request that has just been charged to this seat. Much quicker for one with no fellows."""
+        old = self.entries.get(request.id)
+        if request.group or request.controller or request.deletion_deadline is not None or (old and not old.lane):
+            self.put(request)
+            return
+        if old and old.lane:
+            self._tally(old, -1)
+            self.waiting.remove(old.request, old.lane)
+        new = self.entries[request.id] = Entry(request, seat, True, None)
+        self._tally(new, +1)
+        self._review_use(seat.accounts)
 
     def remove(self, request_id: str) -> None:
         self._review(self._take_out(request_id), None)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gpuledger.model.charge import Charge
 from gpuledger.model.requests import Request
-from gpuledger.queue.charges import charge_for, charge_in
+from gpuledger.queue.charges import charge_in
 from gpuledger.queue.evictions import Evict
 from gpuledger.queue.fit import alone, fits
 from gpuledger.queue.index import Branch
@@ -44,9 +44,11 @@ Action = Release | Recharge | Evict
 def step(state: QueueState, now: float, *, evict: bool = True) -> Action | None:
     """Returns the next thing to do, and counts it as done. If it fails, put its requests back as they really are."""
     state.advance(now)
-    if action := _next_release(state) or _next_recharge(state):
-        state.put(action.request)
-        return action
+    if not state.waiting.is_settled and (release := _release_next(state)):
+        return release
+    if state.bookings.outdated and (recharge := _next_recharge(state)):
+        state.put(recharge.request)
+        return recharge
     if evict and _may_have_evictions(state) and (eviction := next(evictions_due(state), None)):
         for request in eviction.requests:
             state.put(request)
@@ -61,9 +63,7 @@ def take_in(state: QueueState, arrivals: list[Request]) -> Iterator[Release]:
         may_start, arrivals = _share_a_lane(state, arrivals), sorted(arrivals, key=place_of)
     for request in arrivals:
         if may_start and (seat := _seat_with_no_queue(state, request)):
-            release = _release(state, request, charge_in(seat, request))
-            state.put(release.request)
-            yield release
+            yield _release(state, request, seat, charge_in(seat, request))
         else:
             may_start = False
             state.put(request)
@@ -111,22 +111,22 @@ def _seat_with_no_queue(state: QueueState, request: Request) -> Seat | None:
     return seat
 
 
-def _next_release(state: QueueState) -> Release | None:
-    if state.waiting.is_settled:
-        return None
+def _release_next(state: QueueState) -> Release | None:
     if not (state.waiting.fitting.root.fronts and (lane := _next_lane(state))):
         state.waiting.note_that_none_can_start()
         return None
     request = state.entries[lane.first().id].request
-    charge = charge_for(state, request)
+    charge = charge_in(seat := state.seat_of(request), request)
     if group := lane.need.group:
         size = lane.size if group.source or group.basis != "gpu-pods" else None
         charge = charge._replace(group=group.name, booking=lane.booking, group_size=size)
-    return _release(state, request, charge)
+    return _release(state, request, seat, charge)
 
 
-def _release(state: QueueState, request: Request, charge: Charge) -> Release:
-    return Release(request.released(charge, state.now // 1), charge)
+def _release(state: QueueState, request: Request, seat: Seat, charge: Charge) -> Release:
+    released = request.released(charge, state.now // 1)
+    state.put_released(released, seat)
+    return Release(released, charge)
 
 
 def _turns_keep_gpus(state: QueueState) -> bool:
@@ -150,7 +150,9 @@ def _next_lane(state: QueueState) -> Lane | None:
     """A pool or a FairShare quota has its turn when its first pod does, and spends that by its own order."""
     if state.waiting.of_kin and (lane := _lane_that_yields_to_none(state)):
         return lane
-    reservations = Reservations(state, only=state.waiting.quotas_to_look_at())
+    if (branches := state.waiting.fitting_in_changed_quotas()) is not None:
+        return _first_in(state, branches) if branches else None
+    reservations = Reservations(state)
     best: tuple[Place, Lane] | None = None
     for branch in state.waiting.fitting.root.passing_children():
         if best and branch.first() > best[0]:
@@ -160,6 +162,13 @@ def _next_lane(state: QueueState) -> Lane | None:
             if not best or turn < best[0]:
                 best = turn, lane
     return best[1] if best else None
+
+
+def _first_in(state: QueueState, branches: list[Branch]) -> Lane | None:
+    if lane := state.waiting.ahead_of_all_large_ones(branches[0]):
+        return lane
+    found = Reservations(state).first_free(branches)
+    return found.lane if found else None
 
 
 def _lane_that_yields_to_none(state: QueueState) -> Lane | None:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Collection
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.accounts import Account, Room
 from gpuledger.queue.fit import could_fit, fits
-from gpuledger.queue.index import LaneIndex
+from gpuledger.queue.index import Branch, LaneIndex
 from gpuledger.queue.lanes import Lane, Need
 from gpuledger.queue.order import Place, place_of
 from gpuledger.queue.rules import Rules
 
-_NO_QUOTA = frozenset([""])
+_NO_QUOTA = ""
+_FEW_QUOTAS = 16
+"""With more, a walk from the top is quicker, since it stops at the first lane that can start."""
 
 
 class Waiting:
@@ -37,9 +39,25 @@ class Waiting:
         """Turns shift as past use fades, so where there are any, time alone can let a request start."""
         return not (self._changed or self._taking_turns)
 
-    def quotas_to_look_at(self) -> Collection[str] | None:
-        """None for all, where a change in one quota can bear on another."""
-        return None if self._taking_turns or self._in_several_quotas else self._changed
+    def fitting_in_changed_quotas(self) -> list[Branch] | None:
+        """In order. None if all lanes need a look, as where a change in one quota can bear on another."""
+        changed = self._changed
+        if self._taking_turns or self._in_several_quotas or len(changed) > _FEW_QUOTAS or _NO_QUOTA in changed:
+            return None
+        branches = self.fitting.branches
+        found = [branch for quota in changed for branch in branches.get(Account(quota), ()) if branch.listed_at]
+        found.sort(key=Branch.first)
+        return found
+
+    def ahead_of_all_large_ones(self, branch: Branch) -> Lane | None:
+        """The first lane of a quota's branch, if it is plain at a glance that no GPUs are kept from it."""
+        place, first = branch.fronts[0]
+        if self.of_kin or not (branch.account and isinstance(first, Lane)):
+            return None
+        for large in self.may_reserve_quota.branches.get(branch.account, ()):
+            if large.fronts and large.fronts[0][0] < place:
+                return None
+        return first
 
     def note_that_none_can_start(self) -> None:
         self._changed.clear()
@@ -96,7 +114,7 @@ class Waiting:
 
     def _file(self, lane: Lane) -> None:
         demand, need = lane.demand, lane.need
-        self._changed |= lane.quotas or _NO_QUOTA
+        self._changed |= lane.quotas or {_NO_QUOTA}
         self.fitting.file(lane, demand, lane.path_to_fit)
         if need.gpus > 1 or need.group:  # No request is smaller than a single GPU, so none can pass that.
             path = lane.path_to_reserve
