@@ -21,6 +21,7 @@ _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 30
 _BEGINNING_BYTES = 2**15
 _PROBLEMS_SHOWN = 5
+_UNNAMED = ""
 _TOTAL = re.compile(r"(grand |sub)?totals?:?", re.IGNORECASE)
 _INVISIBLE = re.compile("[\u200b\u2060\ufeff]")
 _NEEDS_CLEANING = re.compile("[\\s'\u200b\u2060\ufeff]")
@@ -79,7 +80,7 @@ def read_sheet(
     if twice := [name for name in columns if names.count(name) > 1]:
         raise UserError(f"Line {header_line} has two columns for {twice[0]}. Remove one.")
     width = max(index for index, cell in enumerate(header) if cell) + 1
-    named, empty = names[:width], dict.fromkeys(columns, "")
+    named, empty = [name or _UNNAMED for name in names[:width]], dict.fromkeys(columns, "")
     every_row = (
         _row(line, cells, named, empty)
         for line, cells in _lines(text, separator, purpose, strict=True, after=header_line)
@@ -148,11 +149,10 @@ def _possible_headers(
     ]
 
 
-def _row(line: int, cells: list[str], names: Sequence[str | None], empty: dict[str, str]) -> Row:
+def _row(line: int, cells: list[str], names: Sequence[str], empty: dict[str, str]) -> Row:
     known = empty.copy()
-    for name, cell in zip(names, cells, strict=False):
-        if name:
-            known[name] = cell
+    known.update(zip(names, cells, strict=False))
+    known.pop(_UNNAMED, None)
     return Row(line, known, next(filter(None, cells[len(names) :]), None) if len(cells) > len(names) else None)
 
 

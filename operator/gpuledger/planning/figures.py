@@ -1,11 +1,12 @@
 """What a run comes to: for each project or user, for the whole, and over time."""
 
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate, chain
-from operator import itemgetter
+from operator import itemgetter, mul, sub
 from typing import Literal, NamedTuple
 
 from gpuledger.planning.workload import Attempt, Levels, Workload
@@ -119,14 +120,14 @@ def wanted(attempts: Iterable[Attempt]) -> Levels:
 
 def means(series: Levels, edges: Sequence[float]) -> list[float]:
     """Between each edge and the next."""
-    totals, total, level, at, position = [], 0.0, 0, edges[0], 0
-    for edge in edges:
-        while position < len(series) and series[position][0] <= edge:
-            moment, next_level = series[position]
-            if moment > at:
-                total, at = total + level * (moment - at), moment
-            level, position = next_level, position + 1
-        totals.append(total + level * (edge - at))
+    times, gpus = list(map(itemgetter(0), series)), list(map(itemgetter(1), series))
+    gpu_seconds = list(accumulate(map(mul, gpus, map(sub, times[1:], times)), initial=0))
+
+    def total_until(edge: float) -> float:
+        last = bisect_right(times, edge) - 1
+        return gpu_seconds[last] + gpus[last] * (edge - times[last]) if last >= 0 else 0
+
+    totals = list(map(total_until, edges))
     spans = zip(totals, totals[1:], edges, edges[1:], strict=False)
     return [(later - earlier) / (until - since) if until > since else 0 for earlier, later, since, until in spans]
 
