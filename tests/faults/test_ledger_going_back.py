@@ -10,12 +10,11 @@ from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.control_plane import ControlPlane
 from tests.support.builders import node, pod, quota
 from tests.support.cluster import LEASE, Cluster
-from tests.support.ledger import gaps, query, states, wait_recorded_until, wait_row
+from tests.support.ledger import TAKE_TURN, gaps, query, states, wait_recorded_until, wait_row
 from tests.support.skewed_clock import skewed_by
 from tests.support.waiting import eventually
 
 HOUR = 3600
-TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtext('gpuledger'), hashtext('east'))"
 
 ONE_SECOND = timedelta(seconds=1)
 

@@ -7,7 +7,7 @@ import pytest
 from gpuledger.kube.api import pod_path
 from gpuledger.sandbox import lifecycle
 from tests.support.builders import node, pod, quota
-from tests.support.ledger import gaps, query, states, wait_row
+from tests.support.ledger import TAKE_TURN, gaps, query, states, wait_row
 from tests.support.queue import wait_queued
 from tests.support.waiting import eventually
 
@@ -133,10 +133,10 @@ def test_a_row_that_postgres_refuses_holds_up_no_other(cluster, database_url):
 
 
 def test_it_records_on_a_later_schema_and_refills_an_emptied_database(cluster, database_url):
-    operator = cluster.start_operator(database_url=database_url)
+    operator = cluster.start_operator("--cluster-name=east", database_url=database_url)
     first = cluster.create(node("n"), pod("a", nodeName="n"))
     wait_row(database_url, first, gpu_model="A100")
-    query(database_url, "DROP SCHEMA gpuledger CASCADE")
+    query(database_url, f"{TAKE_TURN}; DROP SCHEMA gpuledger CASCADE")
     wait_row(database_url, first, gpu_model="A100")
     operator.terminate()
 
@@ -144,7 +144,7 @@ def test_it_records_on_a_later_schema_and_refills_an_emptied_database(cluster, d
         database_url,
         "ALTER TABLE gpuledger.task_rows ADD later text; UPDATE gpuledger.alembic_version SET version_num = 'x'",
     )
-    cluster.start_operator(database_url=database_url)
+    cluster.start_operator("--cluster-name=east", database_url=database_url)
     wait_row(database_url, cluster.create(pod("b", nodeName="n")), gpu_model="A100")
     assert query(database_url, "SELECT * FROM gpuledger.alembic_version") == [{"version_num": "x"}]
 

@@ -7,6 +7,9 @@ from psycopg2.extras import RealDictCursor
 
 from tests.support.waiting import eventually
 
+TAKE_TURN = "SELECT pg_advisory_xact_lock(hashtext('gpuledger'), hashtext('east'))"
+"""Before dropping tables under an operator with `--cluster-name=east`, or that can deadlock with its writer."""
+
 
 def query(url, statement, *parameters):
     with closing(psycopg2.connect(url, cursor_factory=RealDictCursor)) as link, link, link.cursor() as cursor:
