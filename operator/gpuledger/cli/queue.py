@@ -6,9 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpuledger.cli.common import filters
-from gpuledger.cli.common.cluster import NAMES_SECONDS, answering_api, current_snapshot, names_and_ids, own_namespace
+from gpuledger.cli.common.cluster import (
+    NAMES_SECONDS,
+    answering_api,
+    current_snapshot,
+    names_and_ids,
+    overrides_of,
+    own_namespace,
+)
 from gpuledger.cli.common.database import reading_ledger
-from gpuledger.cli.common.options import DatabaseUrl, GpuDeviceClasses, GpuResourceNames, ReserveAfter
+from gpuledger.cli.common.options import DatabaseUrl, GpuDeviceClasses, GpuResourceNames, ReserveAfterOverride
 from gpuledger.cli.common.output import Output, note, print_json, print_table, remark, screen_width, show
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
@@ -68,7 +75,7 @@ def queue(
         int | None, typer.Option(min=0, help="At most this many pods in a table; 0 for all. On a terminal, 100.")
     ] = None,
     output: Output = "table",
-    reserve_after: ReserveAfter = "5m",
+    reserve_after: ReserveAfterOverride = None,
     gpu_resources: GpuResourceNames = None,
     gpu_device_classes: GpuDeviceClasses = None,
     database_url: DatabaseUrl = None,
@@ -86,12 +93,14 @@ def queue(
     from gpuledger.answers.live.cluster import NotAllowed, Snapshot
     from gpuledger.answers.live.evicted import merged
 
+    flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
+
     async def read() -> Snapshot | one_namespace.OneNamespace:
         async with answering_api() as api:
             try:
-                return await current_snapshot(api, reserve_after, gpu_resources, gpu_device_classes)
+                return await current_snapshot(api, flags)
             except NotAllowed:
-                return await own_namespace(api, namespace, gpu_resources)
+                return await own_namespace(api, namespace, flags)
 
     cluster = asyncio.run(read())
     names, ids = names_and_ids(database_url, user)

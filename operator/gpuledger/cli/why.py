@@ -7,9 +7,22 @@ import typer
 
 from gpuledger.answers.causes import cause_of
 from gpuledger.cli.common import filters
-from gpuledger.cli.common.cluster import NAMES_SECONDS, answering_api, current_snapshot, names_and_ids, own_namespace
+from gpuledger.cli.common.cluster import (
+    NAMES_SECONDS,
+    answering_api,
+    current_snapshot,
+    names_and_ids,
+    overrides_of,
+    own_namespace,
+)
 from gpuledger.cli.common.database import reading_ledger
-from gpuledger.cli.common.options import DatabaseUrl, GpuDeviceClasses, GpuResourceNames, ReserveAfter, pod_named
+from gpuledger.cli.common.options import (
+    DatabaseUrl,
+    GpuDeviceClasses,
+    GpuResourceNames,
+    ReserveAfterOverride,
+    pod_named,
+)
 from gpuledger.cli.common.output import Output, note, print_csv, print_json, remark
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
@@ -35,7 +48,7 @@ def why(
     pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
     namespace: filters.Namespace = None,
     output: Output = "table",
-    reserve_after: ReserveAfter = "5m",
+    reserve_after: ReserveAfterOverride = None,
     gpu_resources: GpuResourceNames = None,
     gpu_device_classes: GpuDeviceClasses = None,
     database_url: DatabaseUrl = None,
@@ -57,13 +70,15 @@ def why(
     namespace, name = pod_named(pod, namespace)
     names, _ids = names_and_ids(database_url, None)
 
+    flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
+
     async def read() -> "Why":
         async with answering_api() as api:
             try:
                 body, job = await answers.find_pod(api, name, namespace)
-                cluster = await current_snapshot(api, reserve_after, gpu_resources, gpu_device_classes)
+                cluster = await current_snapshot(api, flags)
             except NotAllowed:
-                seen = await own_namespace(api, namespace, gpu_resources)
+                seen = await own_namespace(api, namespace, flags)
                 note(seen.caveat)
                 return one_namespace.why(seen, *await answers.find_pod(api, name, seen.name), names)
             return answers.why(cluster, body, job, names)

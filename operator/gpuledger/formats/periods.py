@@ -7,6 +7,9 @@ from typing import NamedTuple
 from gpuledger.errors import UserError
 
 DAY, WEEK = timedelta(days=1), timedelta(weeks=1)
+LONGEST = "36500d"
+LONGEST_SECONDS = 36500 * 86400.0
+"""Of any duration, so that a time plus or minus a few of them is still a date. The CRD has the same limit."""
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION_PART = r"([0-9]{1,9}(?:\.[0-9]+)?)([smhdw])"
 
@@ -77,7 +80,16 @@ def duration(text: str, flag: str) -> float:
     spelling = text.strip().lower()
     if spelling != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", spelling):
         raise UserError(f"{flag} is {text!r}. Write a number and a unit, such as 90s, 5m, 12h or 400d.")
-    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, spelling))
+    return _seconds_in(spelling)
+
+
+def stored_duration(text: str) -> float:
+    """Of a quota, which may have been stored before the CRD had a limit."""
+    return min(_seconds_in(text), LONGEST_SECONDS)
+
+
+def _seconds_in(text: str) -> float:
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
 
 
 def time_of(text: str, flag: str, now: datetime) -> datetime:

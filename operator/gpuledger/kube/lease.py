@@ -25,8 +25,10 @@ _REQUEST_SECONDS = 4
 
 
 class Lease:
-    def __init__(self, api: Api, report: Callable[[ApiError], None]) -> None:
+    def __init__(self, api: Api, report: Callable[[ApiError], None], annotations: Json | None = None) -> None:
+        """`annotations` are on the Lease while this replica holds it, and stay until the next does."""
         self._api = api
+        self._annotations = annotations or {}
         self._report = report
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._acts_until = 0.0
@@ -79,6 +81,7 @@ class Lease:
         spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": stamp}
         if not ours:
             spec |= {"acquireTime": stamp, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
+        lease["metadata"].setdefault("annotations", {}).update(self._annotations)
         method, path = ("PUT", LEASE) if "uid" in lease["metadata"] else ("POST", LEASES)
         sent_at = time.monotonic()
         await self._api.request(method, path, lease | {"spec": spec}, timeout=_REQUEST_SECONDS)

@@ -18,6 +18,7 @@ BUMPED_BY = "gpuledger.io/bumped-by"
 BUMP_REASON = "gpuledger.io/bump-reason"
 RELEASED_BY = "gpuledger.io/released-by"
 RELEASE_REASON = "gpuledger.io/release-reason"
+SETTINGS = "gpuledger.io/settings"
 
 OTHER_GATE = "other-gate"
 QUEUED = "Queued"

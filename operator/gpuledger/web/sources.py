@@ -12,15 +12,18 @@ from gpuledger.answers.history.people import people
 from gpuledger.answers.history.recording import Lag, lags
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live import queue as live
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import Snapshot, check_it_answers, read_snapshot
 from gpuledger.answers.live.evicted import Evicted, merged, recently_evicted
 from gpuledger.answers.live.outlook import Outlooks
 from gpuledger.answers.live.running import running_on
 from gpuledger.answers.live.unready import Unready
 from gpuledger.answers.sql import reading
 from gpuledger.errors import UserError
+from gpuledger.kube.api import Api
+from gpuledger.kube.settings import read_settings
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.imports.people import Person
+from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.prometheus.usage import live_usage
 from gpuledger.queue.lineup import line_up
@@ -72,6 +75,19 @@ class Now(NamedTuple):
     @property
     def unready(self) -> list[Unready]:
         return self.queue.unready if self.queue else []
+
+
+async def snapshot_of(api: Api, flags: Overrides) -> Snapshot:
+    """The settings are read each time, since the operator can be restarted with others."""
+    await check_it_answers(api)
+    settings = (await read_settings(api)).overridden(flags)
+    return await read_snapshot(
+        api,
+        api.clock.now(),
+        resources=settings.resources,
+        gpu_device_classes=settings.conventions.gpu_device_classes,
+        reserve_after=settings.reserve_after,
+    )
 
 
 class Sources:

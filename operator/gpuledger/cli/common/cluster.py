@@ -9,6 +9,7 @@ from gpuledger.cli.common.options import listed
 from gpuledger.cli.common.output import note
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
+from gpuledger.model.operator_settings import Overrides
 
 if TYPE_CHECKING:
     from gpuledger.answers.live.cluster import Snapshot
@@ -34,24 +35,33 @@ async def answering_api() -> AsyncIterator["Api"]:
         yield api
 
 
-async def own_namespace(api: "Api", namespace: str | None, gpu_resources: list[str] | None) -> "OneNamespace":
+def overrides_of(
+    reserve_after: str | None, gpu_resources: list[str] | None, gpu_device_classes: list[str] | None
+) -> Overrides:
+    patience = None if reserve_after is None else duration(reserve_after, "--reserve-after")
+    return Overrides(listed(gpu_resources), listed(gpu_device_classes), patience)
+
+
+async def own_namespace(api: "Api", namespace: str | None, flags: Overrides) -> "OneNamespace":
     """For someone who may not list the whole cluster."""
     from gpuledger.answers.live.one_namespace import read_one
-    from gpuledger.model.resources import GpuResources
+    from gpuledger.kube.settings import read_settings
 
-    name = namespace or api.credentials.namespace()
-    return await read_one(api, name, api.clock.now(), GpuResources(listed(gpu_resources)))
+    settings = (await read_settings(api)).overridden(flags)
+    return await read_one(api, namespace or api.credentials.namespace(), api.clock.now(), settings.resources)
 
 
-async def current_snapshot(
-    api: "Api", reserve_after: str, gpu_resources: list[str] | None, gpu_device_classes: list[str] | None
-) -> "Snapshot":
+async def current_snapshot(api: "Api", flags: Overrides) -> "Snapshot":
     from gpuledger.answers.live.cluster import read_snapshot
-    from gpuledger.model.resources import GpuResources
+    from gpuledger.kube.settings import read_settings
 
-    resources, patience = GpuResources(listed(gpu_resources)), duration(reserve_after, "--reserve-after")
+    settings = (await read_settings(api)).overridden(flags)
     return await read_snapshot(
-        api, api.clock.now(), resources=resources, gpu_device_classes=listed(gpu_device_classes), reserve_after=patience
+        api,
+        api.clock.now(),
+        resources=settings.resources,
+        gpu_device_classes=settings.conventions.gpu_device_classes,
+        reserve_after=settings.reserve_after,
     )
 
 

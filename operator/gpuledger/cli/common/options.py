@@ -30,6 +30,10 @@ ReserveAfter = Annotated[
         help="How long smaller pods may pass a large one before freed GPUs are kept for it.",
     ),
 ]
+ReserveAfterOverride = Annotated[
+    str | None,
+    typer.Option(envvar="GPULEDGER_RESERVE_AFTER", metavar="DURATION", help="Default: the operator's own."),
+]
 
 
 def required_url(url: str | None) -> str:

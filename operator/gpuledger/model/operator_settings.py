@@ -1,0 +1,68 @@
+"""The operator's flags that change an answer. The leader writes them on its Lease, for the commands and the site."""
+
+from typing import NamedTuple
+
+import orjson
+
+from gpuledger.model import names
+from gpuledger.model.attribution import NO_CONVENTIONS, Conventions, read_conventions
+from gpuledger.model.pods import PodReader
+from gpuledger.model.resources import GpuResources
+from gpuledger.model.values import Json
+
+
+class Overrides(NamedTuple):
+    """A command's own flags."""
+
+    gpu_resources: tuple[str, ...] = ()
+    gpu_device_classes: tuple[str, ...] = ()
+    reserve_after: float | None = None
+
+
+class OperatorSettings(NamedTuple):
+    """Every user of the cluster may read these, so none may be a secret."""
+
+    gpu_resources: tuple[str, ...] = ()
+    conventions: Conventions = NO_CONVENTIONS
+    reserve_after: float = 300
+    record_only: bool = False
+    tolerations: tuple[Json, ...] = ()
+
+    @property
+    def resources(self) -> GpuResources:
+        return GpuResources(self.gpu_resources)
+
+    def reader(self) -> PodReader:
+        return PodReader(self.resources, conventions=self.conventions)
+
+    def overridden(self, flags: Overrides) -> "OperatorSettings":
+        classes = (*self.conventions.gpu_device_classes, *flags.gpu_device_classes)
+        return self._replace(
+            gpu_resources=(*self.gpu_resources, *flags.gpu_resources),
+            conventions=self.conventions._replace(gpu_device_classes=classes),
+            reserve_after=self.reserve_after if flags.reserve_after is None else flags.reserve_after,
+        )
+
+    def to_annotations(self) -> dict[str, str]:
+        fields = self.conventions.to_status() | {
+            "gpuResources": self.gpu_resources,
+            "reserveAfterSeconds": self.reserve_after,
+            "recordOnly": self.record_only,
+            "tolerations": self.tolerations,
+        }
+        return {names.SETTINGS: orjson.dumps(fields).decode()}
+
+
+def settings_on(lease: Json) -> OperatorSettings:
+    """The defaults, until a leader has written its own."""
+    try:
+        fields = orjson.loads(lease["metadata"]["annotations"][names.SETTINGS])
+        return OperatorSettings(
+            gpu_resources=tuple(fields["gpuResources"]),
+            conventions=read_conventions([fields]),
+            reserve_after=float(fields["reserveAfterSeconds"]),
+            record_only=bool(fields["recordOnly"]),
+            tolerations=tuple(fields["tolerations"]),
+        )
+    except (KeyError, TypeError, ValueError, AttributeError):
+        return OperatorSettings()
