@@ -78,8 +78,9 @@ def test_a_guarantee_takes_back_what_it_lacks_once_and_the_victim_is_told_and_re
     eventually(cluster.held, {"retry"})
     eventually(lambda: told(cluster, "Reclaimed"), [(name, f"Evicted by gpuledger. {NEED}") for name in victims])
     eventually(lambda: evictions_on_record(cluster, url), [(name, "Reclaimed") for name in victims])
-    signed = query(url, "SELECT actor, reason FROM gpuledger.actions ORDER BY at DESC LIMIT 2 OFFSET 1")
-    assert signed == [{"actor": "gpuledger", "reason": f"Reclaimed: {NEED}"}] * 2
+    signed = "SELECT actor, reason FROM gpuledger.actions WHERE starts_with(reason, %s)"
+    assert query(url, signed, "Reclaimed") == [{"actor": "gpuledger", "reason": f"Reclaimed: {NEED}"}] * 2
+    eventually(lambda: len(query(url, signed, "StartTimeout")), 1)  # The decoy, which was gone at once.
     assert operator.metric("gpuledger_evictions_total", quota="main", reason="Reclaimed") == before + 2
 
 
