@@ -6,9 +6,10 @@ from contextlib import closing
 import psycopg2
 import pytest
 
-from gpuledger.cli.common import watchdog
 from gpuledger.cli.common.database import reading_ledger
 from gpuledger.errors import UserError
+from gpuledger.ledger.database import Database
+from tests.support.ledger import query
 from tests.support.waiting import eventually
 
 
@@ -24,15 +25,17 @@ def locking_tasks(url):
 
 
 def test_it_is_waited_for(history, database_url, monkeypatch):
-    probes, probe = [], watchdog._is_frozen
-    monkeypatch.setattr(watchdog, "PROBE_EVERY_SECONDS", 0.05)
-    monkeypatch.setattr(watchdog, "_is_frozen", lambda url: probes.append(url) or probe(url))
+    probes, probe = [], Database._is_frozen
+    monkeypatch.setattr("gpuledger.ledger.database.PROBE_EVERY_SECONDS", 0.05)
+    monkeypatch.setattr(Database, "_is_frozen", lambda self: probes.append(self) or probe(self))
     with ThreadPoolExecutor() as pool, locking_tasks(database_url):
         counted = pool.submit(count_tasks, database_url)
         eventually(lambda: len(probes) > 3)
     assert counted.result() == 0
 
 
-def test_past_a_deadline_the_server_is_not_said_to_have_hung_up(history, database_url):
-    with locking_tasks(database_url), pytest.raises(UserError, match="no answer in time"):
-        count_tasks(database_url, deadline=0.2)
+def test_past_a_deadline_the_server_stops_its_work_too(history, database_url):
+    with locking_tasks(database_url):
+        with pytest.raises(UserError, match="statement timeout"):
+            count_tasks(database_url, deadline=0.2)
+        assert query(database_url, "SELECT FROM pg_locks WHERE NOT granted") == []

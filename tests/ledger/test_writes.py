@@ -288,8 +288,10 @@ def test_replicas_that_write_the_same_rows_at_once_do_not_deadlock(database, mod
     assert len(query(module_database_url, "SELECT FROM gpuledger.placements WHERE cluster = %s", source.cluster)) == 300
 
 
-def test_a_transaction_is_given_up_on_a_server_that_has_stopped_answering(database, postgres):
-    with pytest.raises(DatabaseError), database.transaction(deadline=0.5) as connection:
+@pytest.mark.parametrize("deadline", [None, 3600])
+def test_a_transaction_is_given_up_on_a_server_that_has_stopped_answering(database, postgres, monkeypatch, deadline):
+    monkeypatch.setitem(database._login, "connect_timeout", 2)
+    with pytest.raises(DatabaseError, match="no answer in time"), database.transaction(deadline=deadline) as connection:
         postgres.freeze()
         try:
             connection.execute(text("SELECT 1"))

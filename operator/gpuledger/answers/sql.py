@@ -1,6 +1,5 @@
 """What the queries share: a read-only snapshot, rows as records, and the choice of whose tasks to look at."""
 
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -22,7 +21,7 @@ from sqlalchemy import (
     true,
 )
 
-from gpuledger.ledger.database import Database, DatabaseError
+from gpuledger.ledger.database import Database
 from gpuledger.ledger.tables import metadata, person_rows, task_rows
 
 Record = TypeVar("Record")
@@ -31,7 +30,7 @@ Record = TypeVar("Record")
 @contextmanager
 def reading(database: Database, *, deadline: float | None = None) -> Iterator[Connection]:
     """One snapshot, so that the parts of an answer agree. Times come back in UTC."""
-    with _named_if_late(database, deadline), database.transaction(deadline=deadline) as connection:
+    with database.transaction(deadline=deadline) as connection:
         event.listen(connection, "before_cursor_execute", _with_storable_text, retval=True, named=True)
         connection.execute(text("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY"))
         # Compiling the cost query takes Postgres longer than running it.
@@ -101,18 +100,6 @@ def usernames(connection: Connection, user: str) -> list[str]:
     person, lower = func.coalesce(people.email, people.name), func.lower(user)
     named = select(person).where((people.username == user) | lower.in_([func.lower(people.name), people.email]))
     return [_storable(user), *connection.scalars(select(people.username).where(person.in_(named.correlate(None))))]
-
-
-@contextmanager
-def _named_if_late(database: Database, deadline: float | None) -> Iterator[None]:
-    """The driver takes our hanging up at the deadline for the server's, and says that it closed the connection."""
-    began = time.monotonic()
-    try:
-        yield
-    except DatabaseError as error:
-        if not deadline or error.code or time.monotonic() - began < deadline:
-            raise
-        raise database.silent() from None
 
 
 def _with_storable_text(statement: str, parameters: dict[str, Any], **_: object) -> tuple[str, dict[str, Any]]:

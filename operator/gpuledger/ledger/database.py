@@ -1,17 +1,24 @@
-"""The database URL, and connections whose failures read as one line with no password in it."""
+"""The database URL, and transactions that never hang, and whose failures read as one line with no password in it."""
 
+import math
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
+import psycopg2
 from sqlalchemy import URL, Connection, create_engine, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from gpuledger.errors import UserError
 
-CONNECT_SECONDS = 5
+ANSWER_SECONDS = 5
+"""A server that leaves a new connection unanswered for this long is frozen or cut off."""
+PROBE_EVERY_SECONDS = 1
+_NO_ANSWER = "timeout expired"
+"""As libpq words it."""
 _FORM = "postgresql://USER:PASSWORD@HOST:5432/DATABASE"
 _USUAL_ADVICE = "Check that it is up, and that GPULEDGER_DATABASE_URL is right."
 _ADVICE = {
@@ -49,13 +56,11 @@ def parse_url(spelling: str) -> URL:
 class Database:
     def __init__(self, url: str) -> None:
         self.url = parse_url(url)
-        defaults = {"connect_timeout": CONNECT_SECONDS, "application_name": "gpuledger"}
-        self.engine = create_engine(
-            self.url,
-            connect_args={key: value for key, value in defaults.items() if key not in self.url.query},
-            hide_parameters=True,
-            pool_pre_ping=False,  # A ping has no deadline, so it would wait for ever on a server that hangs.
-        )
+        defaults = {"connect_timeout": ANSWER_SECONDS, "application_name": "gpuledger"}
+        options = {key: value for key, value in defaults.items() if key not in self.url.query}
+        # The pool must not ping, since a ping would wait for ever on a server that hangs.
+        self.engine = create_engine(self.url, connect_args=options, hide_parameters=True, pool_pre_ping=False)
+        self._login = {**self.engine.dialect.create_connect_args(self.url)[1], **options}
         self._sockets: set[socket.socket] = set()
 
     def __str__(self) -> str:
@@ -63,21 +68,22 @@ class Database:
 
     @contextmanager
     def transaction(self, *, deadline: float | None = None) -> Iterator[Connection]:
-        """With `deadline`, gives up after that many seconds even if the server has stopped answering."""
+        """A long query is waited for while the server answers new connections, and at most `deadline` seconds."""
+        gave_up = threading.Event()
         try:
-            with self.engine.connect() as connection, self._cut_after(connection, deadline), connection.begin():
+            with self.engine.connect() as connection, self._watched(connection, deadline, gave_up), connection.begin():
                 if deadline:
-                    # So that a frozen replica's locks do not hold up the other.
-                    connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '10s'"))
+                    # The first stops the server's work too. The second frees a frozen replica's locks.
+                    limits = f"SET LOCAL statement_timeout = {math.ceil(deadline * 1000)}"
+                    connection.execute(text(f"{limits}; SET LOCAL idle_in_transaction_session_timeout = '10s'"))
                 yield connection
         except DBAPIError as error:
-            explained = self._explained(error.orig)
+            # The driver takes our hanging up for the server's.
+            is_silent = gave_up.is_set() or _NO_ANSWER in str(error.orig)
+            explained = self._explained("no answer in time" if is_silent else error.orig)
             if not explained.caused_by_row:
                 self.engine.dispose()  # After a failover, an open connection may lead to a server that is read-only.
             raise explained from None
-
-    def silent(self) -> DatabaseError:
-        return DatabaseError(f"Postgres at {self}: no answer in time. {_USUAL_ADVICE}", "")
 
     def close(self) -> None:
         """Also ends transactions that other threads are waiting in."""
@@ -86,17 +92,32 @@ class Database:
         self.engine.dispose()
 
     @contextmanager
-    def _cut_after(self, connection: Connection, deadline: float | None) -> Iterator[None]:
+    def _watched(self, connection: Connection, deadline: float | None, gave_up: threading.Event) -> Iterator[None]:
+        done, until = threading.Event(), time.monotonic() + (deadline or math.inf) + PROBE_EVERY_SECONDS
+
+        def watch() -> None:
+            while not done.wait(PROBE_EVERY_SECONDS):
+                if time.monotonic() > until or self._is_frozen():
+                    gave_up.set()
+                    _cut(link)
+                    return
+
         with socket.socket(fileno=socket.dup(connection.connection.fileno())) as link:
             self._sockets.add(link)
-            watchdog = threading.Timer(deadline or 0, _cut, [link])
-            if deadline:
-                watchdog.start()
+            threading.Thread(target=watch, daemon=True).start()
             try:
                 yield
             finally:
-                watchdog.cancel()
+                done.set()
                 self._sockets.discard(link)
+
+    def _is_frozen(self) -> bool:
+        """A refusal, as for too many connections, is an answer."""
+        try:
+            psycopg2.connect(**self._login).close()
+        except psycopg2.Error as error:
+            return _NO_ANSWER in str(error)
+        return False
 
     def _explained(self, error: Any) -> DatabaseError:
         code = getattr(error, "pgcode", None) or ""

@@ -16,7 +16,7 @@ from gpuledger.ledger.database import Database, DatabaseError
 from gpuledger.ledger.placements import take_turn
 from gpuledger.ledger.receipts import Receipts, delete_old_receipts, record_id
 from gpuledger.ledger.rows import Source
-from gpuledger.ledger.schema import Migrated, migrate
+from gpuledger.ledger.schema import migrate
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
@@ -105,13 +105,7 @@ class Writer:
         return any(backlog.rows or backlog.gaps or backlog.listings for backlog in (*self.backlogs, self.quotas))
 
     async def _migrate(self) -> None:
-        def migrate_if_it_answers() -> Migrated:
-            # A migration may be long, so a server that hangs is found out by a short transaction first.
-            with self.database.transaction(deadline=TRANSACTION_SECONDS) as connection:
-                take_turn(connection, self.source)
-            return migrate(self.database, deadline=MIGRATION_SECONDS)
-
-        result = await asyncio.to_thread(migrate_if_it_answers)
+        result = await asyncio.to_thread(migrate, self.database, deadline=MIGRATION_SECONDS)
         newer = " It is from a later release, and is left as it is." if result.newer else ""
         log.info("Recording to Postgres at %s, schema %s.%s", self.database, result.after, newer)
         if not self._has_connected:

@@ -1,7 +1,7 @@
 """A connection to the ledger, for the length of one command."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING
 
 from gpuledger.cli.common.options import required_url
@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 @contextmanager
 def reading_ledger(url: str | None, *, deadline: float | None = None) -> Iterator["Connection"]:
     from gpuledger.answers.sql import reading
-    from gpuledger.cli.common.watchdog import watched_database
+    from gpuledger.ledger.database import Database
 
-    with watched_database(required_url(url)) as database, reading(database, deadline=deadline) as connection:
+    with closing(Database(required_url(url))) as database, reading(database, deadline=deadline) as connection:
         yield connection
 
 
@@ -33,7 +33,7 @@ def reading_record(url: str | None) -> Iterator["Connection"]:
 
 @contextmanager
 def writing_ledger(url: str | None) -> Iterator["Connection"]:
-    from gpuledger.cli.common.watchdog import watched_database
+    from gpuledger.ledger.database import Database
 
-    with watched_database(required_url(url)) as database, database.transaction() as connection:
+    with closing(Database(required_url(url))) as database, database.transaction() as connection:
         yield connection
