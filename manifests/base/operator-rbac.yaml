@@ -44,6 +44,9 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.run.ai, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, workloads]
+    verbs: [get]
   # `release` is no API call: protection.yaml asks for it of whoever removes the gate.
   - apiGroups: [gpuledger.io]
     resources: [gpuquotas]
@@ -55,6 +58,26 @@ rules:
     resources: [mutatingwebhookconfigurations]
     resourceNames: [gpuledger]
     verbs: [get, patch]
+  # What the operator makes itself. It creates them by applying, to which RBAC's names do apply.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [zzzzzzzz-gpuledger]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingadmissionpolicies, mutatingadmissionpolicybindings]
+    resourceNames: [gpuledger-gate, gpuledger-tolerations]
+    verbs: [get, create, patch, delete]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [gpuledger-protection, gpuledger-priority]
+    verbs: [get]
+  # To ask who scrapes /metrics, and whether they may.
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

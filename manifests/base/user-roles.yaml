@@ -1,4 +1,4 @@
-# Nobody is bound to these. Quotas are cluster-scoped, so a binding must be a ClusterRoleBinding.
+# Nobody is bound to the ClusterRoles. Quotas are cluster-scoped, so a binding must be a ClusterRoleBinding.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -38,6 +38,39 @@ rules:
   - apiGroups: [scheduling.volcano.sh, scheduling.run.ai, scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [podgroups, workloads]
+    verbs: [get]
   - apiGroups: [gpuledger.io]
     resources: [gpuquotas]
     verbs: [get, list, watch]
+---
+# For a scraper. Without it, /metrics leaves out the series that name people and runs.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: gpuledger-metrics-reader
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+---
+# The leader writes the queue's settings on its Lease, so that commands and the site answer by the same rules.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuledger-settings-reader
+  namespace: gpuledger-system
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [gpuledger]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuledger-settings-reader
+  namespace: gpuledger-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuledger-settings-reader}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "system:authenticated"}

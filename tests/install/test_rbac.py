@@ -5,9 +5,10 @@ from tests.install.installing import OVERLAYS, SECRETS, client_of, refusal
 from tests.support.waiting import eventually
 
 READ = ("get", "list", "watch")
+OWN = ("get", "create", "patch", "delete")
 DRA = ("resourceclaims", "resourceclaimtemplates", "resourceslices", "deviceclasses")
 KUBEFLOW = ("mpijobs", "pytorchjobs", "tfjobs", "xgboostjobs", "paddlejobs", "jaxjobs")
-GROUP_SIZES = {(kind, None, "get") for kind in ("jobsets", "leaderworkersets", "podgroups", *KUBEFLOW)}
+GROUP_SIZES = {(kind, None, "get") for kind in ("jobsets", "leaderworkersets", "podgroups", "workloads", *KUBEFLOW)}
 
 
 def rights(plane, service_account, namespace):
@@ -29,6 +30,11 @@ def each(resource, *verbs, name=None):
     return {(resource, name, verb) for verb in verbs}
 
 
+def of_policies(kind, names, *verbs):
+    resources = (f"{kind}admissionpolicies", f"{kind}admissionpolicybindings")
+    return {right for resource in resources for name in names for right in each(resource, *verbs, name=name)}
+
+
 def test_the_operator_has_these_rights_and_no_others(plane):
     everywhere = {
         *each("pods", *READ, "patch"),
@@ -42,6 +48,11 @@ def test_the_operator_has_these_rights_and_no_others(plane):
         *each("gpuquotas", "list", "watch", "release"),
         *each("gpuquotas/status", "patch"),
         *each("mutatingwebhookconfigurations", "get", "patch", name="gpuledger"),
+        *each("mutatingwebhookconfigurations", *OWN, name="zzzzzzzz-gpuledger"),
+        *of_policies("mutating", ("gpuledger-gate", "gpuledger-tolerations"), *OWN),
+        *of_policies("validating", ("gpuledger-protection", "gpuledger-priority"), "get"),
+        *each("tokenreviews", "create"),
+        *each("subjectaccessreviews", "create"),
     }
     at_home = {
         *each("leases", "create"),

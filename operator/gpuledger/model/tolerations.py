@@ -1,5 +1,6 @@
 """The tolerations that let a GPU pod onto GPU nodes."""
 
+import re
 from collections.abc import Collection, Iterable
 
 from gpuledger.model.values import Json
@@ -7,13 +8,17 @@ from gpuledger.model.values import Json
 NVIDIA_TAINT = "nvidia.com/gpu"
 AMD_TAINT = "amd.com/gpu"
 VENDOR_TAINTS = (AMD_TAINT, NVIDIA_TAINT)
+NAMES_BY_TAINT = {
+    NVIDIA_TAINT: r"^nvidia\.com/|\.nvidia\.com$",
+    AMD_TAINT: r"^amd\.com/|\.amd\.com$",
+    "aws.amazon.com/neuron": r"^aws\.amazon\.com/neuron",
+}
+"""The API server is given the same patterns, so they keep to what both Python and RE2 read alike."""
 
 
 def vendor_taint(name: str) -> str | None:
-    """Of a resource, a device class or a driver. NVIDIA nodes carry one taint, for whole, shared and MIG devices."""
-    if name.startswith("nvidia.com/") or name.endswith(".nvidia.com"):
-        return NVIDIA_TAINT
-    return AMD_TAINT if name.endswith(".amd.com") else None
+    """Of a resource, a device class or a driver. A vendor's nodes carry one taint, for cards and their parts."""
+    return next((taint for taint, pattern in NAMES_BY_TAINT.items() if re.search(pattern, name)), None)
 
 
 def usual_taint(resource: str) -> str:
