@@ -125,3 +125,41 @@ metadata:
 spec:
   policyName: gpuledger-protection
   validationActions: [Deny]
+---
+# Any user may name any PriorityClass. These are the ones that outrank all that an administrator can make.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: gpuledger-priority
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    objectSelector: {}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [gpuledger-system]}
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: Namespaced}
+  matchConditions:
+    - name: names-a-class
+      expression: has(object.spec.priorityClassName)
+  validations:
+    - expression: object.spec.priorityClassName != 'gpuledger-operator'
+      reason: Forbidden
+      message: the PriorityClass gpuledger-operator is only for pods in the namespace gpuledger-system
+    - expression: >-
+        !(object.spec.priorityClassName.startsWith('system-')
+        && object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'gpuledger.io/quota'))
+      reason: Forbidden
+      message: >-
+        a pod that queues for GPUs may not name a system- PriorityClass; if it is part of the cluster's infrastructure,
+        label its namespace gpuledger.io/exempt=true
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: gpuledger-priority
+spec:
+  policyName: gpuledger-priority
+  validationActions: [Deny]

@@ -132,3 +132,12 @@ def test_a_users_copy_of_a_released_pod_queues_like_any_other(cluster, user, mod
     copy = user.create(pods, pod("copy", annotations=MARKS), dryRun="All")
     assert copy["spec"]["schedulingGates"] == [OURS]
     assert not copy["metadata"].get("annotations")
+
+
+@pytest.mark.parametrize(
+    ("priority", "gates", "is_admitted"),
+    [("gpuledger-operator", [], False), ("system-node-critical", [OURS], False), ("system-node-critical", [], True)],
+)
+def test_no_tenant_outranks_every_line(module_cluster, user, priority, gates, is_admitted):
+    body = pod("urgent", len(gates), priorityClassName=priority, schedulingGates=gates)
+    eventually(lambda: bool(admitted(user, module_cluster.namespace, body)), is_admitted)

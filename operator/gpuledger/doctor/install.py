@@ -9,7 +9,8 @@ import yaml
 from gpuledger.bundled import CRD, MANIFESTS
 from gpuledger.doctor.findings import Verdict
 from gpuledger.formats.wording import some_of
-from gpuledger.kube.api import ADMISSION, NAMESPACES, OPERATOR, QUOTAS, Api, ApiError, pod_path
+from gpuledger.kube.admission import hole_in_protection
+from gpuledger.kube.api import NAMESPACES, OPERATOR, QUOTAS, Api, ApiError, pod_path
 from gpuledger.kube.lease import LEASE, RENEW_SECONDS
 from gpuledger.model import names
 from gpuledger.model.pods import gates_of
@@ -81,9 +82,8 @@ async def gate(api: Api, namespace: str) -> Verdict:
 
 
 async def protection(api: Api) -> Verdict:
-    for kind in ("validatingadmissionpolicies", "validatingadmissionpolicybindings"):
-        if not await api.find(f"{ADMISSION}/v1/{kind}/gpuledger-protection"):
-            return Verdict("problem", "gpuledger-protection is gone, so anyone may release their own pod.", _APPLY)
+    if hole := await hole_in_protection(api):
+        return Verdict("problem", hole, _APPLY)
     return Verdict("ok", "Only an admin can release a pod by hand.")
 
 
