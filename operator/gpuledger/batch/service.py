@@ -1,18 +1,22 @@
 """Polls until stopped, and serves metrics meanwhile."""
 
+import asyncio
 import logging
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
-from prometheus_client import CollectorRegistry, start_http_server
+from aiohttp import web
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
-from prometheus_client.registry import Collector as MetricSource
 
 from gpuledger.batch.aws import SettingsError
 from gpuledger.batch.collector import Collector, Poll
 from gpuledger.errors import UserError
+from gpuledger.kube.api import Api
+from gpuledger.kube.credentials import Credentials
+from gpuledger.kube.scrapers import Scrapers
 from gpuledger.model.names import TASK_INFO_LABELS
-from gpuledger.serving import binding
+from gpuledger.serving import is_loopback, metrics_route, serve
 
 log = logging.getLogger(__name__)
 
@@ -21,17 +25,22 @@ _RENAMED = {"pod": "pod_name", "node": "node_name", "instance_id": "node_name"}
 TASK_LABELS = {label: _RENAMED.get(label, label) for label in (*TASK_INFO_LABELS, "instance_id")}
 
 
-class Metrics(MetricSource):
+class Metrics:
     def __init__(self) -> None:
         self.last_poll = Poll()
         self.succeeded_at = 0.0
         self.errors = 0
 
     def serve(self, address: str, port: int) -> None:
-        registry = CollectorRegistry()
-        registry.register(self)
-        with binding((address, port), "--metrics-port or --listen-address"):
-            start_http_server(port, address, registry)
+        """In a thread of its own, since polling blocks."""
+        loop = asyncio.new_event_loop()
+        loop.run_until_complete(self._start(address, port))
+        threading.Thread(target=loop.run_forever, daemon=True).start()
+
+    async def _start(self, address: str, port: int) -> None:
+        app = web.Application()
+        app.add_routes([metrics_route(self.collect, _who_may_see_tasks(address))])
+        await serve(app, (address, port), "--metrics-port or --listen-address")
 
     def collect(self) -> Iterator[Metric]:
         tasks = GaugeMetricFamily("gpuledger_task_info", "1 for each running GPU job.", labels=list(TASK_LABELS))
@@ -45,6 +54,20 @@ class Metrics(MetricSource):
         errors = CounterMetricFamily("gpuledger_errors", "Failures, by where they arose.", labels=["part"])
         errors.add_metric(["batch"], self.errors)
         yield errors
+
+
+def _who_may_see_tasks(address: str) -> Callable[[str], Awaitable[bool]]:
+    """The collector needs no cluster. With none to ask, only a scraper on its own machine learns who runs what."""
+
+    async def by_address(_: str) -> bool:
+        return is_loopback(address)
+
+    if not is_loopback(address):
+        try:
+            return Scrapers(Api(Credentials())).allow
+        except UserError as error:
+            log.warning("No scraper gets gpuledger_task_info, since no cluster can check its token. %s", error)
+    return by_address
 
 
 def poll_for_ever(collector: Collector, metrics: Metrics, interval: float) -> None:

@@ -29,6 +29,9 @@ def own_metrics(prometheus: Prometheus, now: float) -> Verdict:
         return Verdict(
             "warning", "Prometheus does not scrape the operator, so alerts and dashboards are blind.", advice
         )
+    if prometheus.query(f"max({prometheus.selector('gpuledger_scraper_authorized')}) == 0", now):
+        advice = "Have it send the token of an account that is bound to the ClusterRole gpuledger-metrics-reader."
+        return Verdict("warning", "Prometheus is not given the tasks' series, so two dashboards are empty.", advice)
     return Verdict("ok", "Prometheus scrapes the operator.")
 
 

@@ -47,7 +47,8 @@ def busy() -> Iterator[BusySandbox]:
         exporter = stack.enter_context(exporting(box.plane.api))
         stack.callback(workspace.close)  # Its programs stop before what they read.
         jobs = [
-            scrape_job("gpuledger", f"{box.operator.metrics_url}/metrics"),
+            scrape_job("gpuledger", f"{box.operator.metrics_url}/metrics")
+            | {"authorization": {"credentials": box.plane.admin_token}},
             scrape_job("cadvisor", f"{exporter}/cadvisor"),
             # As dcgm-exporter's chart has it by default: the task's pod becomes `exported_pod`.
             scrape_job("dcgm", f"{exporter}/dcgm", honour_labels=False, namespace="gpu-operator", pod="dcgm-exporter"),

@@ -40,6 +40,7 @@ class Operator(Process):
             **(env or {}),
         }
         self._workspace = Workspace()
+        self._scraper = {"Authorization": f"Bearer {plane.admin_token}"}
         self.webhook_port = webhook_port or self._workspace.port()
         self.metrics_port = self._workspace.port()
         self.webhook_url = f"https://{LOOPBACK}:{self.webhook_port}"
@@ -82,4 +83,4 @@ class Operator(Process):
         return sum(values) if values else None
 
     def _get(self, path: str) -> urllib3.BaseHTTPResponse:
-        return urllib3.request("GET", self.metrics_url + path, retries=False, timeout=10)
+        return urllib3.request("GET", self.metrics_url + path, headers=self._scraper, retries=False, timeout=10)

@@ -1,12 +1,12 @@
 """The routes, and what guards them."""
 
-import ipaddress
 from pathlib import Path
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gpuledger.errors import UserError
+from gpuledger.serving import is_loopback
 from gpuledger.web import demand, lookups, now, pod, run, search, subjects, usage
 from gpuledger.web.parameters import BadParameter, NotFound
 from gpuledger.web.site import SITE, Site, page
@@ -48,13 +48,6 @@ def application(site: Site) -> web.Application:
         ]
     )
     return app
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 @web.middleware

@@ -16,8 +16,8 @@ from gpuledger.ledger.database import Database
 from gpuledger.model.resources import GpuResources
 from gpuledger.prometheus.access import Access
 from gpuledger.prometheus.client import Prometheus
-from gpuledger.serving import serve
-from gpuledger.web.app import application, is_loopback
+from gpuledger.serving import is_loopback, serve
+from gpuledger.web.app import application
 from gpuledger.web.site import Site
 from gpuledger.web.sources import LIVE_SECONDS, NO_DATABASE, NO_PROMETHEUS, Sources
 

@@ -1,31 +1,22 @@
 """`/metrics`, `/healthz` and `/readyz`."""
 
-import asyncio
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from itertools import chain
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, REGISTRY, Metric, generate_latest
+from prometheus_client import REGISTRY, Metric
 
-
-@dataclass
-class _Scrape:
-    metrics: Iterable[Metric]
-
-    def collect(self) -> Iterable[Metric]:
-        return self.metrics
+from gpuledger.kube.api import Api
+from gpuledger.kube.scrapers import Scrapers
+from gpuledger.serving import metrics_route
 
 
 def probes_app(
-    metrics: Callable[[], Iterable[Metric]], dead_tasks: Callable[[], list[str]], ready: Callable[[], bool]
+    metrics: Callable[[], Iterable[Metric]],
+    dead_tasks: Callable[[], list[str]],
+    ready: Callable[[], bool],
+    api: Api | None = None,
 ) -> web.Application:
-    """What `metrics` returns is consumed in a thread, so it must have copied whatever can change."""
-
-    async def scrape(_: web.Request) -> web.Response:
-        text = await asyncio.to_thread(generate_latest, _Scrape(chain(REGISTRY.collect(), metrics())))
-        return web.Response(body=text, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
-
     async def healthz(_: web.Request) -> web.Response:
         dead = dead_tasks()
         return web.Response(status=500, text=f"stopped: {', '.join(dead)}\n") if dead else web.Response(text="ok\n")
@@ -33,6 +24,10 @@ def probes_app(
     async def readyz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if ready() else web.Response(status=503, text="not ready\n")
 
+    async def anyone(_: str) -> bool:
+        return True
+
+    scrape = metrics_route(lambda: chain(REGISTRY.collect(), metrics()), Scrapers(api).allow if api else anyone)
     app = web.Application()
-    app.add_routes([web.get("/metrics", scrape), web.get("/healthz", healthz), web.get("/readyz", readyz)])
+    app.add_routes([scrape, web.get("/healthz", healthz), web.get("/readyz", readyz)])
     return app
