@@ -16,6 +16,7 @@ from gpuledger.controller.admission.webhook import Webhook
 from gpuledger.controller.health import metrics
 from gpuledger.controller.health.preflight import check_install
 from gpuledger.controller.health.probes import probes_app
+from gpuledger.controller.health.protection import keep_checking_protection
 from gpuledger.controller.health.tasks import Tasks
 from gpuledger.controller.problems import report, reported
 from gpuledger.controller.record.clock import read_api_clock
@@ -104,7 +105,7 @@ class Operator:
         await self._view.devices.check()
         async with AsyncExitStack() as stack:
             if address := self._settings.metrics_address:
-                app = probes_app(self._metrics, lambda: self._tasks.dead, self._is_ready)
+                app = probes_app(self._metrics, lambda: self._tasks.dead, self._is_ready, self._api)
                 stack.push_async_callback((await serve(app, address, "--metrics-port")).cleanup)
             if address := self._settings.webhook_address:
                 stack.push_async_callback((await self._webhook.start(address)).cleanup)
@@ -138,6 +139,7 @@ class Operator:
         start("DRA check", self._view.devices.keep_checking())
         start("clock", self._view.keep_time())
         start("announcements", self._announcer.writes.run())
+        start("protection check", keep_checking_protection(self._api))
         start("webhook registration", self._registration.run(self._filled))
 
     def _start_leading(self) -> None:
