@@ -4,6 +4,7 @@ from collections.abc import Callable, Coroutine
 from typing import Any
 
 from gpuledger.controller.problems import report
+from gpuledger.controller.stopping import stop
 
 log = logging.getLogger(__name__)
 
@@ -21,14 +22,15 @@ class Tasks:
         task.add_done_callback(self._ended)
         self._tasks.append(task)
 
-    def cancel(self, name: str | None = None) -> list[asyncio.Task[None]]:
-        chosen = [task for task in self._tasks if name in (None, task.get_name())]
-        for task in chosen:
+    def cancel(self, name: str) -> None:
+        for task in self._named(name):
             task.cancel()
-        return chosen
 
     async def stop(self, name: str | None = None) -> None:
-        await asyncio.gather(*self.cancel(name), return_exceptions=True)
+        await stop(self._named(name))
+
+    def _named(self, name: str | None) -> list[asyncio.Task[None]]:
+        return [task for task in self._tasks if name in (None, task.get_name())]
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():

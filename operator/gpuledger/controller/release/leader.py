@@ -48,7 +48,7 @@ class Leader:
 
     def is_fit(self) -> bool:
         """A replica that has long been unable to see the cluster leaves the lease to one that can."""
-        return all(watch.age < 2 * STALE_SECONDS for watch in self._view.watches)
+        return all(time.monotonic() - watch.progressed_at < 2 * STALE_SECONDS for watch in self._view.watches)
 
     async def run(self) -> None:
         while True:

@@ -36,7 +36,8 @@ class GroupSizes:
         async with asyncio.TaskGroup() as lookups:
             while True:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._due.wait(), TICK_SECONDS)
+                    async with asyncio.timeout(TICK_SECONDS):
+                        await self._due.wait()
                 self._due.clear()
                 due = list(self._sizing.unanswered - self._asking)
                 if (now := time.monotonic()) - refreshed_at >= TICK_SECONDS:

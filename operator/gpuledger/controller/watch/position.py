@@ -73,6 +73,8 @@ class Watch:
         """The cluster was restored to a state before our position. Only a new list helps."""
 
         self._listed_uids: set[str] = set()
+        self._list_steps = self._most_list_steps = 0
+        self._list_advanced_at = 0.0
         self._connection: _Connection | None = None
         self._probe_due = asyncio.Event()
         self._probes: deque[_Probe] = deque(maxlen=100)
@@ -85,6 +87,11 @@ class Watch:
         return time.monotonic() - self.complete_at
 
     @property
+    def progressed_at(self) -> float:
+        """A large cluster's list takes long, and all that time the watch is well though not fresh."""
+        return max(self.complete_at, self._list_advanced_at)
+
+    @property
     def fresh(self) -> bool:
         return self.version is not None and not self.went_back and self.age < STALE_SECONDS
 
@@ -93,6 +100,7 @@ class Watch:
         """Around every handler's work."""
         if self.version is None:
             self._listed_uids.add(body["metadata"]["uid"])
+            self._count_list_step()
         self._handlers_running += 1
         try:
             yield
@@ -109,7 +117,7 @@ class Watch:
         if request.method != "GET" or not request.url.path.endswith(self.path):
             return await send(request)
         while not all(watch.has_listed for watch in self._after()):
-            self.requested_at = time.monotonic()
+            self.requested_at = self._list_advanced_at = time.monotonic()
             await asyncio.sleep(_POLL_SECONDS)
         await self._until_handlers_are_idle()
         self.requested_at = time.monotonic()
@@ -117,13 +125,22 @@ class Watch:
             return await self._open(request, send)
         if "continue" not in request.url.query:
             self.forget_position()
-        return await self._send(request, send)
+        response = await self._send(request, send)
+        if response.ok:
+            self._count_list_step()
+        return response
+
+    def _count_list_step(self) -> None:
+        """A page or an object. A list that keeps starting over advances only where it gets further than before."""
+        self._list_steps += 1
+        if self._list_steps > self._most_list_steps:
+            self._most_list_steps, self._list_advanced_at = self._list_steps, time.monotonic()
 
     def forget_position(self) -> None:
         self.version, self.went_back, self._connection = None, False, None
         self.list_began_at, self._listed_uids, self._highest_handled = time.monotonic(), set(), 0
         self._probes.clear()
-        self._last_probed = 0
+        self._last_probed = self._list_steps = 0
 
     def start_afresh(self) -> None:
         """For a watch that has not been running, and so is neither stale nor stalled."""
@@ -183,7 +200,7 @@ class Watch:
 
     def _take_position(self, version: int, last: _Connection | None) -> None:
         if self.version is None:
-            uids, self._listed_uids = self._listed_uids, set()
+            uids, self._listed_uids, self._most_list_steps = self._listed_uids, set(), 0
             for listed in self.on_listed:
                 listed(version, uids, self.list_began_at)
             complete_at: float | None = self.list_began_at

@@ -9,6 +9,7 @@ from typing import Any, cast
 import kopf
 
 from gpuledger.controller.problems import report
+from gpuledger.controller.stopping import stop
 from gpuledger.controller.watch.handlers import register_handlers
 from gpuledger.controller.watch.position import Watch
 from gpuledger.controller.watch.view import View
@@ -47,9 +48,7 @@ async def run_kopf(api: Api, view: View, reclaim_signals: Callable[[], None]) ->
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            for task in tasks:
-                task.cancel()
-            outcomes = await asyncio.gather(*tasks, return_exceptions=True)
+            outcomes = await stop(tasks)
         for watch in view.watches:
             watch.forget_position()
         # Not an exception's text, which may quote an object.
@@ -71,7 +70,7 @@ async def _until_in_trouble(view: View, watches: tuple[Watch, ...]) -> str:
         for watch in watches:
             if watch.went_back:
                 return "the cluster was restored to an earlier state"
-            if time.monotonic() - max(watch.requested_at, started_at) > STALLED_SECONDS:
+            if time.monotonic() - max(watch.requested_at, watch.progressed_at, started_at) > STALLED_SECONDS:
                 return f"a long silence on {watch.path}"
 
 
