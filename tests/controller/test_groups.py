@@ -1,10 +1,16 @@
 """Groups whose size is in another object, and services, under one operator with the installed rights."""
 
+import asyncio
 import json
 
 import pytest
 
-from gpuledger.kube.api import ApiError
+from gpuledger.kube.api import Api, ApiError
+from gpuledger.kube.credentials import Credentials
+from gpuledger.kube.groups import look_up
+from gpuledger.model.group_sizes import _READERS, Size
+from gpuledger.model.groups import KUBERNETES_GROUPS, Source
+from gpuledger.model.pods import PodReader
 from gpuledger.sandbox.client import object_path
 from tests.support.builders import node, pod, quota
 from tests.support.queue import gpuledger, wait_queued, wait_status
@@ -50,6 +56,22 @@ def test_a_pod_group_is_sized_without_its_member_that_has_no_gpu(cluster):
     members = {"launcher": 0, "worker-0": 2, "worker-1": 2}
     cluster.create(*(pod(name, gpus, annotations={"pod-group-name": "pg"}) for name, gpus in members.items()))
     wait_queued(cluster, "worker-0", 'Needs 4 GPUs for group "podgroup/pg" of 2 pods')
+
+
+def test_kubernetes_own_pod_group_is_found_under_the_version_that_is_served(cluster, monkeypatch):
+    """This API server is too old to have the kind, so a CRD of another group stands in."""
+    stand_in = "scheduling.run.ai/*/podgroups"
+    monkeypatch.setitem(_READERS, stand_in, _READERS[KUBERNETES_GROUPS])
+    monkeypatch.setenv("KUBECONFIG", str(cluster.plane.kubeconfig))
+
+    async def size_of(resource, name):
+        async with Api(Credentials()) as api:
+            return await look_up(api, PodReader(), cluster.namespace, Source(resource, name))
+
+    create(cluster, "PodGroup", "pg", schedulingPolicy={"gang": {"minCount": 4}})
+    eventually(lambda: asyncio.run(size_of(stand_in, "pg")), Size(4, 0, "all-pods"))
+    assert asyncio.run(size_of(stand_in, "absent")) is None
+    assert asyncio.run(size_of(KUBERNETES_GROUPS, "pg")) is None
 
 
 def test_a_deployment_keeps_its_gpus_through_a_drain_and_a_rollout(cluster):

@@ -46,11 +46,24 @@ def in_pod_group(resource):
         ({"labels": {"scheduling.x-k8s.io/pod-group": "pg"}}, in_pod_group(groups.COSCHEDULING_GROUPS)),
         ({"annotations": {"scheduling.k8s.io/group-name": "pg"}}, in_pod_group(groups.VOLCANO_GROUPS)),
         ({"annotations": {"pod-group-name": "pg"}}, in_pod_group(groups.KAI_GROUPS)),
+        ({"schedulingGroup": {"podGroupName": "pg"}}, in_pod_group(groups.KUBERNETES_GROUPS)),
+        (
+            {"workloadRef": {"name": "w", "podGroup": "workers", "podGroupReplicaKey": "1"}},
+            Group("workload/w/workers/1", 1, 0, "unknown", Source(groups.WORKLOADS, "w", "workers")),
+        ),
+        (
+            {"annotations": {"pod-group-name": "pg"}, "labels": {"kai.scheduler/subgroup-name": "a"}},
+            in_pod_group(groups.KAI_GROUPS)._replace(source=Source(groups.KAI_GROUPS, "pg", "a")),
+        ),
         ({"annotations": {"pod-group-name": "../../secrets/x"}}, None),
     ],
 )
 def test_a_pod_names_its_group(fields, group):
     assert READER.read(pod("p", 2, namespace="n", **fields)).member_of == group
+
+
+def gang(name, count):
+    return {"name": name, "policy": {"gang": {"minCount": count}}}
 
 
 def job(name, replicas, gpus, after=None, **spec):
@@ -92,10 +105,23 @@ SUBGROUPS = [{"name": "all", "minMember": 9}, *({"name": n, "minMember": 2, "par
         (groups.VOLCANO_GROUPS, {"minMember": 3, "minResources": {"nvidia.com/gpu": "9"}}, Size(3, 9, "all-pods")),
         (groups.KAI_GROUPS, {"minMember": 1, "subGroups": SUBGROUPS}, Size(4, 0, "all-pods")),
         (groups.COSCHEDULING_GROUPS, [], None),
+        (groups.KUBERNETES_GROUPS, {"schedulingPolicy": {"gang": {"minCount": 4}}}, Size(4, 0, "all-pods")),
+        (groups.KUBERNETES_GROUPS, {"schedulingPolicy": {"basic": {}}}, Size(1, 0, "all-pods")),
+        (groups.WORKLOADS, {"podGroups": [gang("driver", 2), gang("node", 3)]}, Size(3, 0, "all-pods")),
+        (groups.WORKLOADS, {"podGroups": [gang("driver", 2)]}, None),
     ],
 )
 def test_an_object_tells_the_size(resource, spec, size):
     assert read_size(Source(resource, "x", "node"), {"spec": spec}, READER) == size
+
+
+def test_kai_needs_only_the_first_subgroups_at_each_level():
+    replicas = [{"name": f"prefill-{n}", "parent": "prefill", "minMember": 8} for n in range(4)]
+    others = [{"name": "prefill", "minSubGroup": 3}, {"name": "decode", "minMember": 2}, {"name": "x", "minMember": 5}]
+    body = {"spec": {"minSubGroup": 2, "subGroups": others + replicas}}
+    parts = ("prefill-2", "decode", "prefill-3", "x")
+    sizes = [read_size(Source(groups.KAI_GROUPS, "pg", part), body, READER) for part in parts]
+    assert [(size.members, size.is_spare) for size in sizes] == [(26, False), (26, False), (26, True), (26, True)]
 
 
 def test_a_booking_that_an_earlier_release_wrote_is_read():

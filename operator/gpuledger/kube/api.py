@@ -140,9 +140,9 @@ class Api:
     async def get(self, path: str) -> Json:
         return await self.request("GET", path)
 
-    async def find(self, path: str) -> Json | None:
+    async def find(self, path: str, *, timeout: float = REQUEST_SECONDS) -> Json | None:
         try:
-            return await self.get(path)
+            return await self.request("GET", path, timeout=timeout)
         except ApiError as error:
             if error.status != 404:
                 raise

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.model.group_sizes import Size, read_size
-from gpuledger.model.groups import Source
+from gpuledger.model.groups import ANY_VERSION, Source
 from gpuledger.model.pods import PodReader
+from gpuledger.model.values import Json
 
 LOOKUP_SECONDS = 3
 AT_ONCE = 8
@@ -14,14 +15,18 @@ AT_ONCE = 8
 
 async def look_up(api: Api, reader: PodReader, namespace: str, source: Source) -> Size | None:
     """None if there is no such object, or no such kind."""
-    api_version, _, plural = source.resource.rpartition("/")
-    try:
-        path = f"/apis/{api_version}/namespaces/{namespace}/{plural}/{source.name}"
-        return read_size(source, await api.request("GET", path, timeout=LOOKUP_SECONDS), reader)
-    except ApiError as error:
-        if error.status == 404:
-            return None
-        raise
+    group, version, plural = source.resource.split("/")
+    versions = [version]
+    if version == ANY_VERSION:
+        versions = [each["version"] for each in (await _find(api, f"/apis/{group}")).get("versions", ())]
+    for version in versions:
+        if body := await _find(api, f"/apis/{group}/{version}/namespaces/{namespace}/{plural}/{source.name}"):
+            return read_size(source, body, reader)
+    return None
+
+
+async def _find(api: Api, path: str) -> Json:
+    return await api.find(path, timeout=LOOKUP_SECONDS) or {}
 
 
 async def readable_sizes(

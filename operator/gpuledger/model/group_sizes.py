@@ -17,6 +17,8 @@ class Size(NamedTuple):
     basis: Basis = "gpu-pods"
     stage: int = 0
     """Parts of a JobSet that start only when others have completed are groups of their own."""
+    is_spare: bool = False
+    """The pod that asked is not one of the members: the group can start without its subgroup."""
 
 
 class _Role(NamedTuple):
@@ -66,13 +68,38 @@ def _of_training_job(source: Source, spec: Json, reader: PodReader) -> Size:
     return _of_roles(roles.values(), reader)
 
 
-def _of_pod_group(_: Source, spec: Json, reader: PodReader) -> Size:
-    """KAI's subgroups form a tree, and each leaf has a minimum of its own."""
+def _of_pod_group(source: Source, spec: Json, reader: PodReader) -> Size:
     subgroups = spec.get("subGroups") or ()
-    parents = {each.get("parent") for each in subgroups}
-    in_leaves = sum(_number(each, "minMember", 0) for each in subgroups if each["name"] not in parents)
+    children: dict[str | None, list[Json]] = {}
+    for each in {each["name"]: each for each in subgroups}.values():
+        children.setdefault(each.get("parent") or None, []).append(each)
+    needed = _needed_leaves(spec, children)
     gpus = reader.resources.among(amounts_of(spec.get("minResources")))
-    return Size(max(_number(spec, "minMember", 1), in_leaves), sum(gpus.values()), "all-pods")
+    members = max(_number(spec, "minMember", 1), sum(needed.values()))
+    is_spare = source.part not in needed and any(each["name"] == source.part for each in subgroups)
+    return Size(members, sum(gpus.values()), "all-pods", is_spare=is_spare)
+
+
+def _needed_leaves(root: Json, children: dict[str | None, list[Json]]) -> dict[str, int]:
+    """With the pods of each. KAI's subgroups form a tree, in which `minSubGroup` asks for only the first few."""
+    leaves, branches = {}, [(root, children.get(None, []))]
+    for branch, own in branches:
+        for each in own[: _number(branch, "minSubGroup", len(own))]:
+            if each["name"] in children:
+                branches.append((each, children.pop(each["name"])))
+            else:
+                leaves[each["name"]] = _number(each, "minMember", 0)
+    return leaves
+
+
+def _of_workload(source: Source, spec: Json, _: PodReader) -> Size:
+    (group,) = (each for each in spec["podGroups"] if each["name"] == source.part)
+    return _of_policy(group["policy"])
+
+
+def _of_policy(policy: Json) -> Size:
+    """Under the policy `basic`, each pod is scheduled alone."""
+    return Size(_number(policy.get("gang"), "minCount", 1), 0, "all-pods")
 
 
 def _of_roles(roles: Iterable[_Role], reader: PodReader) -> Size:
@@ -104,4 +131,6 @@ _READERS: dict[str, Callable[[Source, Json, PodReader], Size]] = {
     groups.VOLCANO_GROUPS: _of_pod_group,
     groups.KAI_GROUPS: _of_pod_group,
     groups.COSCHEDULING_GROUPS: _of_pod_group,
+    groups.KUBERNETES_GROUPS: lambda _source, spec, _reader: _of_policy(spec["schedulingPolicy"]),
+    groups.WORKLOADS: _of_workload,
 }

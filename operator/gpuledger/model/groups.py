@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from gpuledger.model import names
 from gpuledger.model.engines import jobset, kubeflow, metaflow
 from gpuledger.model.task import PodText
-from gpuledger.model.values import whole
+from gpuledger.model.values import Json, whole
 
 JOBSETS = "jobset.x-k8s.io/v1alpha2/jobsets"
 LEADER_WORKER_SETS = "leaderworkerset.x-k8s.io/v1/leaderworkersets"
@@ -14,6 +14,10 @@ PYTORCH_JOBS = "kubeflow.org/v1/pytorchjobs"
 VOLCANO_GROUPS = "scheduling.volcano.sh/v1beta1/podgroups"
 KAI_GROUPS = "scheduling.run.ai/v2alpha2/podgroups"
 COSCHEDULING_GROUPS = "scheduling.x-k8s.io/v1alpha1/podgroups"
+ANY_VERSION = "*"
+KUBERNETES_GROUPS = f"scheduling.k8s.io/{ANY_VERSION}/podgroups"
+"""Each release of Kubernetes since 1.36 has served these under another version."""
+WORKLOADS = "scheduling.k8s.io/v1alpha1/workloads"
 
 _TRAINING_JOBS = {
     "mpi-operator": "kubeflow.org/v2beta1/mpijobs",
@@ -43,7 +47,7 @@ class Source(NamedTuple):
     """API group, version and plural."""
     name: str
     part: str | None = None
-    """The pod's replicated job, in a JobSet."""
+    """The pod's replicated job in a JobSet, its subgroup under KAI, or its pod group in a Workload."""
 
 
 class Group(NamedTuple):
@@ -59,7 +63,7 @@ class Group(NamedTuple):
         return self.basis in ("all-pods", "unknown")
 
 
-def read_group(pod: PodText, gpus: int, scheduler: str | None) -> Group | None:
+def read_group(pod: PodText, gpus: int, spec: Json) -> Group | None:
     """All that the pod itself shows. `gpus` are its own."""
     if name := pod.label_or_annotation(names.GROUP):
         total = max(whole(pod.label_or_annotation(names.GROUP_GPUS)) or 0, 0)
@@ -73,7 +77,7 @@ def read_group(pod: PodText, gpus: int, scheduler: str | None) -> Group | None:
     if name := pod.label(_LWS_NAME):
         replica, size = pod.label(_LWS + "group-index") or 0, _count(pod.annotation(_LWS + "size"))
         return _if_several(Group(f"lws/{name}/{replica}", size, 0, "all-pods", _source(LEADER_WORKER_SETS, name)))
-    return _of_scheduler(pod, scheduler)
+    return _of_kubernetes(spec) or _of_scheduler(pod, spec.get("schedulerName"))
 
 
 def _of_jobset(pod: PodText, name: str, gpus: int) -> Group | None:
@@ -96,6 +100,17 @@ def _of_training_job(pod: PodText, name: str) -> Group | None:
     return Group(f"{kind}/{name}", 1, 0, "at-least", source)
 
 
+def _of_kubernetes(spec: Json) -> Group | None:
+    if name := (spec.get("schedulingGroup") or {}).get("podGroupName"):
+        group, source = f"podgroup/{name}", _source(KUBERNETES_GROUPS, name)
+    elif reference := spec.get("workloadRef"):
+        name, part, replica = map(reference.get, ("name", "podGroup", "podGroupReplicaKey"))
+        group, source = "/".join(filter(None, ("workload", name, part, replica))), _source(WORKLOADS, name or "", part)
+    else:
+        return None
+    return source and Group(group, 1, 0, "unknown", source)
+
+
 def _of_scheduler(pod: PodText, scheduler: str | None) -> Group | None:
     if name := pod.label("scheduling.x-k8s.io/pod-group"):
         resource = COSCHEDULING_GROUPS
@@ -106,7 +121,7 @@ def _of_scheduler(pod: PodText, scheduler: str | None) -> Group | None:
     else:
         is_yet_to_come = scheduler in _GROUPING_SCHEDULERS and pod.owners
         return Group(f"owner/{pod.owners[0].get('name')}", 1, 0, "unknown") if is_yet_to_come else None
-    source = _source(resource, name)
+    source = _source(resource, name, pod.label("kai.scheduler/subgroup-name"))
     return source and Group(f"podgroup/{name}", 1, 0, "unknown", source)
 
 

@@ -1,8 +1,9 @@
 """A Pod as the queue and the ledger see it. Commands, variables and other annotations stop here."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Literal, NamedTuple
 
+from gpuledger.errors import UserError
 from gpuledger.model import attribution, kai, names
 from gpuledger.model.actions import Action, read_actions, unproven_keys
 from gpuledger.model.attribution import NO_CONVENTIONS, Conventions, attributed
@@ -16,7 +17,7 @@ from gpuledger.model.groups import Group, read_group
 from gpuledger.model.holding import Holding, read_holding
 from gpuledger.model.lifecycle import Lifecycle, read_lifecycle
 from gpuledger.model.obstacles import Obstacle, read_obstacle
-from gpuledger.model.parts import Part, stated_cards
+from gpuledger.model.parts import Part
 from gpuledger.model.pod_claims import Claimed, PodClaims, read_pod_claims
 from gpuledger.model.resources import GpuResources, pod_request
 from gpuledger.model.status import conditions_of, has_ended, keeps_crashing, main_status
@@ -25,6 +26,14 @@ from gpuledger.model.values import Json, compact, seconds, shared, version_of
 
 # Their owners remove these only once no other gate is left, so ours has to go first.
 _GATES_THAT_GO_LAST = frozenset({"scheduling.volcano.sh/queue-allocation-gate"})
+_SECRET_ANNOTATIONS = frozenset(
+    {
+        "metaflow/production_token",
+        "metaflow/parameters",
+        "workflows.argoproj.io/node-name",
+        "kubectl.kubernetes.io/last-applied-configuration",
+    }
+)
 
 
 PodKind = Literal["task", "service", "daemon"]
@@ -42,6 +51,7 @@ class Pod(NamedTuple):
     life: Lifecycle
     gpus: int
     gpu_cards: float | None = None
+    """Physical cards, where its claims tell."""
     gpu_parts: tuple[Part, ...] = ()
     cpu_cores: float | None = None
     memory_bytes: int | None = None
@@ -97,9 +107,11 @@ class PodReader:
     def __init__(
         self,
         resources: GpuResources | None = None,
-        more_annotations: Iterable[str] = (),
+        more_annotations: Collection[str] = (),
         conventions: Conventions = NO_CONVENTIONS,
     ) -> None:
+        if secret := _SECRET_ANNOTATIONS.intersection(more_annotations):
+            raise UserError(f"--keep-annotations has {min(secret)}, which holds tokens or inputs. Leave it out.")
         self.resources = resources or GpuResources()
         self.conventions = conventions
         ours = (*attribution.KEPT, names.GROUP, names.GROUP_SIZE, names.GROUP_GPUS)
@@ -119,7 +131,7 @@ class PodReader:
         request = pod_request(spec)
         gpus, parts = gpus_asked_for(spec, text.annotations, request, self.resources)
         claims = read_pod_claims(body, held=held)
-        group = read_group(text, gpus, spec.get("schedulerName"))
+        group = read_group(text, gpus, spec)
         is_counted = gpus or claims or (group and group.counts_pods_without_gpus)
         if not (task.engine or is_counted or held or message is not None or text.label_or_annotation(names.RUN)):
             return None
@@ -151,7 +163,6 @@ class PodReader:
             task=_sharing_text(_as_charged(attributed(task, text, self.conventions), charge)),
             life=life,
             gpus=gpus,
-            gpu_cards=stated_cards(parts) if parts else None,
             gpu_parts=parts,
             cpu_cores=float(request.get("cpu", 0)),
             memory_bytes=int(request.get("memory", 0)),
