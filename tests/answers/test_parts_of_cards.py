@@ -11,10 +11,16 @@ from pytest import approx
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.schema import migrate
+from gpuledger.model.claim_book import ClaimBook, key_of
+from gpuledger.model.claims import read_claim
+from gpuledger.model.devices import read_slice
+from gpuledger.model.inventory import Inventory
 from gpuledger.model.nodes import read_node
 from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.resources import NEURON, GpuResources
 from tests.answers.history import History, hour
+from tests.support.claims import claim, exactly
+from tests.support.devices import DRIVER, device, resource_slice, shareable
 from tests.support.parts import ALLOCATED, GPU, discovered, node_body, nvidia, pod_body, registered
 
 HAMI = node_body({GPU: 40}, annotations=registered(20_000, 20_000, 20_000, 10_000))
@@ -36,13 +42,16 @@ def ledger(module_database_url):
 class Machine:
     """A node each of whose cards costs 1 an hour."""
 
-    def __init__(self, ledger, body, cards):
+    def __init__(self, ledger, body, cards, resources=None):
         self.ledger, self.source, self.ids = ledger, Source(f"c{next(CLUSTERS)}"), []
-        facts = read_node(body, GpuResources()).machine._replace(instance_type=f"cards-{cards}")
+        self.reader = PodReader(resources)
+        facts = read_node(body, self.reader.resources).machine._replace(instance_type=f"cards-{cards}")
         ledger.node("n", 0, 10, self.source, **facts._asdict())
 
     def run(self, body, since=0, until=1, **more):
-        pod = PodReader().read(body)
+        self.hold(self.reader.read(body), since, until, **more)
+
+    def hold(self, pod, since, until, **more):
         self.ids.append(f"{self.source.cluster}/{len(self.ids)}")
         held = {"gpus": pod.gpus, "gpu_cards": pod.gpu_cards, "gpu_parts": list(pod.gpu_parts) or None}
         self.ledger.task(self.ids[-1], "n", since, until, self.source, **held | more)
@@ -81,18 +90,42 @@ def on_card(card, memory, cores, **limits):
          pod_body({"nvidia.com/mig-1g.24gb": "2", GPU: "1"}), 1.5),
         (node_body({"nvidia.com/mig-1g.5gb.shared": 14}, {"nvidia.com/mig-1g.5gb.replicas": "2"}), 1,
          pod_body({"nvidia.com/mig-1g.5gb.shared": "1"}), 1 / 14),
+        (node_body({"amd.com/spx_nps1": 1, "amd.com/cpx_nps4": 8}), 2, pod_body({"amd.com/cpx_nps4": "2"}), 0.25),
+        (node_body({"amd.com/spx_nps1": 1, "amd.com/cpx_nps4": 8}), 2, pod_body({"amd.com/spx_nps1": "1"}), 1),
     ],
     ids=[
         "KAI: a fraction", "KAI: memory on three cards", "KAI: memory of an unknown card",
         "HAMi: no share", "HAMi: more memory than cores", "HAMi: more cores than memory", "HAMi: two containers",
         "HAMi: a smaller card", "HAMi: cores alone, and so all the memory", "HAMi: a site's default",
         "HAMi's annotation on another node", "MIG on GKE", "MIG in quarters beside a card", "MIG, time-sliced",
+        "AMD: two eighths", "AMD: a whole card beside them",
     ],
 )  # fmt: skip
 def test_a_pod_is_charged_its_part_of_a_card(ledger, node, cards, pod, cost):
     machine = Machine(ledger, node, cards)
     machine.run(pod)
     assert machine.costs() == approx([cost])
+
+
+def test_a_neuron_core_is_a_part_of_its_chip(ledger):
+    chips, _, cores = NEURON
+    machine = Machine(ledger, node_body({chips: 4, cores: 8}), 4, GpuResources([chips, cores]))
+    machine.run(pod_body({chips: "1"}))
+    machine.run(pod_body({cores: "3"}))
+    assert machine.costs() == approx([1, 1.5])
+
+
+def test_claims_that_name_no_size_split_their_card_while_they_overlap(ledger):
+    machine, book = Machine(ledger, WHOLE, 4), ClaimBook(Inventory())
+    cards = [shareable(device(name), memory="80Gi") for name in ("gpu-0", "gpu-1")]
+    book.inventory.set_slice("n", read_slice(resource_slice("n", cards)))
+    for name, card, until in (("a", "gpu-0", 2), ("b", "gpu-0", 1), ("c", "gpu-1", 1)):
+        given = {"request": "r0", "driver": DRIVER, "pool": "n", "device": card, "consumedCapacity": {"memory": "0"}}
+        status = {"allocation": {"devices": {"results": [given]}}}
+        book.set_claim(key_of("team-a", name), read_claim(claim(name, exactly(1)) | {"status": status}))
+        body = pod_body(resourceClaims=[{"name": "gpu", "resourceClaimName": name}], nodeName="n")
+        machine.hold(book.put(machine.reader.read(body)._replace(uid=name))[0], 0, until)
+    assert machine.costs() == approx([1.5, 0.5, 1])
 
 
 def test_the_smallest_fraction_that_kai_takes_stops_no_report(ledger):

@@ -6,11 +6,11 @@ import pytest
 
 from gpuledger.kube.api import QUOTAS
 from gpuledger.sandbox import lifecycle
-from gpuledger.sandbox.devices import device, device_class, gpus, resource_slice
 from tests.install.installing import admitted, refusal
 from tests.support.builders import GPU_TAINT, node, pod, quota
 from tests.support.claims import ALL, claim, claiming, exactly, first_available, template
 from tests.support.cluster import Cluster
+from tests.support.devices import device, device_class, gpus, resource_slice
 from tests.support.ledger import query, states, wait_row
 from tests.support.queue import gpuledger, wait_queued, wait_status
 from tests.support.waiting import eventually
@@ -135,7 +135,7 @@ class TestWithOneOperator:
 def test_through_an_outage(cluster, database_url):
     build_fleet(cluster)
     cluster.create(quota("cap", 8), template("all", exactly(ALL)), template("two", exactly(2)))
-    operator = cluster.start_operator(database_url=database_url)
+    operator = cluster.start_operator("--claims-failure-policy=Ignore", database_url=database_url)
     ends = cluster.create(claiming("ends", template="all", **on("small")))
     wait_row(database_url, ends, state="starting", gpus=2)
     set_limit(cluster, 0)

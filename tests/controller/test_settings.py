@@ -43,6 +43,7 @@ def container(name, resources, kind="limits", **more):
         ({"containers": [container("a", {"cpu": "1"}), container("b", {"amd.com/gpu": "2"})]}, 2),
         ({"containers": [container("a", {"nvidia.com/gpu.shared": "1", "nvidia.com/mig-3g.40gb": "2"})]}, 3),
         ({"containers": [container("a", {"nvidia.com/mig-1g.5gb.shared": "1"})]}, 1),
+        ({"containers": [container("a", {"amd.com/spx_nps1": "1", "amd.com/cpx_nps4": "2"})]}, 3),
         ({"containers": [container("a", {EXTRA: "1k"})]}, 1000),
         ({"containers": [container("a", {})], "initContainers": [container("i", {"nvidia.com/gpu": "4"})]}, 4),
         (

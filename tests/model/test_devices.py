@@ -8,9 +8,9 @@ from gpuledger.model.devices import read_device_class, read_slice
 from gpuledger.model.inventory import Inventory
 from gpuledger.model.nodes import read_node
 from gpuledger.model.resources import GpuResources
-from gpuledger.sandbox.devices import DRIVER, device, device_class, gpus, resource_slice
 from tests.support.builders import node
 from tests.support.claims import ALL, claim, exactly, first_available
+from tests.support.devices import DRIVER, device, device_class, gpus, resource_slice, shareable
 
 PRODUCT = "device.attributes['gpu.nvidia.com'].productName"
 IS_NVIDIA = Condition("driver", (DRIVER,))
@@ -40,12 +40,23 @@ def inventory_of(*slices):
     return inventory
 
 
-SHAREABLE = device("gpu-0") | {"capacity": {"memory": {"value": "80Gi"}}}
+def on_bus(body, bus="0:1", **more):
+    return body | {"attributes": body["attributes"] | {"resource.kubernetes.io/pciBusID": {"string": bus}}, **more}
+
+
+COUNTERS = {"consumesCounters": [{"counterSet": "gpu-0", "counters": {}}]}
+AMD_ON_BUS = [on_bus(device(f"p{n}", "amdgpu-partition", productName="MI300X"), f"0:{n // 8}") for n in range(16)]
+CUT_ON_DEMAND = [
+    on_bus(shareable(device(mode, "amdgpu-partition"), memory="192Gi", partitions=count), **COUNTERS)
+    for mode, count in (("dpx", "2"), ("cpx", "8"))
+]
+IN_FOUR_SHARES = shareable(device("gpu-0"), memory="80Gi", shares="4")
 FLEET = inventory_of(
     resource_slice("large", gpus(8)),
     resource_slice("small", gpus(2, "Tesla T4")),
     resource_slice("sliced", [mig("m0", "3g.20gb"), mig("m1", "2g.10gb"), mig("m2", "2g.10gb")]),
-    resource_slice("shared", [SHAREABLE]),
+    resource_slice("shared", [shareable(device("gpu-0"), memory="80Gi")]),
+    resource_slice("shares", [IN_FOUR_SHARES]),
     resource_slice("other", gpus(3), driver="gpu.example.com"),
     resource_slice("large", [device(f"vf-{n}", "nic") for n in range(16)], driver="nic.example.com"),
 )
@@ -117,6 +128,7 @@ def given(request, pool, name, driver=DRIVER, **more):
         (exactly(1, "any-device"), [given("r0", "large", "gpu-0")], (1, 1)),
         (exactly(1, adminAccess=True), [given("r0", "large", "gpu-0", adminAccess=True)], (0, 0)),
         (exactly(1), [given("r0", "shared", "gpu-0", consumedCapacity={"memory": "20Gi"})], (1, 0.25)),
+        (exactly(1), [given("r0", "shares", "gpu-0", consumedCapacity={"memory": "0", "shares": "3"})], (1, 0.75)),
         (exactly(1), [given("r0", "gone", "gpu-0")], (1, None)),
     ],
 )
@@ -142,11 +154,16 @@ def test_only_the_classes_of_gpus_give_extended_resources():
     assert FLEET.extended_resources() == {"nvidia.com/gpu", "example.com/big", "example.com/gpu", *implicit}
 
 
-def on_bus(body, **more):
-    return body | {"attributes": body["attributes"] | {"resource.kubernetes.io/pciBusID": {"string": "0:1"}}, **more}
+@pytest.mark.parametrize(
+    ("devices", "name", "consumed", "cards"),
+    [(AMD_ON_BUS, "p9", {}, 1 / 8), (CUT_ON_DEMAND, "dpx", {"memory": "96Gi", "partitions": "1"}, 1 / 2)],
+)
+def test_an_amd_partition_is_its_part_of_the_card(devices, name, consumed, cards):
+    result = given("r0", "n", name, "gpu.amd.com", consumedCapacity=consumed)
+    body = claim("c", exactly(1, "gpu.amd.com")) | {"status": {"allocation": {"devices": {"results": [result]}}}}
+    assert ask_of(read_claim(body), inventory_of(resource_slice("n", devices, driver="gpu.amd.com")))[:2] == (1, cards)
 
 
-COUNTERS = {"consumesCounters": [{"counterSet": "gpu-0", "counters": {}}]}
 AMD = [
     device(f"p{n}", "amdgpu-partition", parentPciAddr=f"0:{n // 8}", productName="AMD_Instinct_MI300X_OAM")
     for n in range(16)
@@ -167,11 +184,27 @@ AMD = [
             (1, 1, 1, "H100"),
         ),
         ([resource_slice("n", AMD, driver="gpu.amd.com")], (16, 2, 16, "MI300X")),
+        ([resource_slice("n", AMD_ON_BUS, driver="gpu.amd.com")], (16, 2, 16, "MI300X")),
+        ([resource_slice("n", [IN_FOUR_SHARES])], (4, 1, 4, None)),
         ([resource_slice("n", gpus(2), driver="gpu.example.com")], (2, 2, 2, "H100")),
         ([resource_slice("n", gpus(2), driver="compute-domain.nvidia.com")], (0, 0, 0, None)),
         ([resource_slice("elsewhere", gpus(2))], (0, 0, 0, None)),
     ],
-    ids=["whole", "rewritten", "tainted", "mig", "a30", "dynamic mig", "vfio", "amd", "listed", "no gpus", "elsewhere"],
+    ids=[
+        "whole",
+        "rewritten",
+        "tainted",
+        "mig",
+        "a30",
+        "dynamic mig",
+        "vfio",
+        "amd",
+        "amd by bus",
+        "shares",
+        "listed",
+        "no gpus",
+        "elsewhere",
+    ],
 )
 def test_a_nodes_gpus_come_from_its_slices(slices, expected):
     found = inventory_of(*slices).completed(read_node(node("n", "m5.2xlarge"), GpuResources()))

@@ -11,7 +11,7 @@ from gpuledger.model import kai, names
 from gpuledger.model.nodes import read_node
 from gpuledger.model.parts import Part
 from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.resources import NEURON, GpuResources
 from tests.support.parts import ALLOCATED, GPU, discovered, node_body, nvidia, pod_body, registered
 
 GKE_SIZE, GKE_CARD = "cloud.google.com/gke-gpu-partition-size", "cloud.google.com/gke-accelerator"
@@ -52,7 +52,7 @@ def test_a_value_that_kai_ignores_asks_for_nothing(key, value):
 
 def test_a_fraction_is_no_discount_on_real_gpus():
     pod = read(nvidia(gpu=8), annotations={"gpu-fraction": "0.01"})
-    assert (pod.gpus, pod.gpu_parts, pod.gpu_cards) == (8, (), None)
+    assert (pod.gpus, pod.gpu_parts) == (8, ())
 
 
 def test_the_container_with_the_fraction_is_the_main_one():
@@ -91,7 +91,8 @@ def test_hamis_shares_are_of_each_card(limits, part):
 def test_each_container_has_its_own_share_and_an_init_container_counts_if_it_is_larger():
     def cards(cores, **more):
         init = {"name": "init", "resources": {"limits": nvidia(gpu=1, gpucores=cores)}, **more}
-        return read(nvidia(gpu=1, gpucores=20), {}, nvidia(gpu=1, gpucores=30), initContainers=[init]).gpu_cards
+        pod = read(nvidia(gpu=1, gpucores=20), {}, nvidia(gpu=1, gpucores=30), initContainers=[init])
+        return sum(part.count * part.share for part in pod.gpu_parts)
 
     assert (cards(40), cards(80), cards(40, restartPolicy="Always")) == approx((0.5, 0.8, 0.9))
 
@@ -223,3 +224,17 @@ def test_the_slices_of_one_card_are_never_more_than_the_card(data, product, coun
     assert found.node_gpu_cards == count
     for card in cards:
         assert sum(found.unit_cards[f"nvidia.com/mig-{each}"] for each in card * replicas) <= 1 + 1e-9
+
+
+def test_amds_partitions_count_under_their_own_names():
+    assert read({"amd.com/cpx_nps4": "3", "amd.com/spx_nps1": "1", "amd.com/gpumem": "9"}).gpus == 4
+    found = machine({"amd.com/spx_nps1": 5, "amd.com/cpx_nps1": 24})
+    assert (found.node_gpus, found.node_gpu_cards) == (29, 8)
+
+
+@pytest.mark.parametrize(("named", "units"), [(NEURON, 16), (NEURON[:1], 16), (NEURON[2:], 32)])
+def test_neuron_chips_count_once_and_no_name_for_them_passes_the_quota(named, units):
+    resources = GpuResources(named).including(["example.com/gpu"])
+    found = read_node(node_body(dict(zip(NEURON, (16, 16, 32), strict=True))), resources).machine
+    assert (found.node_gpus, found.node_gpu_cards) == (units, 16)
+    assert [PodReader(resources).read(pod_body({name: "2"})).gpus for name in NEURON] == [2, 2, 2]

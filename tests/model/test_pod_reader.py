@@ -1,5 +1,6 @@
 import pytest
 
+from gpuledger.errors import UserError
 from gpuledger.model.groups import Group
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.pods import PodReader
@@ -76,12 +77,9 @@ def test_a_request_wins_over_its_limit_and_overhead_is_added():
     assert (pod.cpu_cores, pod.memory_bytes) == (0.75, 2**30)
 
 
-@pytest.mark.parametrize(
-    ("limits", "cards"),
-    [(ONE_GPU, None), ({"nvidia.com/mig-3g.40gb": "2"}, 6 / 7), ({**ONE_GPU, "nvidia.com/gpucores": "25"}, 0.25)],
-)
-def test_the_share_of_a_card_where_the_request_tells(limits, cards):
-    assert read(limits=limits).gpu_cards == pytest.approx(cards)
+def test_an_annotation_that_holds_a_token_cannot_be_kept():
+    with pytest.raises(UserError, match="metaflow/production_token, which holds tokens"):
+        PodReader(more_annotations=["example.com/cost-center", "metaflow/production_token"])
 
 
 @pytest.mark.parametrize(

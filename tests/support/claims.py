@@ -4,8 +4,8 @@ template("four", exactly(4))
 claiming("train", template="four")
 """
 
-from gpuledger.sandbox.devices import DRIVER
 from tests.support.builders import pod
+from tests.support.devices import DRIVER
 
 ALL = None
 

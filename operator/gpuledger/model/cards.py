@@ -3,14 +3,12 @@
 import math
 from typing import NamedTuple
 
-from gpuledger.model import clouds, hami
+from gpuledger.model import amd, clouds, hami
 from gpuledger.model.clouds import Labels
 from gpuledger.model.mig import Profile, profile_in
-from gpuledger.model.resources import Amounts
+from gpuledger.model.resources import NEURON, Amounts
 from gpuledger.model.values import Json, whole
 
-_AMD_PARTITIONS = {"dpx": 2, "tpx": 3, "qpx": 4, "cpx": 8}
-_AMD_PARTITION_LABELS = ("amd.com/gpu.compute-memory-partition", "amd.com/compute-memory-partition")
 _MIB = 2**20
 
 
@@ -28,11 +26,14 @@ def read_cards(
 ) -> Cards:
     per_unit: dict[str, float | None] = {}
     slices: dict[str, Profile] = {}
-    total = 0.0
+    neuron = {name: offered[name] for name in NEURON if name in offered}
+    total: float = min(neuron.values(), default=0)
     memory = _labelled_memory(labels)
     for name, count in offered.items():
         replicas = _replicas(name, offered, labels)
-        if profile := _mig_profile(name, offered, labels):
+        if name in neuron:
+            per_unit[name] = min(neuron.values()) / count
+        elif profile := _mig_profile(name, offered, labels):
             slices[name] = profile
         elif replicas == 1 and (cards := _cards_under_hami(name, count, capacity, labels, annotations)):
             per_unit[name] = None
@@ -104,8 +105,8 @@ def _cards_under_hami(name: str, count: int, capacity: Amounts, labels: Labels, 
 def _undeclared_share(name: str, count: int, labels: Labels, model: str | None) -> float:
     """Of a GPU with no label for MIG or replicas, such as AKS and Bottlerocket can leave it."""
     if name.startswith("amd.com/"):
-        mode = next(filter(None, map(labels.get, _AMD_PARTITION_LABELS)), "")[:3]
-        return 1 / (6 if (mode, model) == ("cpx", "MI300A") else _AMD_PARTITIONS.get(mode, 1))
+        mode = next(filter(None, map(labels.get, amd.PARTITION_LABELS)), "")
+        return amd.partition_share(name, model) or amd.partition_share(mode, model) or 1
     cards = whole(labels.get(f"{name.removesuffix('.shared')}.count")) or clouds.gpu_cards(labels)
     return cards / count if cards and 0 < cards < count and count % cards == 0 else 1
 

@@ -163,6 +163,7 @@ class ClaimBook:
             is_for_gpus=user.is_for_gpus,
             has_its_own=has_its_own,
             requested_cards=given.cards if given.gpus else None,
+            requested_parts=given.parts,
             awaits=awaits[0] if awaits and pod.held else None,
         )
 

@@ -1,6 +1,6 @@
 """Adds up a pod's claims, and counts them into the pod."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gpuledger.model.claims import Ask
 from gpuledger.model.constraints import read_toleration
@@ -26,6 +26,7 @@ def total_of(
     return Claimed(
         gpus=min(sum(ask.gpus for ask in own), MOST_GPUS),
         cards=None if None in cards else sum(filter(None, cards)),
+        parts=_parts_of((ask.parts, ask.gpus, ask.cards) for ask in own),
         is_for_gpus=bool(for_gpus),
         is_fixed=not followed and all(ask.is_fixed for ask in own),
         follows=bool(followed),
@@ -37,9 +38,10 @@ def total_of(
 def counted_in(pod: Pod, claimed: Claimed) -> Pod:
     """`pod` is as it was read, with only what its containers request."""
     gpus = min(pod.gpus + claimed.gpus, MOST_GPUS)
-    cards = claimed.requested_cards or pod.gpu_cards
+    cards = claimed.requested_cards
     if claimed.is_for_gpus:
         cards = None if claimed.cards is None else claimed.cards + (pod.gpus if cards is None else cards)
+    requested = (claimed.requested_parts or pod.gpu_parts, pod.gpus, claimed.requested_cards)
     constraints = pod.constraints and pod.constraints._replace(
         tolerations=(*pod.constraints.tolerations, *map(read_toleration, claimed.tolerations))
     )
@@ -47,8 +49,7 @@ def counted_in(pod: Pod, claimed: Claimed) -> Pod:
         claimed=claimed,
         gpus=gpus,
         gpu_cards=cards,
-        # Where a pod has parts, its cost goes by them alone.
-        gpu_parts=(*pod.gpu_parts, _as_part(claimed)) if pod.gpu_parts and claimed.gpus else pod.gpu_parts,
+        gpu_parts=_parts_of((requested, (claimed.parts, claimed.gpus, claimed.cards))),
         gpu_models=tuple(sorted({*pod.gpu_models, *claimed.models})) if gpus or claimed.is_for_gpus else (),
         # Pods that only share GPUs need none booked for each other.
         member_of=pod.member_of if pod.gpus or claimed.has_its_own or not claimed.is_for_gpus else None,
@@ -56,8 +57,12 @@ def counted_in(pod: Pod, claimed: Claimed) -> Pod:
     )
 
 
-def _as_part(claimed: Claimed) -> Part:
-    return Part(claimed.gpus, share=(claimed.cards or claimed.gpus) / claimed.gpus)
+def _parts_of(holdings: Iterable[tuple[tuple[Part, ...], int, float | None]]) -> tuple[Part, ...]:
+    """Each is its parts, GPUs and cards. A pod with any parts is charged by parts alone, so then all become parts."""
+    held = [each for each in holdings if each[1]]
+    if not any(parts for parts, _, _ in held):
+        return ()
+    return tuple(part for parts, gpus, cards in held for part in parts or [Part(gpus, share=(cards or gpus) / gpus)])
 
 
 def tolerations_at_release(pod: Pod) -> list[Json] | None:

@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gpuledger.model.device_selectors import Selector, read_selector, values_of
+from gpuledger.model.devices import capacities
 from gpuledger.model.gpu_models import model_of_product
 from gpuledger.model.inventory import Inventory
-from gpuledger.model.values import Json, quantity, shared
+from gpuledger.model.parts import Part
+from gpuledger.model.values import Json, shared
 
 
 class Choice(NamedTuple):
@@ -23,8 +25,8 @@ class Result(NamedTuple):
     driver: str
     pool: str
     device: str
-    memory_bytes: float
-    """Its part of a device that several claims can share, else 0."""
+    consumed: tuple[tuple[str, float], ...]
+    """Of a device that several claims can share."""
 
 
 class Claim(NamedTuple):
@@ -44,6 +46,8 @@ class Ask(NamedTuple):
     """The count follows the largest node."""
     models: frozenset[str] = frozenset()
     drivers: frozenset[str] = frozenset()
+    parts: tuple[Part, ...] = ()
+    """Only where its cost depends on who else is on its cards."""
 
 
 def read_claim(body: Json) -> Claim:
@@ -84,18 +88,25 @@ def ask_of(claim: Claim, inventory: Inventory) -> Ask:
     if claim.results is None:
         return ask
     given = [each for each in claim.results if each.request in selectors or inventory.is_gpu_driver(each.driver)]
-    return ask._replace(gpus=len(given), cards=_cards(given, inventory), takes_all=False)
+    ask = ask._replace(gpus=len(given), takes_all=False)
+    if (parts := _parts(given, inventory)) is None:
+        return ask
+    crowded = any(part.card for part in parts)
+    return ask._replace(cards=sum(part.share or 1 for part in parts), parts=parts if crowded else ())
 
 
-def _cards(given: Sequence[Result], inventory: Inventory) -> float | None:
+def _parts(given: Sequence[Result], inventory: Inventory) -> tuple[Part, ...] | None:
     """None while a device is in no slice, as when its driver restarts."""
-    cards = 0.0
+    parts = []
     for result in given:
         if not (device := inventory.device(result.driver, result.pool, result.device)):
             return None
-        is_shared = 0 < result.memory_bytes < device.memory_bytes
-        cards += device.share * (result.memory_bytes / device.memory_bytes if is_shared else 1)
-    return cards
+        taken = dict(result.consumed)
+        shares = {taken[name] / total for name, total in device.capacity if total and taken.get(name)}
+        # With no size, or with several, the claims on one card can add up to more than the card.
+        card = device.card if device.capacity and len(shares) != 1 else None
+        parts.append(Part(1, share=device.share * min(max(shares, default=1), 1), card=card))
+    return tuple(parts)
 
 
 def _models_in(selector: Selector) -> list[str]:
@@ -128,6 +139,5 @@ def _read_choice(name: str, asked: Json) -> Choice:
 
 
 def _read_result(result: Json) -> Result:
-    consumed = {key.rpartition("/")[2]: value for key, value in (result.get("consumedCapacity") or {}).items()}
     names = (shared(result[key]) for key in ("request", "driver", "pool", "device"))
-    return Result._make((*names, float(quantity(consumed.get("memory")))))
+    return Result._make((*names, capacities(result.get("consumedCapacity") or {})))

@@ -25,7 +25,8 @@ class Device(NamedTuple):
     """Of that card."""
     overlaps: bool = False
     """It is one of many ways to cut the card, which cannot all be in use."""
-    memory_bytes: float = 0
+    capacity: tuple[tuple[str, float], ...] = ()
+    """What several claims can each take a part of."""
     tainted: bool = False
 
     @property
@@ -55,7 +56,7 @@ def read_slice(body: Json) -> Slice:
     spec = body["spec"]
     listed = [(each, _text_attributes(each)) for each in spec.get("devices") or ()]
     # AMD's partitions do not say how large they are, but all those of a card are alike.
-    partitions = Counter(attributes.get("parentPciAddr") for _, attributes in listed)
+    partitions = Counter(_card_in(attributes) for each, attributes in listed if _is_fixed_partition(each, attributes))
     devices = {shared(each["name"]): _read_device(each, attributes, spec, partitions) for each, attributes in listed}
     pool = (shared(spec["driver"]), spec["pool"]["name"])
     return Slice(version_of(body), pool, spec["pool"].get("generation") or 0, devices)
@@ -81,25 +82,40 @@ def with_devices(node: Node, gpus: Sequence[Device], version: int) -> Node:
 
 
 def _units(card: Sequence[Device]) -> int:
-    """How many GPUs a card counts as: one, unless it has been cut into fixed parts."""
-    return 1 if any(each.share == 1 or each.overlaps for each in card) else len(card)
+    """How many GPUs a card counts as: one, unless it has been cut into fixed parts or a number of shares."""
+    counts = [int(dict(each.capacity).get("shares", 1)) for each in card]
+    return max(counts) if any(each.share == 1 or each.overlaps for each in card) else sum(counts)
 
 
 def _read_device(device: Json, attributes: dict[str, str], spec: Json, partitions: Counter[str | None]) -> Device:
     traits = {"driver": spec["driver"], **{key: attributes[key] for key in _TRAITS if key in attributes}}
     share = mig_share(traits.get("profile", ""), _model_in(traits)) if traits.get("type") == "mig" else None
-    if parent := attributes.get("parentPciAddr"):
-        share = 1 / partitions[parent]
-    capacity = {key.rpartition("/")[2]: value for key, value in (device.get("capacity") or {}).items()}
+    card = _card_in(attributes)
+    if card and _is_fixed_partition(device, attributes):
+        share = 1 / partitions[card]
+    shareable = device.get("capacity") if device.get("allowMultipleAllocations") else None
     return Device(
         node_name=spec.get("nodeName") or device.get("nodeName"),
         traits=compact(traits),
-        card=next(filter(None, map(attributes.get, _CARD_IDS)), f"{spec['pool']['name']}/{device['name']}"),
+        card=card or f"{spec['pool']['name']}/{device['name']}",
         share=share or 1,
         overlaps=bool(device.get("consumesCounters")),
-        memory_bytes=float(quantity(capacity.get("memory", {}).get("value"))),
+        capacity=capacities({name: each.get("value") for name, each in (shareable or {}).items()}),
         tainted=any(taint.get("effect") in ("NoSchedule", "NoExecute") for taint in device.get("taints") or ()),
     )
+
+
+def capacities(quantities: Json) -> tuple[tuple[str, float], ...]:
+    return tuple((shared(name.rpartition("/")[2]), float(quantity(text))) for name, text in quantities.items())
+
+
+def _card_in(attributes: dict[str, str]) -> str | None:
+    return next(filter(None, map(attributes.get, _CARD_IDS)), None)
+
+
+def _is_fixed_partition(device: Json, attributes: dict[str, str]) -> bool:
+    """One that AMD's driver cuts on demand is the whole card instead, of which each claim takes a part."""
+    return attributes.get("type") == "amdgpu-partition" and not device.get("consumesCounters")
 
 
 def _text_attributes(device: Json) -> dict[str, str]:

@@ -3,9 +3,10 @@
 from functools import lru_cache
 
 from gpuledger.model import hami, kai
+from gpuledger.model.amd import partition_share
 from gpuledger.model.mig import mig_share
 from gpuledger.model.parts import Part
-from gpuledger.model.resources import Amounts, GpuResources
+from gpuledger.model.resources import NEURON_CORE, Amounts, GpuResources
 from gpuledger.model.values import Json
 
 
@@ -25,10 +26,14 @@ def gpus_asked_for(
         if by_hami and name in (hami.NVIDIA, hami.AMD):
             parts += hami.parts_of(spec, annotations, name)
         else:
-            parts.append(Part(count, name, mig_share(name)))
+            parts.append(Part(count, name, _share_in(name)))
     return sum(gpus.values()), tuple(parts)
 
 
 @lru_cache(maxsize=256)
 def _is_plain(resource: str) -> bool:
-    return not (resource.endswith(".shared") or mig_share(resource))
+    return not (resource.endswith(".shared") or resource == NEURON_CORE or _share_in(resource))
+
+
+def _share_in(resource: str) -> float | None:
+    return mig_share(resource) or partition_share(resource)

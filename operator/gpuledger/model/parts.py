@@ -15,10 +15,3 @@ class Part:
     """Each part is the larger of `share` and this part of its card's memory."""
     card: str | None = None
     """Parts with the same `card` are scaled down together while they come to more than one card."""
-
-
-def stated_cards(parts: tuple[Part, ...]) -> float | None:
-    """Physical cards, as far as the request alone tells. The previous release charges by it."""
-    if not any(part.share for part in parts):
-        return None
-    return sum(part.count * (part.share or 1) for part in parts)

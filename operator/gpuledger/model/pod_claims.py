@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gpuledger.model.parts import Part
 from gpuledger.model.values import Json, shared
 
 
@@ -30,6 +31,9 @@ class Claimed(NamedTuple):
     """None until they are allocated."""
     requested_cards: float | None = None
     """What the scheduler gave for its containers' requests."""
+    parts: tuple[Part, ...] = ()
+    requested_parts: tuple[Part, ...] = ()
+    """The same two, where their cost depends on who else is on the cards."""
     is_for_gpus: bool = False
     is_fixed: bool = True
     """Neither an allocation nor another pod's end can change the count."""

@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from decimal import Decimal
 from functools import lru_cache
 
+from gpuledger.model.amd import PARTITION_RESOURCE
 from gpuledger.model.values import Json, quantity
 
 _BUILT_IN = (
-    r"nvidia\.com/(gpu|mig-.+)(\.shared)?|amd\.com/gpu"
+    rf"nvidia\.com/(gpu|mig-.+)(\.shared)?|amd\.com/gpu|{PARTITION_RESOURCE}"
     r"|deviceclass\.resource\.kubernetes\.io/((gpu|mig|vfio\.gpu)\.nvidia|gpu\.amd)\.com"
 )
+NEURON_CORE = "aws.amazon.com/neuroncore"
+NEURON = ("aws.amazon.com/neuron", "aws.amazon.com/neurondevice", NEURON_CORE)
+"""A node offers the same chips under each of these names."""
 MOST_GPUS = 2**31 - 1  # A quantity such as `1e999` would fit neither a float nor a column.
 
 Amounts = dict[str, Decimal]
@@ -22,8 +26,11 @@ class GpuResources:
 
     def __init__(self, extra: Iterable[str] = ()) -> None:
         self._extra = tuple(extra)
+        named = [name for name in NEURON if name in self._extra]
+        self._neuron = tuple(dict.fromkeys((*named, *NEURON))) if named else ()
+        names = dict.fromkeys((*self._extra, *self._neuron))
         # The same text is given to the API server, so it keeps to what both Python and RE2 read alike.
-        self.pattern = "^({})$".format("|".join((_BUILT_IN, *(name.replace(".", r"\.") for name in self._extra))))
+        self.pattern = "^({})$".format("|".join((_BUILT_IN, *(name.replace(".", r"\.") for name in names))))
         self._match = lru_cache(maxsize=1024)(re.compile(self.pattern).match)
 
     def including(self, names: Iterable[str]) -> "GpuResources":
@@ -33,6 +40,12 @@ class GpuResources:
     def among(self, amounts: Amounts) -> dict[str, int]:
         gpus = ((name, amount) for name, amount in amounts.items() if amount > 0 and self._match(name))
         return {name: min(math.ceil(amount), MOST_GPUS) for name, amount in gpus}
+
+    def units_in(self, offered: Amounts) -> int:
+        """Of a node. Neuron chips count once, under a name that the site gave."""
+        gpus = self.among(offered)
+        again = [name for name in self._neuron if name in gpus][1:]
+        return sum(count for name, count in gpus.items() if name not in again)
 
 
 def amounts_of(quantities: Json | None) -> Amounts:

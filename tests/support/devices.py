@@ -20,6 +20,13 @@ def device(name: str, kind: str = "gpu", **attributes: str) -> Json:
     return {"name": name, "attributes": {key: {"string": text} for key, text in texts.items()}}
 
 
+def shareable(body: Json, **capacity: str) -> Json:
+    return body | {
+        "allowMultipleAllocations": True,
+        "capacity": {key: {"value": size} for key, size in capacity.items()},
+    }
+
+
 def gpus(count: int, product: str = "NVIDIA H100 80GB HBM3") -> list[Json]:
     return [device(f"gpu-{minor}", productName=product) for minor in range(count)]
 
