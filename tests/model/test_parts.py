@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from gpuledger.model import kai, names
+from gpuledger.model.cards import read_cards
 from gpuledger.model.nodes import read_node
 from gpuledger.model.parts import Part
 from gpuledger.model.pods import PodReader
@@ -238,3 +239,18 @@ def test_neuron_chips_count_once_and_no_name_for_them_passes_the_quota(named, un
     found = read_node(node_body(dict(zip(NEURON, (16, 16, 32), strict=True))), resources).machine
     assert (found.node_gpus, found.node_gpu_cards) == (units, 16)
     assert [PodReader(resources).read(pod_body({name: "2"})).gpus for name in NEURON] == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("offered", "labels", "are_shared"),
+    [
+        ({GPU: 8}, {}, False),
+        ({GPU: 8}, discovered(replicas=4), True),
+        ({GPU: 10}, discovered(count=1), True),
+        ({"nvidia.com/mig-1g.5gb": 7}, {}, False),
+        ({"nvidia.com/mig-1g.5gb.shared": 14}, {"nvidia.com/mig-1g.5gb.replicas": "2"}, True),
+        ({"amd.com/cpx_nps4": 8}, {}, False),
+    ],
+)
+def test_a_node_tells_whether_pods_can_meet_on_one_device(offered, labels, are_shared):
+    assert read_cards(offered, {}, labels, {}, None).are_shared == are_shared

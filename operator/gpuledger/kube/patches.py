@@ -34,10 +34,14 @@ def recharge(pod: Pod, charge: Charge) -> Json:
     return {"metadata": {"uid": pod.uid, "annotations": _charged(pod, charge.to_text())}}
 
 
-def mark(pod: Pod, message: str, *, keep_gated_reason: bool = False) -> Json:
+def mark(
+    pod: Pod, message: str, reason: str = "", quota: str | None = None, *, keep_gated_reason: bool = False
+) -> Json:
     """kubectl prints `status.reason` only if PodScheduled's reason is no longer SchedulingGated."""
-    reason = "SchedulingGated" if keep_gated_reason else names.QUEUED
-    conditions = [{"type": "PodScheduled", "status": "False", "reason": reason, "message": message}]
+    printed = "SchedulingGated" if keep_gated_reason else names.QUEUED
+    conditions = [{"type": "PodScheduled", "status": "False", "reason": printed, "message": message}]
+    if reason:
+        conditions.append({"type": names.WAIT_CONDITION, "status": "True", "reason": reason, "message": quota or ""})
     if engines.shows_only_unschedulable(pod.labels):
         # On PodScheduled, this reason would make autoscalers buy a node.
         shown = {"type": names.QUEUED_CONDITION, "status": "True", "reason": "Unschedulable", "message": message}
@@ -46,7 +50,8 @@ def mark(pod: Pod, message: str, *, keep_gated_reason: bool = False) -> Json:
 
 
 def unmark(pod: Pod) -> Json:
-    status: Json = {"conditions": [{"type": names.QUEUED_CONDITION, "$patch": "delete"}]}
+    ours = (names.QUEUED_CONDITION, names.WAIT_CONDITION)
+    status: Json = {"conditions": [{"type": kind, "$patch": "delete"} for kind in ours]}
     if pod.queued_message:  # Otherwise the reason is already another's, such as Evicted.
         status |= {"reason": None, "message": None}
     return _status_as_seen(pod, status)

@@ -19,6 +19,8 @@ class Cards(NamedTuple):
     """By resource. None where HAMi lets each pod choose."""
     memory_mib: dict[str, float]
     """Of one card: under the key "", and by its id for a card that differs."""
+    are_shared: bool
+    """Several pods can be on one card, or on one MIG slice, at once."""
 
 
 def read_cards(
@@ -42,13 +44,17 @@ def read_cards(
         else:
             per_unit[name] = share = 1 / replicas if replicas > 1 else _undeclared_share(name, count, labels, model)
             total += count * share
+    # A MIG slice, an AMD partition and a Neuron core are each a device of their own.
+    are_shared = any(_replicas(name, offered, labels) > 1 for name in offered) or any(
+        share is None or (share < 1 and name.startswith("nvidia.com/")) for name, share in per_unit.items()
+    )
     if slices:
         mig_cards, shares = _sliced(slices, offered, labels, model, total)
         per_unit |= shares
         total += mig_cards
     # The shortest name is the plain one. Under HAMi, a pod that names no share gets the whole card.
     plain = min((name for name in offered if not profile_in(name)), key=len, default=None)
-    return Cards(round(total, 9), (per_unit[plain] or 1) if plain else None, per_unit, memory)
+    return Cards(round(total, 9), (per_unit[plain] or 1) if plain else None, per_unit, memory, are_shared)
 
 
 def _replicas(name: str, offered: dict[str, int], labels: Labels) -> int:

@@ -23,6 +23,8 @@ SETTINGS = "gpuledger.io/settings"
 OTHER_GATE = "other-gate"
 QUEUED = "Queued"
 QUEUED_CONDITION = "gpuledger.io/Queued"
+WAIT_CONDITION = "gpuledger.io/Waits"
+"""Its reason is the queue's own, and its message is the name of the quota, if any, in which the pod waits."""
 REFUSED = "The API server refused its release, so it is out of line until a trial succeeds."
 """How such a pod's message begins. A new leader and the commands know the pod by it."""
 

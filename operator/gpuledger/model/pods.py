@@ -1,6 +1,7 @@
 """A Pod as the queue and the ledger see it. Commands, variables and other annotations stop here."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from gpuledger.errors import UserError
@@ -53,6 +54,8 @@ class Pod(NamedTuple):
     gpu_cards: float | None = None
     """Physical cards, where its claims tell."""
     gpu_parts: tuple[Part, ...] = ()
+    gpu_amounts: tuple[tuple[str, int], ...] = ()
+    """The GPUs that it asks for by resource name. Claims and fractions have none."""
     cpu_cores: float | None = None
     memory_bytes: int | None = None
     node_name: str | None = None
@@ -70,6 +73,9 @@ class Pod(NamedTuple):
     charge: Charge | None = None
     queued_message: str | None = None
     """What the pod shows while it is marked Queued."""
+    queued_reason: str | None = None
+    queued_in: str | None = None
+    """The reason and the quota of that message."""
     unschedulable: bool = False
     obstacle: Obstacle | None = None
     """What keeps it from starting now, other than our queue."""
@@ -128,6 +134,7 @@ class PodReader:
         held = names.GATE in gates
         conditions = conditions_of(body)
         message = _queued_message(body, conditions)
+        waits = conditions.get(names.WAIT_CONDITION, {}) if message is not None else {}
         request = pod_request(spec)
         gpus, parts = gpus_asked_for(spec, text.annotations, request, self.resources)
         claims = read_pod_claims(body, held=held)
@@ -164,6 +171,7 @@ class PodReader:
             life=life,
             gpus=gpus,
             gpu_parts=parts,
+            gpu_amounts=_one_copy(tuple(sorted(self.resources.among(request).items()))) if gpus else (),
             cpu_cores=float(request.get("cpu", 0)),
             memory_bytes=int(request.get("memory", 0)),
             node_name=spec.get("nodeName"),
@@ -177,6 +185,8 @@ class PodReader:
             controller=read_controller(text) if group or kind != "task" else None,
             charge=charge,
             queued_message=message,
+            queued_reason=shared(waits.get("reason") or "") or None,
+            queued_in=shared(waits.get("message") or "") or None,
             unschedulable=conditions.get("PodScheduled", {}).get("reason") == "Unschedulable",
             obstacle=None if life.started_at else read_obstacle(body, self.resources, gates=awaited),
             keeps_crashing=life.state == "running" and keeps_crashing(main_status(body, self.resources)),
@@ -192,6 +202,11 @@ class PodReader:
             created_by=(creator := text.creator()) and shared(creator),
             claims=claims,
         )
+
+
+@lru_cache(maxsize=256)
+def _one_copy(amounts: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
+    return amounts
 
 
 def _kind_of(body: Json, text: PodText) -> PodKind:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
-from sqlalchemy import Connection, text
+from sqlalchemy import Connection
 
 from gpuledger.answers.history import tasks
 from gpuledger.answers.history.people import people
@@ -110,8 +110,6 @@ class Sources:
     async def ask(self, question: Callable[[Connection], Answer]) -> Answer:
         """A few at a time, so that a crowd of viewers cannot take the connections that the operator needs."""
         async with self._turns:
-            # A long query has a long time-out, so a frozen server is found out by an empty one first.
-            await asyncio.to_thread(self._answer, lambda _: None, LIVE_SECONDS - 1)
             return await asyncio.to_thread(self._answer, question, QUERY_SECONDS)
 
     async def now(self) -> Now:
@@ -160,9 +158,7 @@ class Sources:
     def _answer(self, question: Callable[[Connection], Answer], seconds: int) -> Answer:
         if not self._database:
             raise UserError(NO_DATABASE)
-        with reading(self._database, deadline=seconds + 1) as connection:
-            # The deadline only hangs up. This stops the server's work too.
-            connection.execute(text(f"SET LOCAL statement_timeout = '{seconds}s'"))
+        with reading(self._database, deadline=seconds) as connection:
             return question(connection)
 
     async def _read_cluster(self) -> _Cluster:
@@ -186,7 +182,7 @@ class Sources:
         return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
 
     async def _read_lags(self) -> list[Lag]:
-        return await asyncio.to_thread(self._answer, lags, LIVE_SECONDS - 1)
+        return await asyncio.to_thread(self._answer, lags, LIVE_SECONDS)
 
     async def _read_usage(self) -> dict[str, float]:
         if not self._prometheus:
