@@ -7,6 +7,7 @@ the pod, so that a replay, or a first sighting weeks later, gives the same answe
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from gpuledger.model.pinning import is_pinned
 from gpuledger.model.status import conditions_of, deletion_asked_at, has_ended, termination, was_rejected
 from gpuledger.model.values import Json, seconds
 
@@ -50,8 +51,9 @@ def _binding(body: Json, released_at: float | None, reported_at: float | None) -
     if not body["spec"].get("nodeName"):
         return None, False
     created_at = seconds(body["metadata"].get("creationTimestamp"))
-    # Binding sets `nodeName` with no field manager, so a managed one was there from the start.
-    if any(_owns(write, "spec", "nodeName") for write in body["metadata"].get("managedFields") or ()):
+    # Binding sets `nodeName` with no field manager, so a managed one was always there, unless admission took it out.
+    is_managed = any(_owns(write, "spec", "nodeName") for write in body["metadata"].get("managedFields") or ())
+    if is_managed and not is_pinned(body["spec"], body["spec"]["nodeName"]):
         return created_at, False
     condition = conditions_of(body).get("PodScheduled") or {}
     if condition.get("status") == "True" and (bound_at := seconds(condition.get("lastTransitionTime"))):
