@@ -66,7 +66,8 @@ def test_rows_that_postgres_lost_are_replayed(cluster, postgres, database_url, h
     wait_recorded_until(database_url, now())
     assert limits(database_url) == [7]
     assert len(query(database_url, "SELECT FROM gpuledger.settings_history")) == 1
-    assert query(database_url, "SELECT * FROM gpuledger.coverage_gaps") == []
+    reasons = [gap["reason"] for gap in query(database_url, "SELECT reason FROM gpuledger.coverage_gaps")]
+    assert reasons == (["database-restored"] * 2 if how == "emptied" else [])
     if "no connection" in how:
         assert operators[0].metric("gpuledger_errors_total", part="ledger") == 0
 
@@ -107,7 +108,21 @@ def test_an_emptied_database_has_a_gap_for_what_earlier_operators_recorded(clust
     witness.thaw()
 
     eventually(lambda: states(database_url, cluster.namespace), {"late": "succeeded"})
-    (gap,) = eventually(lambda: gaps(database_url))
+    (gap,) = eventually(lambda: [gap for gap in gaps(database_url) if gap["reason"] == "database-restored"])
+    assert gap["started_at"] <= row["created_at"] <= row["finished_at"] <= gap["ended_at"]
+
+
+def test_a_database_that_is_emptied_while_no_replica_runs_has_a_gap(cluster, database_url):
+    operator = cluster.start_operator(database_url=database_url)
+    wait_recorded_until(database_url, now() + 6 * ONE_SECOND)
+    cluster.remove(finished := lifecycle.finish(cluster.api, start_pod(cluster, "early")))
+    row = wait_row(database_url, finished, state="succeeded")
+    assert gaps(database_url) == []
+    operator.terminate()
+    query(database_url, "DROP SCHEMA gpuledger CASCADE")
+    cluster.start_operator(database_url=database_url)
+    wait_recorded_until(database_url, row["created_at"])
+    (gap,) = gaps(database_url)
     assert gap["started_at"] <= row["created_at"] <= row["finished_at"] <= gap["ended_at"]
 
 

@@ -11,7 +11,7 @@ from sqlalchemy import BigInteger, Column, Connection, DateTime, Table, Text, de
 from sqlalchemy.dialects.postgresql import insert
 
 from gpuledger.ledger.rows import Source
-from gpuledger.ledger.tables import checkpoints, metadata
+from gpuledger.ledger.tables import metadata
 
 KEPT = timedelta(days=7)
 
@@ -49,17 +49,14 @@ class Receipts:
         self._committed = self._issued
 
 
-def record_id(connection: Connection, source: Source) -> str | None:
-    """A cluster's record gets a new id whenever it begins from nothing. One begun by an earlier release has none.
+def record_id(connection: Connection, source: Source) -> str:
+    """A cluster's record gets a new id whenever it begins from nothing.
 
     A replica that starts on an emptied database takes it for a new one, and writes checkpoints that know of no loss.
     The id tells the other replicas not to believe those.
     """
-    if not connection.scalar(select(checkpoints.c.resource).filter_by(cluster=source.cluster).limit(1)):
-        connection.execute(
-            insert(record_ids).values(cluster=source.cluster, id=str(uuid.uuid4())).on_conflict_do_nothing()
-        )
-    found: str | None = connection.scalar(select(record_ids.c.id).filter_by(cluster=source.cluster))
+    connection.execute(insert(record_ids).values(cluster=source.cluster, id=str(uuid.uuid4())).on_conflict_do_nothing())
+    found: str = connection.execute(select(record_ids.c.id).filter_by(cluster=source.cluster)).scalar_one()
     return found
 
 

@@ -53,7 +53,7 @@ class Writer:
         self._receipts = Receipts()
         self._one_at_a_time = threading.Lock()
         self._has_connected = False
-        self._known_records: set[str | None] = {None}
+        self._known_records: set[str] = set()
 
     async def run(self) -> None:
         while True:
@@ -98,7 +98,8 @@ class Writer:
                 self._receipts.leave(connection)
                 result = work(connection)
             self._receipts.note_commit()
-            self._known_records.add(record)
+            if record:
+                self._known_records.add(record)
             return result
 
     def _has_work(self) -> bool:
