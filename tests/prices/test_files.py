@@ -69,11 +69,10 @@ def test_googles_gpus_are_added_to_their_machines_and_no_gpu_machine_is_priced_w
     }
 
 
-def test_azure_has_no_zones_and_a_price_of_0_is_none():
+def test_azure_has_no_zones_and_its_spot_prices_are_not_believed():
     found = read((CASES / "azure.csv").read_text())
     assert [price for price in found if "t4" in price.instance_type] == [
         Key("standard_nc4as_t4_v3", "eastus", "on-demand").at(0.53),
-        Key("standard_nc4as_t4_v3", "eastus", "spot").at(0.2),
         Key("standard_nc4as_t4_v3", "westeurope", "on-demand").at(0.66),
     ]
 

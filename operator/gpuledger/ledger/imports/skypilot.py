@@ -92,9 +92,11 @@ def _offers(sheet: Sheet) -> dict[_Offer, float | None]:
             place(cells, "zone"),
         )
         valid_from = date(cells["valid_from"]) if cells["valid_from"] else None
+        # Azure's catalog is not kept up. List prices last, but its spot prices are old, or just the list price.
+        spot_price = "" if what[0].startswith("standard_") else cells["spot_price"]
         return [
             (_Offer(*what, capacity_type, valid_from), amount(cell) if cell else None)
-            for capacity_type, cell in (("on-demand", cells["price"]), ("spot", cells["spot_price"]))
+            for capacity_type, cell in (("on-demand", cells["price"]), ("spot", spot_price))
         ]
 
     offers: dict[_Offer, float | None] = {}
