@@ -216,15 +216,6 @@ def test_a_machine_that_was_off_for_long_is_not_joined_by_a_row_that_is_behind(h
     assert history.ask(report, hours(0, 24)).total.cost == approx(3)
 
 
-def test_lives_that_an_earlier_release_stored_stay_apart(history):
-    history.node("n", 0, 2)
-    history.node("n", 2)
-    history.sql("UPDATE gpuledger.node_lives SET former_ids = NULL, replaced_at = NULL")
-    history.task("a", "n", 0, 5)
-    history.node("n", 2, seen=6, capacity_type="spot")
-    assert history.sql("SELECT count(*) FROM gpuledger.machines") == [(2,)]
-
-
 def test_clusters_and_batch_share_a_database(history):
     batch = Source("123456789012", "aws-batch")
     history.price(1)
@@ -246,7 +237,7 @@ _TASKS = st.lists(st.tuples(_HOURS, _HOURS, st.integers(0, 2), st.integers(0, 12
 @given(_TASKS, st.dictionaries(_HOURS, st.integers(0, 9), max_size=3), st.integers(1, 59), _SPLITS)
 def test_every_figure_agrees_with_adding_up_hour_by_hour(history, tasks, prices, cut, split):
     history.split(split)
-    history.sql("DELETE FROM gpuledger.task_rows; DELETE FROM gpuledger.price_rows")
+    history.sql("DELETE FROM gpuledger.task_rows; DELETE FROM gpuledger.price_keys")
     history.node("n", 0, 60)
     for since, price in prices.items():
         history.price(price, since=since)

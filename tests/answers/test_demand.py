@@ -224,3 +224,11 @@ def test_every_figure_agrees_with_counting_hour_by_hour(history, nodes, tasks, e
                 assert level[2:8] == approx([each(counts) for counts in (wants, holds, waits) for each in (mean, max)])
                 if line.label in ("A100", "H100", "(total)"):
                     assert level.present_gpus == approx(mean(present[line.label][at] for at in period))
+
+
+def test_pods_that_share_a_claim_hold_its_gpus_in_turn(history):
+    history.node("n", node_gpus=4)
+    history.task("carrier", "n", 0, 2, gpus=4)
+    history.task("follower", "n", 1, gpus=0, requests=[(2, hour(1).timestamp(), 0, 0, 0, 0)])
+    history.task("follower", "n", 1, 4, gpus=4, requested_at=2)
+    assert by_step(ask(history, "project", 0, 1, 2, 4), "wanted_gpus")["(total)"] == [4, 4, 4]

@@ -38,7 +38,7 @@ _keys = st.lists(st.sampled_from([*GROUPINGS, "label:centre"]), min_size=1, max_
 def write(history, machines, prices, split):
     """Returns what the machines cost in each step: one is paid for while it exists, or has a task."""
     history.sql(
-        """DELETE FROM gpuledger.task_rows; DELETE FROM gpuledger.node_lives; DELETE FROM gpuledger.price_rows;
+        """DELETE FROM gpuledger.task_rows; DELETE FROM gpuledger.node_lives; DELETE FROM gpuledger.price_keys;
            UPDATE gpuledger.split_setting SET split = :split""",
         split=split,
     )

@@ -91,7 +91,7 @@ def test_a_resize_counts_from_the_api_servers_time_of_it(cluster, url):
     resized = cluster.api.patch(f"{pod_path(cluster.namespace, 'a')}/resize", larger, STRATEGIC)
     [at] = [each["time"] for each in resized["metadata"]["managedFields"] if each.get("subresource") == "resize"]
     wait_row(url, created, cpu_cores=8)
-    spans = "SELECT s.until, s.cpu_cores FROM gpuledger.task_rows, gpuledger.request_spans(requests) s WHERE id = %s"
+    spans = "SELECT s.until, s.cpu_cores FROM gpuledger.task_rows, gpuledger.held_spans(requests) s WHERE id = %s"
     assert query(url, spans, created["metadata"]["uid"])[0] == {"until": datetime.fromisoformat(at), "cpu_cores": 1}
 
 

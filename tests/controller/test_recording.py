@@ -176,3 +176,18 @@ def test_the_ready_queries_in_the_docs_find_rows(cluster, url):
     statements = re.findall(r"```sql\n(.*?)```", (CASES.parents[1] / "docs" / "sql.md").read_text(), re.DOTALL)
     assert len(statements) == 5
     eventually(lambda: all(query(url, statement) for statement in statements))
+
+
+def test_a_running_pods_time_keeps_the_label_and_the_quotas_that_it_had(cluster, url):
+    cluster.create(node("relabelled"))
+    cluster.create(pod("a", labels={"cost-centre": "a"}, annotations={"example.com/ticket": "1"}))
+    running = lifecycle.start(cluster.api, cluster.wait_bound("a"))
+    wait_row(url, running, state="running")
+    changed = cluster.api.patch(pod_path(cluster.namespace, "a"), {"metadata": {"labels": {"cost-centre": "b"}}})
+    wait_row(url, running, labels=changed["metadata"]["labels"])
+    cluster.create(quota("later", 8))
+    assert wait_row(url, running, quotas=["later"])["annotations"] == {"example.com/ticket": "1"}
+    spans = """SELECT labels ->> 'cost-centre' AS centre, quotas FROM gpuledger.task_spans
+               WHERE id = %s ORDER BY span"""
+    found = [tuple(row.values()) for row in query(url, spans, running["metadata"]["uid"])]
+    assert found == [("a", []), ("b", []), ("b", ["later"])]

@@ -5,6 +5,7 @@ import sys
 from contextlib import closing
 
 import pytest
+from alembic import command
 from alembic.autogenerate import compare_metadata
 from alembic.runtime.migration import MigrationContext
 from sqlalchemy import inspect
@@ -30,8 +31,8 @@ PROMISED = {
 
 
 def test_replicas_that_migrate_at_once_give_the_promised_views(database_url):
-    command = [sys.executable, "-m", "gpuledger", "migrate", f"--database-url={database_url}"]
-    replicas = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(3)]
+    program = [sys.executable, "-m", "gpuledger", "migrate", f"--database-url={database_url}"]
+    replicas = [subprocess.Popen(program, stdout=subprocess.PIPE, text=True) for _ in range(3)]
     said = [replica.communicate()[0] for replica in replicas]
     assert [replica.returncode for replica in replicas] == [0, 0, 0]
     assert sum(line.startswith("Migrated") for line in said) == 1
@@ -45,6 +46,7 @@ def test_the_tables_match_the_migrations(database_url):
     with closing(Database(database_url)) as database:
         migrate(database)
         with database.transaction() as connection:
+            connection.exec_driver_sql("DROP TABLE gpuledger.price_rows")  # Only the previous release writes to it.
             connection.exec_driver_sql("SET LOCAL search_path = public")  # Or each table is found twice.
             inspector = inspect(connection)
             made = set(inspector.get_table_names("gpuledger")) - {"alembic_version"}
@@ -56,6 +58,33 @@ def test_the_tables_match_the_migrations(database_url):
     assert keys == {table.name: set(table.primary_key.columns.keys()) for table in metadata.tables.values()}
     # Indexes and constraints are left to the migrations.
     assert [each for each in changes if each[0] not in ("remove_index", "remove_fk", "remove_constraint")] == []
+
+
+def test_general_prices_move_to_the_one_store_and_the_previous_release_can_still_write_them(database_url, monkeypatch):
+    def write(price, valid_from="-infinity"):
+        statement = """INSERT INTO gpuledger.price_rows VALUES ('g5.xlarge', '', 'spot', %s, %s)
+                       ON CONFLICT (instance_type, region, capacity_type, valid_from)
+                       DO UPDATE SET price_per_hour = excluded.price_per_hour"""
+        query(database_url, statement, valid_from, price)
+
+    def prices():
+        return [row["price_per_hour"] for row in query(database_url, "TABLE gpuledger.prices ORDER BY valid_from")]
+
+    upgrade = command.upgrade
+    with closing(Database(database_url)) as database:
+        with monkeypatch.context() as earlier:
+            earlier.setattr(command, "upgrade", lambda config, _: upgrade(config, "0008"))
+            migrate(database)
+        write(1)
+        write(2, "2025-03-01Z")
+        query(database_url, "INSERT INTO gpuledger.node_lives VALUES ('a', 'kubernetes', 'c', 'n', NULL, NULL, 1)")
+        migrate(database)
+    assert (prices(), query(database_url, "TABLE gpuledger.price_rows")) == ([2, 1], [])
+    assert query(database_url, "SELECT former_ids FROM gpuledger.node_lives") == [{"former_ids": []}]
+    write(3)
+    assert prices() == [2, 3]
+    query(database_url, "DELETE FROM gpuledger.price_rows")
+    assert prices() == []
 
 
 def test_a_server_that_is_too_old_is_refused_and_left_alone(database_url, monkeypatch):

@@ -85,7 +85,7 @@ def test_missing_tells_gpus_and_spot_zones_apart_and_its_file_prices_them_all(hi
     assert (history.costs(), gpuledger("prices", "list", "-o", "csv").out) == (costs, listed)
 
 
-def test_an_import_says_what_it_cannot_affect_and_what_a_catalog_displaces(history, gpuledger, load):
+def test_an_import_says_what_it_cannot_affect(history, load):
     occupy(history, a=p5("us-east-1a", "use1-az1"), b=p5("us-east-1b", "use1-az2"))
     assert load(HEADER + "p5.48xlarge,,spot,3,,us-east-1a\np5.48xlarge,,spot,9") == ""
     assert "cannot affect" not in load(HEADER + "p5.48xlarge,eu-west-1,spot,7\np5.48xlarge,,on-demand,50")
@@ -94,9 +94,6 @@ def test_an_import_says_what_it_cannot_affect_and_what_a_catalog_displaces(histo
     assert history.costs() == {"a": 3, "b": 2}
     load(HEADER + "rack,,,1,2025-02-01")
     assert "still holds from 2025-02-01" in load(HEADER + "rack,,,2")
-    said = gpuledger("prices", "import", CASES / "aws.csv").err
-    assert "takes the place of 1 price imported before: p5.48xlarge (us-east-1, spot)." in said
-    assert history.costs() == {"a": 3, "b": 6.6}
 
 
 def test_the_split_is_stored_and_every_cost_follows_it(history, gpuledger):
@@ -134,7 +131,7 @@ def test_the_cost_query_and_the_commands_agree_on_the_price_of_every_hour(histor
         history.node("changes", 1, **p5("us-east-1a", "use1-az1", "on-demand"))
         history.node("changes", 1, 10, seen=4, **p5("us-east-1a", "use1-az1"))
         history.node("brief", 7, 9, **p5("us-east-1a", "use1-az1"))
-    history.sql("DELETE FROM gpuledger.price_rows; DELETE FROM gpuledger.price_keys")
+    history.sql("DELETE FROM gpuledger.price_keys")
     with history.database.transaction() as connection:
         store_prices(connection, [key.at(price, at if at is None else hour(at)) for (key, at), price in prices.items()])
     on_demand, spot = history.ask(machine_kinds)

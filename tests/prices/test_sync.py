@@ -111,6 +111,24 @@ def test_an_imported_price_wins_however_general_and_a_list_imported_again_stays_
     assert hourly_prices(history) == (approx({"a": 2, "g5": 1.212}), approx({"a": 2, "g5": 1.1}, rel=0.04))
 
 
+def test_an_imported_catalog_applies_from_now_and_to_the_past_only_where_that_had_no_price(
+    history, sync, gpuledger, tmp_path
+):
+    def load(text):
+        (tmp_path / "vms.csv").write_text(text)
+        return gpuledger("prices", "import", tmp_path / "vms.csv").err
+
+    occupy(history, None, a=p5("us-east-1a", "use1-az1"), own=p5("us-east-1a", capacity_type="on-demand"))
+    history.price(40, "p5.48xlarge", "us-east-1", "on-demand")
+    load(AWS.replace("g5.2xlarge", "g5.4xlarge"))
+    occupy(history, None, g5={}, later={"instance_type": "g5.4xlarge"})
+    assert "still win: p5.48xlarge (us-east-1, on-demand)." in load(AWS.replace("3.290000", "4.5"))
+    past = {"a": 3.29, "own": 40, "g5": 1.212, "later": 1.212}
+    assert hourly_prices(history) == (approx(past), approx(past | {"a": 4.5}, rel=0.04))
+    sync()
+    assert hourly_prices(history) == (approx(past), approx(past, rel=0.04))
+
+
 def test_a_sync_that_fails_changes_nothing_and_shows_no_secret(history, server, sync, gpuledger, monkeypatch):
     monkeypatch.setattr("gpuledger.download.SILENCE_SECONDS", 1)
     occupy(history, g5={})

@@ -22,7 +22,7 @@ from sqlalchemy import (
 )
 
 from gpuledger.ledger.database import Database
-from gpuledger.ledger.tables import metadata, person_rows, task_rows
+from gpuledger.ledger.tables import metadata, person_rows
 
 Record = TypeVar("Record")
 
@@ -44,8 +44,14 @@ def records(connection: Connection, record: Callable[..., Record], query: Execut
 
 
 def view(name: str, columns: Iterable[str]) -> TableClause:
-    """One of the public views, with the columns that a query needs."""
+    """One of the views, with the columns that a query needs."""
     return table(name, *map(column, columns), schema=metadata.schema)
+
+
+_WHOSE = ("cluster", "project", "username", "workflow", "quotas", "valid_from", "valid_until")
+_HELD = ("node_state_id", "gpus", "requests", "requested_gpu_models", "created_at", "scheduled_at", "closed_at")
+task_spans = view("task_spans", (*_WHOSE, *_HELD, "exit_code"))
+"""Each task, once for each stretch of time in which its owner, labels and quotas stayed the same. Sums read this."""
 
 
 def with_steps(query: str, **steps: str | Select[Any]) -> Executable:
@@ -87,9 +93,9 @@ class Scope(NamedTuple):
             parts.append(rows.c.username == func.any(usernames(connection, self.user)))
         return and_(true(), *parts)
 
-    def tasks(self, connection: Connection) -> Select[Any]:
-        """Its rows of `task_rows`, with whichever columns the database has."""
-        return select(text("*")).select_from(task_rows).where(self.condition(connection, task_rows))
+    def among(self, connection: Connection, rows: FromClause) -> Select[Any]:
+        """For written SQL, which may read any of their columns."""
+        return select(text("*")).select_from(rows).where(self.condition(connection, rows))
 
 
 EVERYONE = Scope()

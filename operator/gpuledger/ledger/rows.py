@@ -47,7 +47,7 @@ class Placement(NamedTuple):
     map_index: Int32 = None
     gpus: Annotated[int | None, Merge.LATEST] = None
     gpu_cards: Annotated[float | None, Merge.LATEST] = None
-    """Physical cards, where the request tells. Otherwise `gpus` times the node's `cards_per_gpu`."""
+    """Physical cards of a pod's ResourceClaims."""
     gpu_parts: list[Part] | None = None
     """Where it has them, the cost goes by these instead."""
     cpu_cores: float | None = None

@@ -1,8 +1,7 @@
 """What follows when a Node's name comes again: either a new machine has taken it, or the same one is back.
 
 A kubelet whose Node was deleted registers again under a new UID, and its pods run on. Those two lives become one, under
-the newer UID, so that the machine is charged once. A life with NULL for `former_ids` was stored by an earlier release,
-and is not joined to the one before it.
+the newer UID, so that the machine is charged once.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,9 +18,8 @@ _LIVES_BY_NAME = """FROM gpuledger.node_lives WHERE node_name = ANY (:names) AND
 _NOTE_SUCCESSORS = text(f"""
     UPDATE gpuledger.node_lives n
     SET replaced_at = next.born, deleted_at = CASE WHEN n.deleted_at > next.born THEN next.born ELSE n.deleted_at END
-    FROM (SELECT id AS after, lead(created_at) OVER line AS born, lead(former_ids) OVER line AS former_ids
-          {_LIVES_BY_NAME}) next
-    WHERE n.id = next.after AND next.former_ids IS NOT NULL
+    FROM (SELECT id AS after, lead(created_at) OVER line AS born {_LIVES_BY_NAME}) next
+    WHERE n.id = next.after AND next.born IS NOT NULL
       AND (n.replaced_at IS DISTINCT FROM next.born OR n.deleted_at > next.born)""")
 
 _INSTANCE = """(SELECT ARRAY[instance_id, instance_type] FROM gpuledger.node_states

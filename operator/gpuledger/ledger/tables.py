@@ -50,7 +50,7 @@ node_lives = Table(
     Column("first_version", BigInteger, nullable=False),
     Column("deleted_version", BigInteger),
     Column("replaced_at", TIMESTAMPTZ),
-    Column("former_ids", ARRAY(Text)),
+    Column("former_ids", ARRAY(Text), nullable=False),
 )
 
 # One row each time a node's facts change. Pods point at the one that held when they were bound.
@@ -67,6 +67,16 @@ node_states = Table(
 
 task_rows = Table(
     "task_rows", metadata, *columns_of(Placement), *columns_of(Source), Column("node_state_id", BigInteger)
+)
+
+# Whose a task was over time, if that changed while it was on its node. A trigger on `task_rows` writes it.
+attribution_spans = Table(
+    "attribution_spans",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("valid_from", TIMESTAMPTZ, primary_key=True),
+    Column("valid_until", TIMESTAMPTZ),
+    *(Column(name, task_rows.c[name].type) for name in ("project", "username", "workflow", "labels", "quotas")),
 )
 
 checkpoints = Table(
@@ -86,16 +96,7 @@ gap_rows = Table(
     Column("dropped_rows", BigInteger),
 )
 
-# Keys are in lower case. An empty region or capacity type means any, and no date is stored as -infinity.
-price_rows = Table(
-    "price_rows",
-    metadata,
-    *(Column(name, Text, primary_key=True) for name in ("instance_type", "region", "capacity_type")),
-    Column("valid_from", TIMESTAMPTZ, primary_key=True),
-    Column("price_per_hour", Double, nullable=False),
-)
-
-# The prices that name a zone or a GPU, or that follow a catalog. The model is in upper case, and -1 GPUs means any.
+# The model is in upper case, and other names are in lower case. An empty name, or -1 GPUs, means any.
 price_keys = Table(
     "price_keys",
     metadata,
@@ -105,6 +106,7 @@ price_keys = Table(
     Column("source", Text, nullable=False),
 )
 
+# No date is stored as -infinity.
 price_points = Table(
     "price_points",
     metadata,

@@ -11,9 +11,11 @@ from sqlalchemy import insert
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.history import NodeRow, State, write_node_rows, write_quotas
+from gpuledger.ledger.imports.price_keys import Key
+from gpuledger.ledger.imports.price_store import store_prices
 from gpuledger.ledger.placements import write_placements
 from gpuledger.ledger.rows import NodeSighting, Placement, Source
-from gpuledger.ledger.tables import price_rows, usage_rows
+from gpuledger.ledger.tables import usage_rows
 from gpuledger.model.gpu_models import model_of_instance_type
 from gpuledger.model.nodes import read_node
 from gpuledger.model.resources import GpuResources
@@ -61,7 +63,7 @@ class _Slot:
 def write_sample_history(database: Database, now: float) -> None:
     week = _Week(now)
     prices = [
-        {"instance_type": name, "region": "", "capacity_type": kind, "price_per_hour": price * share}
+        Key(name, capacity_type=kind).at(price * share)
         for name, price in PRICES.items()
         for kind, share in (("on-demand", 1), ("spot", SPOT_SHARE))
     ]
@@ -70,7 +72,7 @@ def write_sample_history(database: Database, now: float) -> None:
         write_quotas(connection, SOURCE, week.quotas())
         write_placements(connection, SOURCE, week.tasks)
         connection.execute(insert(usage_rows), week.usage)
-        connection.execute(insert(price_rows), [price | {"valid_from": "-infinity"} for price in prices])
+        store_prices(connection, prices)
 
 
 class _Week:

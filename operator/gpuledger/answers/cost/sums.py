@@ -11,7 +11,7 @@ from gpuledger.answers.cost.keys import GROUPINGS, Keys, label_of
 from gpuledger.answers.cost.slices import slices_of
 from gpuledger.answers.cost.teams import SEAT, seat_of
 from gpuledger.answers.cost.terms import Seat, Terms
-from gpuledger.answers.sql import Scope, with_steps
+from gpuledger.answers.sql import Scope, task_spans, with_steps
 from gpuledger.formats.periods import Period
 
 
@@ -61,30 +61,32 @@ class Sums(NamedTuple):
     """By cluster. It is everyone's, whatever the filter."""
 
 
-_SWEPT = "SELECT * FROM gpuledger.costs_between(:since, :until) WHERE :since < now()"
+_SWEPT = "SELECT * FROM gpuledger.span_costs(:since, :until) WHERE :since < now()"
 # Each task that held a machine or was created in the slice.
 _TASKS = """
-SELECT id, sum(hours) AS hours, sum(gpu_hours) AS gpu_hours, sum(cost) AS cost, sum(unpriced_hours) AS unpriced_hours
-FROM (SELECT id, hours, gpu_hours, cost, unpriced_hours FROM swept WHERE id IS NOT NULL
+SELECT id, span, sum(hours) AS hours, sum(gpu_hours) AS gpu_hours, sum(cost) AS cost,
+       sum(unpriced_hours) AS unpriced_hours
+FROM (SELECT id, span, hours, gpu_hours, cost, unpriced_hours FROM swept WHERE id IS NOT NULL
       UNION ALL
-      SELECT id, NULL, 0, NULL, 0 FROM chosen WHERE created_at >= :since AND created_at < :until) held_or_created
-GROUP BY id
+      SELECT id, span, NULL, 0, NULL, 0 FROM chosen
+      WHERE created_at >= :since AND created_at < :until AND valid_from IS NULL) held_or_created
+GROUP BY id, span
 """
-# A task may be in several slices of the period. It is counted in that of its creation, or else in the first.
+# A task may be in several slices and spans. It is counted in that of its creation, or else in the first.
 # For `OFFSET 0`, see `ledger.planner.fenced`.
 _DESCRIBED = f"""
 SELECT tasks.*, t.* FROM tasks, LATERAL (
     SELECT ARRAY[{{keys}}] AS keys, CASE WHEN :by_user OR :personal THEN t.username END AS username, {SEAT},
            s.capacity_type, u.gpu_utilisation_percent,
            CASE WHEN t.created_at >= :first AND t.created_at < :last
-                THEN t.created_at >= :since AND t.created_at < :until
-                ELSE greatest(t.scheduled_at, :first) >= :since END AS counts,
-           CASE WHEN t.created_at >= :since AND t.created_at < :until
+                THEN t.created_at >= :since AND t.created_at < :until AND t.valid_from IS NULL
+                ELSE greatest(t.scheduled_at, :first) >= :since AND t.span <= :first END AS counts,
+           CASE WHEN t.created_at >= :since AND t.created_at < :until AND t.valid_from IS NULL
                 THEN gpuledger.span(t.created_at, coalesce(t.started_at, t.closed_at, now())) END AS wait
     FROM chosen t
     LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
     LEFT JOIN gpuledger.usage_rows u ON u.id = t.id
-    WHERE t.id = tasks.id OFFSET 0) t
+    WHERE t.id = tasks.id AND t.span = tasks.span OFFSET 0) t
 """
 _ALIKE = """
 SELECT keys, username, cluster, project, quotas, gpu_model, era,
@@ -118,7 +120,7 @@ def sums_of(
     """A task counts with the part of it that lies in the period."""
     query = with_steps(
         _SUMS,
-        chosen=scope.tasks(connection),
+        chosen=scope.among(connection, task_spans),
         swept=_SWEPT,
         tasks=_TASKS,
         described=_DESCRIBED.format(keys=", ".join(map(_expression, by, range(len(by))))),

@@ -17,17 +17,19 @@ from gpuledger.model.quotas import Quota
 from gpuledger.queue.accounts import PROJECT_TEAM
 
 SEAT = """t.cluster, t.project, t.quotas, s.gpu_model,
-    coalesce(width_bucket(coalesce(t.scheduled_at, t.created_at), CAST(:changes AS timestamptz[])), 0) AS era"""
-"""The columns of a `Seat`, from a task `t` and its machine `s`."""
+    coalesce(width_bucket(coalesce(t.valid_from, t.scheduled_at, t.created_at), CAST(:changes AS timestamptz[])), 0)
+        AS era"""
+"""The columns of a `Seat`, from a task's span `t` and its machine `s`."""
 _NO_POOL = 10**9
 """As a guarantee, it leaves nothing to borrow."""
 
 # The time for which each GPU task is charged, found by the same three indexes as in `gpuledger.costs_between`.
 _HELD = f"""
-SELECT {SEAT}, coalesce(request.gpus, t.gpus) AS gpus, greatest(t.scheduled_at, request.since, :since) AS since,
-       least(coalesce(t.closed_at, now()), n.replaced_at, CASE WHEN t.exit_code IS NULL THEN n.deleted_at END,
-             request.until, :until) AS until
-FROM gpuledger.task_rows t
+SELECT {SEAT}, coalesce(request.gpus, t.gpus) AS gpus,
+       greatest(t.scheduled_at, t.valid_from, request.since, :since) AS since,
+       least(coalesce(t.closed_at, gpuledger.silent_since(t.cluster), now()), n.replaced_at,
+             CASE WHEN t.exit_code IS NULL THEN n.deleted_at END, t.valid_until, request.until, :until) AS until
+FROM gpuledger.task_spans t
 LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
 LEFT JOIN gpuledger.node_lives n ON n.id = s.life_id
 LEFT JOIN LATERAL gpuledger.held_spans(t.requests) request ON true

@@ -23,7 +23,7 @@ class Seat(NamedTuple):
     quotas: tuple[str, ...]
     gpu_model: str | None
     era: int
-    """How many of `Terms.changes` came before the task was bound."""
+    """How many of `Terms.changes` came before the task was bound, or before this span of it began."""
 
 
 class Terms:

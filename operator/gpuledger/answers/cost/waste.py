@@ -10,6 +10,7 @@ from gpuledger.answers.cost.thresholds import Thresholds
 from gpuledger.answers.sql import EVERYONE, Scope, records, with_steps
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.split import read_split
+from gpuledger.ledger.tables import task_rows
 from gpuledger.prometheus.usage import Usage
 
 
@@ -94,7 +95,7 @@ def waste(
 
     Where a machine is split by its cards alone, CPU and memory cost nothing, and so does leaving them unused.
     """
-    chosen = scope.tasks(connection)
+    chosen = scope.among(connection, task_rows)
     query = with_steps(_RANKED, chosen=chosen, live=_LIVE, swept=_SWEPT, measured=_MEASURED)
     use = orjson.dumps([{"id": id, **usage._asdict()} for id, usage in (live or {}).items()]).decode()
     values = period._asdict() | (below or Thresholds())._asdict()

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select, true, union_all
 
-from gpuledger.answers.demand.spans import ModelQuotas, machine_spans
+from gpuledger.answers.demand.spans import ModelQuotas, known_until, machine_spans
 from gpuledger.answers.demand.steps import overlaps
 from gpuledger.answers.sql import view
 from gpuledger.formats.periods import Period
@@ -35,7 +35,8 @@ class Spec(NamedTuple):
 def specs_in(connection: Connection, period: Period, cluster: str | None) -> list[Spec]:
     """Oldest first, each cut to the period."""
     row = _quota_history.c
-    since, until = func.greatest(row.valid_from, period.since), func.least(row.valid_until, period.until)
+    since = func.greatest(row.valid_from, period.since)
+    until = func.least(known_until(row.valid_until, row.cluster), period.until)
     query = select(row.cluster, row.quota, row.spec, since, until).where(since < until).order_by(since)
     rows = connection.execute(query.where(true() if cluster is None else row.cluster == cluster))
     return [

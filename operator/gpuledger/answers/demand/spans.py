@@ -7,11 +7,11 @@ from sqlalchemy import ColumnElement, Select, Subquery, Text, case, false, func,
 from sqlalchemy.dialects.postgresql import ARRAY, array
 from sqlalchemy.sql.expression import FromClause, cast
 
-from gpuledger.answers.sql import view
+from gpuledger.answers.sql import task_spans, view
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.history import usable_gpu_states
 from gpuledger.ledger.planner import fenced
-from gpuledger.ledger.tables import node_lives, node_states, task_rows
+from gpuledger.ledger.tables import node_lives, node_states
 
 NO_NAME = ""
 """The key of what asks for no model, or is under no quota. None is the key of what the ledger does not know."""
@@ -23,29 +23,40 @@ ModelQuotas = Mapping[tuple[str, str], str]
 _usable_gpus = view("usable_gpus", ("cluster", "gpu_model", "gpus", "valid_from", "valid_until"))
 
 
-def task_spans(period: Period, cluster: str | None) -> Subquery:
-    """Two for each GPU task: from its creation to its node, and on its node for as long as it is charged."""
-    task, life, model = task_rows.c, node_lives.c, node_states.c.gpu_model
+def demand_spans(period: Period, cluster: str | None) -> Subquery:
+    """Each GPU task waits from its creation to its node, and holds there for as long as it is charged."""
+    task, life, model = task_spans.c, node_lives.c, node_states.c.gpu_model
+    # Pods that share a claim hold its GPUs in turn.
+    request = func.gpuledger.held_spans(task.requests).table_valued("since", "until", "gpus").lateral("request")
     lost_its_machine = func.least(life.replaced_at, case((task.exit_code.is_(None), life.deleted_at)))
-    end = func.least(task.closed_at, lost_its_machine, period.until)
+    end = func.least(
+        known_until(task.closed_at, task.cluster), lost_its_machine, task.valid_until, request.c.until, period.until
+    )
     waiting = select(
-        task.created_at.label("since"),
+        task.created_at.label("began"),
         func.least(task.scheduled_at, end).label("until"),
         false().label("is_held"),
         task.requested_gpu_models.label("models"),
     )
     holding = select(task.scheduled_at, end, true(), case((model.is_not(None), array([model]))))
     phase = union_all(waiting.correlate_except(), holding.correlate_except()).lateral("phase")
-    machines = task_rows.outerjoin(node_states, node_states.c.id == task.node_state_id).outerjoin(
+    machines = task_spans.outerjoin(node_states, node_states.c.id == task.node_state_id).outerjoin(
         node_lives, life.id == node_states.c.life_id
     )
+    since = func.greatest(phase.c.began, task.valid_from, request.c.since).label("since")
+    gpus = func.coalesce(request.c.gpus, task.gpus).label("gpus")
     return (
-        select(task.cluster, task.project, task.quotas, task.requested_gpu_models, task.gpus, phase)
-        .select_from(machines.join(phase, true()))
-        .where(task.gpus > 0, task.created_at < period.until, _after(task.closed_at, period), _in(cluster, task_rows))
-        .where(phase.c.since < phase.c.until, phase.c.until > period.since)
-        .subquery("task_spans")
+        select(task.cluster, task.project, task.quotas, task.requested_gpu_models, gpus, since, phase)
+        .select_from(machines.outerjoin(request, true()).join(phase, true()))
+        .where(gpus > 0, task.created_at < period.until, _after(task.closed_at, period), _in(cluster, task_spans))
+        .where(phase.c.began.is_not(None), since < phase.c.until, phase.c.until > period.since)
+        .subquery("demand_spans")
     )
+
+
+def known_until(end: ColumnElement[Any], cluster: ColumnElement[str]) -> ColumnElement[Any]:
+    """What is open in a cluster that is no longer heard from counts only up to when it last was."""
+    return func.coalesce(end, func.gpuledger.silent_since(cluster))
 
 
 def keys_of(spans: FromClause, by: str, model_quotas: ModelQuotas) -> ColumnElement[Any]:
@@ -83,7 +94,7 @@ def machine_spans(period: Period, cluster: str | None) -> Subquery:
         usable.gpu_model,
         usable.gpus,
         usable.valid_from.label("since"),
-        func.least(usable.valid_until, period.until).label("until"),
+        func.least(known_until(usable.valid_until, usable.cluster), period.until).label("until"),
         false().label("is_assumed"),
     ).where(_in(cluster, _usable_gpus))
     spans = union_all(recorded, _assumed_spans(period, cluster)).subquery()
@@ -101,7 +112,7 @@ def _assumed_spans(period: Period, cluster: str | None) -> Select[Any, Any, Any,
     until = func.lead(state.seen_at).over(order_by=state.version)
     facts = select(state.gpu_model, state.node_gpus, since.label("since"), until.label("until"))
     states = facts.where(state.life_id == life.id).correlate(node_lives).lateral()
-    end = func.least(states.c.until, life.deleted_at, history.c.began, period.until)
+    end = func.least(states.c.until, known_until(life.deleted_at, life.cluster), history.c.began, period.until)
     return (
         select(life.cluster, states.c.gpu_model, states.c.node_gpus, states.c.since, end, true())
         .select_from(node_lives.join(history, true()).join(states, true()))

@@ -26,7 +26,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, array
 
-from gpuledger.answers.demand.spans import ModelQuotas, keys_of, machine_spans, task_spans
+from gpuledger.answers.demand.spans import ModelQuotas, demand_spans, keys_of, machine_spans
 from gpuledger.formats.periods import Period
 
 _AMOUNTS = ("wanted", "held", "present", "assumed")
@@ -82,7 +82,7 @@ def _spans(period: Period, by: str, cluster: str | None, model_quotas: ModelQuot
             *(cast(amounts.get(name, 0), Double).label(name) for name in _AMOUNTS),
         )
 
-    tasks, machines = (select(spans(period, cluster)).cte() for spans in (task_spans, machine_spans))
+    tasks, machines = (select(spans(period, cluster)).cte() for spans in (demand_spans, machine_spans))
     demand = {"wanted": tasks.c.gpus, "held": case((tasks.c.is_held, tasks.c.gpus), else_=0)}
     supply = {"present": machines.c.gpus, "assumed": case((machines.c.is_assumed, machines.c.gpus), else_=0)}
     return union_all(

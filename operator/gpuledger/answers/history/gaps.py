@@ -35,8 +35,8 @@ SELECT * FROM (
     SELECT DISTINCT cluster, started_at, ended_at, reason FROM gpuledger.gap_rows
     WHERE started_at < :until AND ended_at >= :since
     UNION ALL
-    SELECT cluster, max(seen_at), NULL, 'not-recording' FROM gpuledger.checkpoints WHERE resource <> 'first-poll'
-    GROUP BY cluster HAVING max(seen_at) < least(:until, now() - interval '15 minutes')
+    SELECT cluster, since, NULL, 'not-recording' FROM gpuledger.recording, gpuledger.silent_since(cluster) since
+    WHERE since < :until
     UNION ALL
     SELECT n.cluster, NULL, s.seen_at, 'not-yet-recording'
     FROM oldest n, LATERAL (SELECT min(seen_at) AS seen_at FROM gpuledger.node_states WHERE life_id = n.id) s
@@ -62,5 +62,5 @@ def gap_notes(gaps: list[Gap]) -> list[str]:
 def _gap_note(gap: Gap) -> str:
     since, until = (moment and minute(moment) for moment in (gap.started_at, gap.ended_at))
     when = f"from {since} to {until}" if since and until else f"since {since}" if since else f"before {until}"
-    effect = "tasks and machines of that time may be missing" if until else "open tasks and machines count as running"
+    effect = "tasks and machines of that time may be missing" if until else "tasks and machines count only up to then"
     return f"Coverage gap in cluster {gap.cluster} {when} UTC ({gap.reason}). Its {effect}."

@@ -60,6 +60,7 @@ def import_prices(
     The file is SkyPilot's catalog, the output of `aws ec2 describe-spot-price-history`, or your own CSV.
     That has the columns instance_type, region, capacity_type and price_per_hour and, if you wish,
     valid_from, zone, gpu_model and gpus. An empty cell means any.
+    A catalog applies from now, and to the past only where that had no price. Your own prices win over it.
 
     Example:
       gpuledger prices import prices.csv
@@ -67,22 +68,23 @@ def import_prices(
     from gpuledger.answers.cost.prices import machine_kinds, stored_series
     from gpuledger.cli.prices import notes
     from gpuledger.ledger.imports.price_files import read_price_file
+    from gpuledger.ledger.imports.price_rules import changes
     from gpuledger.ledger.imports.price_store import drop_prices, lock_prices, store_prices
 
     read = read_price_file(contents(file), encoding)
     new = [price for price in read.prices if price.source == "import"]
     with writing_ledger(database_url) as connection:
-        lock_prices(connection)
+        now = lock_prices(connection)
         if replace:
             drop_prices(connection, "import")
         kinds, before = machine_kinds(connection), stored_series(connection, new)
-        store_prices(connection, new)
+        store_prices(connection, list(changes(new, kinds, before, now, whole=True)) if read.is_catalog else new)
         after = stored_series(connection, kinds)
     print(f"Imported {counted(len(new), 'price')}.")
     note_ignored(list(read.ignored_columns))
     if synced := len(read.prices) - len(new):
         note(f"Left out {counted(synced, 'row')} with the source `sync`. To make one your own price, empty that cell.")
-    _note_all(notes.on_import(new, kinds, before, is_catalog=read.is_catalog))
+    _note_all(notes.on_catalog(new, kinds, after) if read.is_catalog else notes.on_import(new, before))
     _note_all(notes.on_unpriced(kinds, after), notes.on_causes(kinds, after))
 
 
@@ -121,7 +123,7 @@ def sync_prices(
         after = stored_series(connection, kinds)
     added = len(after) - len(before)
     print(f"Added {counted(added, 'price')}, and recorded {counted(len(new) - added, 'change')}.")
-    _note_all(notes.on_sync(offered, kinds, after))
+    _note_all(notes.on_catalog(offered, kinds, after), notes.on_sync(offered, kinds, after))
     _note_all(notes.on_unpriced(kinds, after), notes.on_causes(kinds, after, offered))
 
 

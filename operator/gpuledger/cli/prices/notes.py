@@ -5,29 +5,20 @@ from collections.abc import Iterator, Sequence
 from gpuledger.formats.periods import minute
 from gpuledger.formats.wording import counted
 from gpuledger.ledger.imports.price_keys import Key, Kind, Price, is_zone_id
-from gpuledger.ledger.imports.price_rules import BEGINNING, Stored, displaced, hidden, keys_taken, to_fill_in, unpriced
+from gpuledger.ledger.imports.price_rules import BEGINNING, Stored, hidden, keys_taken, to_fill_in, unpriced
 
 _SHOWN = 5
 
 
-def on_import(new: Sequence[Price], kinds: Sequence[Kind], before: Stored, *, is_catalog: bool) -> Iterator[str]:
+def on_import(new: Sequence[Price], before: Stored) -> Iterator[str]:
     last_from = {price.key: price.valid_from or BEGINNING for price in sorted(new, key=_time)}
-    keys = list(last_from)
-    if is_catalog:
-        # Most of a catalog is for machines that nobody here has.
-        keys = list(dict.fromkeys(key for taken in keys_taken(kinds, keys).values() for key in taken))
-        if lost := displaced(new, kinds, before):
-            yield (
-                f"The catalog takes the place of {counted(len(lost), 'price')} imported before: {_listed(lost)}. "
-                "`gpuledger prices sync` would leave your own prices, and the past, as they are."
-            )
     limits = [
         f"{_named(key)} cannot affect the machines of a more exact row: {_listed(winners)}."
-        for key, winners in hidden(keys, before.keys() - last_from.keys()).items()
+        for key, winners in hidden(last_from, before.keys() - last_from.keys()).items()
     ]
     limits += [
         f"{_named(key)} has a later row, which still holds from {minute(before[key].last_from)} UTC."
-        for key in keys
+        for key in last_from
         if key in before and before[key].last_from > last_from[key]
     ]
     yield from limits[:_SHOWN]
@@ -37,14 +28,17 @@ def on_import(new: Sequence[Price], kinds: Sequence[Kind], before: Stored, *, is
         yield "To change those rows too, edit the output of `gpuledger prices list -o csv` and import it."
 
 
+def on_catalog(catalog: Sequence[Price], kinds: Sequence[Kind], stored: Stored) -> Iterator[str]:
+    offered = keys_taken(kinds, {price.key for price in catalog})
+    if own := {key: None for kind, key in _winners(kinds, stored) if key.source == "import" and offered[kind]}:
+        yield f"Your imported prices still win: {_listed(list(own))}."
+
+
 def on_sync(catalog: Sequence[Price], kinds: Sequence[Kind], stored: Stored) -> Iterator[str]:
     if not kinds:
         yield "No machine with an instance type has been recorded yet, so there is nothing to follow."
     offered = keys_taken(kinds, {price.key for price in catalog})
-    winners = {kind: keys[0] for kind, keys in keys_taken(kinds, stored).items() if keys}
-    if own := {key: None for kind, key in winners.items() if key.source == "import" and offered[kind]}:
-        yield f"Your imported prices still win: {_listed(list(own))}."
-    if stale := {key: None for kind, key in winners.items() if key.source == "sync" and not offered[kind]}:
+    if stale := {key: None for kind, key in _winners(kinds, stored) if key.source == "sync" and not offered[kind]}:
         yield f"Not in what was read, so the last price holds: {_listed(list(stale))}."
 
 
@@ -71,6 +65,10 @@ def on_causes(kinds: Sequence[Kind], stored: Stored, offered: Sequence[Price] = 
     lacking = (kind for kind in unpriced(kinds, stored) if kind.instance_type.lower() in priced_types)
     if any(kind.capacity_type in (None, "reserved") for kind in lacking):
         yield "A machine that is reserved, or whose capacity type is unknown, takes no on-demand or spot price."
+
+
+def _winners(kinds: Sequence[Kind], stored: Stored) -> list[tuple[Kind, Key]]:
+    return [(kind, keys[0]) for kind, keys in keys_taken(kinds, stored).items() if keys]
 
 
 def _time(price: Price) -> float:

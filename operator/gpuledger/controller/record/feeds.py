@@ -1,5 +1,6 @@
 """Turns pods, nodes and quotas into rows for the ledger, from the view's events and from replayed ones."""
 
+import asyncio
 from typing import Generic
 
 from gpuledger.controller.record.replay import Recorder
@@ -14,6 +15,9 @@ from gpuledger.model.pods import Pod
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json, seconds, version_of
 from gpuledger.queue.explain import Explainer, reason_in
+
+LOOK_EVERY_SECONDS = 1
+PODS_A_TURN = 100
 
 
 class Feed(Generic[Row]):
@@ -38,6 +42,11 @@ class Feed(Generic[Row]):
 
 
 class PodFeed(Feed[Placement]):
+    def __init__(self, view: View, clock: Clock) -> None:
+        super().__init__(view, clock)
+        self._quotas: dict[str, int] = {}
+        """A hash of the quotas in the last row of each pod that is on a node."""
+
     def see(self, pod: Pod, gone: bool) -> None:
         if not _is_recorded(pod):
             return
@@ -48,6 +57,27 @@ class PodFeed(Feed[Placement]):
             wait = _recordable(waits[0].reason, waits[0].message)
         row = self._placement(pod, wait)
         self._add_if_new(pod.uid, row, content_hash(row), gone)
+        if pod.ended:
+            self._quotas.pop(pod.uid, None)
+        elif pod.node_name and pod.gpus:
+            self._quotas[pod.uid] = hash(row.quotas)
+
+    async def follow_quotas(self) -> None:
+        """A quota that comes to cover a running pod has its time from then on, and the pod has no event for that."""
+        followed = 0
+        while True:
+            await asyncio.sleep(LOOK_EVERY_SECONDS)
+            if not self._view.current or followed == self._view.rule_changes:
+                continue
+            followed = self._view.rule_changes
+            for count, uid in enumerate(list(self._quotas), 1):
+                if not (pod := self._view.pods.by_uid.get(uid)):
+                    self._quotas.pop(uid, None)
+                elif hash((row := self._placement(pod, None)).quotas) != self._quotas.get(uid):
+                    self._quotas[uid] = hash(row.quotas)
+                    self.recorder.add(row._replace(annotations=None))  # The view keeps none.
+                if count % PODS_A_TURN == 0:
+                    await asyncio.sleep(0)
 
     async def row(self, body: Json, gone: bool) -> Placement | None:
         """For the ledger alone: a replayed event is older than what the view knows."""

@@ -37,6 +37,7 @@ def recording_loops(
         watch.on_advanced.append(feed.recorder.advanced)
     yield "ledger writer", writer.run()
     yield "pod replay", pods.recorder.run()
+    yield "quotas of running pods", pods.follow_quotas()
     yield "node replay", nodes.recorder.run()
     yield "quota replay", quotas.recorder.run()
     yield "ledger clock", keep_reading_api_clock(api, writer.clock)

@@ -69,19 +69,6 @@ def hidden(new: Iterable[Key], earlier: Iterable[Key]) -> dict[Key, list[Key]]:
     return {key: winners for key, winners in found.items() if winners}
 
 
-def displaced(new: Iterable[Price], kinds: Sequence[Kind], stored: Stored) -> list[Key]:
-    """The imported keys that priced a recorded machine, and give way to another price in `new`."""
-    offered = {price.key: price.price_per_hour for price in new}
-    rivals, found = keys_taken(kinds, offered), set()
-    for kind, keys in keys_taken(kinds, stored).items():
-        if keys and rivals[kind]:
-            own, rival = keys[0], rivals[kind][0]
-            gives_way = kind.rank_of(rival) <= kind.rank_of(own) and offered[rival] != stored[own].last_price
-            if own.source == "import" and gives_way:
-                found.add(own)
-    return sorted(found, key=in_order)
-
-
 def merged(catalogs: Iterable[Sequence[Price]]) -> list[Price]:
     """Where two have a key, the first one's prices count."""
     found: dict[tuple[Key, datetime | None], Price] = {}
@@ -93,13 +80,15 @@ def merged(catalogs: Iterable[Sequence[Price]]) -> list[Price]:
     return list(found.values())
 
 
-def changes(catalog: Iterable[Price], kinds: Sequence[Kind], stored: Stored, now: datetime) -> Iterator[Price]:
-    """What a sync must store. None of it changes what a machine was priced at by an earlier sync."""
+def changes(
+    catalog: Iterable[Price], kinds: Sequence[Kind], stored: Stored, now: datetime, *, whole: bool = False
+) -> Iterator[Price]:
+    """What to store of a catalog: all of it, or the prices of these kinds. Time that had a price keeps it."""
     offered = defaultdict(list)
     for price in catalog:
         offered[price.key._replace(source="sync")].append(price)
     known = {key: series for key, series in stored.items() if key.source == "sync"}
-    followed, taking_over = set(known), set[Key]()
+    followed, taking_over = {*known, *(offered if whole else ())}, set[Key]()
     had = keys_taken(kinds, known)
     for kind, keys in keys_taken(kinds, offered).items():
         # A key that has held since the beginning leaves nothing to those behind it.

@@ -1,4 +1,4 @@
-"""Writes prices. An imported one that names no zone and no GPU goes where the previous release reads it."""
+"""Writes prices."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
@@ -6,8 +6,8 @@ from datetime import datetime
 from sqlalchemy import Connection, delete, text
 
 from gpuledger.ledger.imports.price_keys import Key, Price, PriceSource
-from gpuledger.ledger.imports.storing import in_batches, store
-from gpuledger.ledger.tables import price_keys, price_rows
+from gpuledger.ledger.imports.storing import in_batches
+from gpuledger.ledger.tables import price_keys
 
 _UNSET = {"region": "", "capacity_type": "", "valid_from": "-infinity", "zone": "", "gpu_model": "", "gpus": -1}
 _KEY = ", ".join(Key._fields)
@@ -33,20 +33,13 @@ def lock_prices(connection: Connection) -> datetime:
 
 def drop_prices(connection: Connection, source: PriceSource) -> None:
     connection.execute(delete(price_keys).filter_by(source=source))
-    if source == "import":
-        connection.execute(delete(price_rows))
 
 
 def store_prices(connection: Connection, new: Sequence[Price]) -> None:
     """No two may share a key and a time. A price that is stored already is corrected."""
-    store(connection, price_rows, _rows(filter(_is_general, new)), replace=False)
-    for batch in in_batches(_rows(price for price in new if not _is_general(price))):
+    for batch in in_batches(_rows(new)):
         connection.execute(_ADD_KEYS, batch)
         connection.execute(_ADD_POINTS, batch)
-
-
-def _is_general(price: Price) -> bool:
-    return (price.zone, price.gpu_model, price.gpus, price.source) == (None, None, None, "import")
 
 
 def _rows(prices: Iterable[Price]) -> Iterator[dict[str, object]]:
