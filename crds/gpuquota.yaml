@@ -286,6 +286,14 @@ spec:
                   x-kubernetes-validations: &durationAboveZero
                     - rule: self.matches('^(\\d{1,9}(\\.\\d+)?[smhdw])+$') && self.matches('[1-9]')
                       message: must be a duration above 0, with a unit, such as 90s, 10m, 1h30m or 7d
+                    # A longer one that is stored already may stay: before 1.33, it would stop all writes of the status.
+                    - &longest
+                      rule: >-
+                        oldSelf == optional.of(self) || self.findAll('[0-9]+[.]?[0-9]*[smhdw]').map(part,
+                        double(part.find('[0-9.]+')) * {'s': 1.0, 'm': 60.0, 'h': 3600.0, 'd': 86400.0,
+                        'w': 604800.0}[part.find('[smhdw]')]).sum() <= 36500.0 * 86400.0
+                      optionalOldSelf: true
+                      message: must be at most 36500d
                 overrides:
                   description: >-
                     Other values of limit or guaranteed, each for a span of time. Where spans overlap, the later in the
@@ -429,6 +437,7 @@ spec:
                       x-kubernetes-validations: &duration
                         - rule: self.matches('^(\\d{1,9}(\\.\\d+)?[smhdw])+$')
                           message: must be a duration with a unit, such as 90s, 10m, 1h30m or 7d
+                        - *longest
                     maxGrace:
                       description: The most of its own grace period that an evicted pod gets. The default is 10m.
                       type: string

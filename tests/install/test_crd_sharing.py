@@ -29,6 +29,7 @@ def override(text):
         *(f"pool: main, weight: {value}" for value in (1, 0.25)),
         *(f"order: {order}" for order in ("FirstCome", "Priority", "FairShare")),
         *(f"halfLife: {value}" for value in ("90s", "0.5h", "1h30m", "7d", "2w")),
+        "halfLife: 36500d, reclaim: {after: 5214w2d, maxGrace: 999999999s}",
         "overrides: []",
         *(override(f"limit: {value}") for value in (0, "'16'", "5%", "100%")),
         override("guaranteed: 8, from: '2027-01-04T08:59:00+01:00'"),
@@ -95,6 +96,9 @@ def test_fields_that_are_stored_as_written_and_can_be_read(plane, fields):
             (f"timeouts: {{idle: {{belowPercent: {value}, for: 2h}}}}", "timeouts.idle.belowPercent", "at most 100")
             for value in (0, 101)
         ),
+        ("reclaim: {after: 999999d}", "reclaim.after", "at most 36500d"),
+        ("reclaim: {after: 1m, maxGrace: 5215w}", "reclaim.maxGrace", "at most 36500d"),
+        ("timeouts: {run: 36499.5d13h}", "timeouts.run", "at most 36500d"),
         ("reclaim: {}", "reclaim.after", "Required"),
         ("reclaim: {after: soon}", "reclaim.after", "such as 90s"),
         ("reclaim: {after: 1m, maxGrace: '10'}", "reclaim.maxGrace", "such as 90s"),

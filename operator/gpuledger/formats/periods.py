@@ -4,6 +4,8 @@ import re
 from datetime import UTC, date, datetime, time, timedelta
 from typing import NamedTuple
 
+from dateutil.relativedelta import relativedelta
+
 from gpuledger.errors import UserError
 
 DAY, WEEK = timedelta(days=1), timedelta(weeks=1)
@@ -30,14 +32,14 @@ class Period(NamedTuple):
     @property
     def months(self) -> int | None:
         """How many calendar months it is, if it is whole ones."""
-        first, last = map(_month_number, self)
-        return last - first if self == (_month_start(first), _month_start(last)) else None
+        length = relativedelta(_month_start(self.until), _month_start(self.since))
+        return length.years * 12 + length.months if self == tuple(map(_month_start, self)) else None
 
 
 def month_around(moment: datetime, later: int = 0) -> Period:
     """With `later`, the month that comes so many after it."""
-    number = _month_number(moment) + later
-    return Period(_month_start(number), _month_start(number + 1))
+    since = _month_start(moment) + relativedelta(months=later)
+    return Period(since, since + relativedelta(months=1))
 
 
 def month_of(text: str, flag: str) -> Period:
@@ -132,10 +134,5 @@ def _day_of(text: str, flag: str) -> date:
     return day
 
 
-def _month_number(moment: datetime) -> int:
-    moment = moment.astimezone(UTC)
-    return moment.year * 12 + moment.month - 1
-
-
-def _month_start(number: int) -> datetime:
-    return datetime(number // 12, number % 12 + 1, 1, tzinfo=UTC)
+def _month_start(moment: datetime) -> datetime:
+    return datetime.combine(moment.astimezone(UTC).date().replace(day=1), time(), UTC)

@@ -3,6 +3,8 @@
 from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
+from gpuledger.model.values import LATEST
+
 
 class Timeout(NamedTuple):
     setting: str
@@ -23,7 +25,7 @@ class Clock(NamedTuple):
 
     def timeout(self, created_at: float) -> Timeout:
         if self.deadline:
-            return Timeout(self.setting, self.effect, "set", datetime.fromtimestamp(self.deadline, UTC))
+            return Timeout(self.setting, self.effect, "set", datetime.fromtimestamp(min(self.deadline, LATEST), UTC))
         if self.default_seconds is None:
             return Timeout(self.setting, self.effect, "if-set")
         expires_at = datetime.fromtimestamp(created_at + self.default_seconds, UTC)

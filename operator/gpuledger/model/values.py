@@ -8,19 +8,23 @@ from typing import Any
 
 Json = dict[str, Any]
 
-_QUANTITY = re.compile(r"([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d{1,3})?)([KMGTPE]i|[numkMGTPE])?", re.ASCII)
-_SCALE = {
-    **{unit: Decimal(1000) ** power for power, unit in enumerate([*"num", None, *"kMGTPE"], -3)},
-    **{f"{unit}i": Decimal(1024) ** power for power, unit in enumerate("KMGTPE", 1)},
-}
+LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+"""Any later time is read as this one, so that it is still a date with a duration added."""
+_MOST = Decimal("1e999")
 _WHOLE = re.compile(r"-?\d{1,10}", re.ASCII)
 
 
 @lru_cache(maxsize=4096)
 def quantity(text: str | float | None) -> Decimal:
     """A Kubernetes quantity such as `500m` or `32Gi`; 0 if absent."""
-    match = _QUANTITY.fullmatch(str(text))
-    return Decimal(match[1]) * _SCALE[match[2]] if match else Decimal(0)
+    from kubernetes.utils import parse_quantity  # Its package takes half a second, which `--help` should not wait.
+
+    try:
+        amount: Decimal = parse_quantity(text)  # type: ignore[no-untyped-call]
+    except (ValueError, ArithmeticError):
+        return Decimal(0)
+    # It also takes NaN, and exponents that would take minutes to write out.
+    return min(amount, _MOST) if amount.is_finite() and amount > 0 else Decimal(0)
 
 
 def whole(text: str | None) -> int | None:
@@ -38,7 +42,7 @@ def seconds(stamp: str | None) -> float | None:
     except ValueError:
         return None
     # Kubernetes spells "never" as the epoch or as year 1.
-    return moment.timestamp() if moment.tzinfo and moment.year > 1970 else None
+    return min(moment.timestamp(), LATEST) if moment.tzinfo and moment.year > 1970 else None
 
 
 def rfc3339(moment: float) -> str:

@@ -9,22 +9,23 @@ from typing import Any
 
 import cel
 import yaml
+from jsonschema import Draft4Validator, FormatChecker
+from jsonschema.protocols import Validator
 
 from gpuledger.bundled import CRD
 from gpuledger.model.values import Json
 
-_TYPES: dict[str, tuple[type, ...]] = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "integer": (int,),
-    "number": (int, float),
-    "integer or string": (int, str),
-}
-_SIZES = {"maxLength": "characters", "maxItems": "items", "maxProperties": "fields"}
 _DATE_TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)", re.ASCII | re.IGNORECASE)
 _NAME = re.compile(r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*")
-_FUNCTIONS = {"trim": str.strip, "replace": str.replace}
+_FUNCTIONS = {
+    "trim": str.strip,
+    "replace": str.replace,
+    "sum": sum,
+    "findAll": lambda text, pattern: re.findall(pattern, text),
+    "find": lambda text, pattern: re.findall(pattern, text)[0],
+}
+_UNLESS_STORED = "oldSelf == optional.of(self) || "
+_SIZES = {"maxLength": "characters", "maxItems": "items", "maxProperties": "fields"}
 
 
 def problems_of(body: Json) -> list[str]:
@@ -34,8 +35,9 @@ def problems_of(body: Json) -> list[str]:
         return ["metadata.name must be a name of lower-case letters, digits, - and ."]
     schema = _schema()
     given = {key: value for key, value in body.items() if key != "status"} | {"metadata": {"name": name}}
+    misfits = map(_in_words, _validator().iter_errors(given))
     # The rules take the types for granted.
-    return list(_misfits(given, schema, "")) or list(_broken_rules(given, schema, ""))
+    return list(dict.fromkeys(misfits)) or list(_broken_rules(given, schema, ""))
 
 
 @cache
@@ -44,6 +46,55 @@ def _schema() -> Json:
     schema: Json = version["schema"]["openAPIV3Schema"]
     schema["properties"]["metadata"]["properties"] = {"name": {"type": "string"}}
     return schema
+
+
+@cache
+def _validator() -> Validator:
+    formats = FormatChecker(())
+    formats.checks("date-time")(lambda value: not isinstance(value, str) or bool(_moment(value)))
+    return Draft4Validator(_as_json_schema(_schema()), format_checker=formats)
+
+
+def _as_json_schema(schema: Json, *, optional: bool = False) -> Json:
+    """The API server drops an optional field that is null, and kubectl refuses an unknown one."""
+    types = [schema["type"]] if "type" in schema else ["integer", "string"]
+    plain = schema | {"type": [*types, "null"] if optional or schema.get("nullable") else types}
+    if "properties" in schema:
+        required, fields = schema.get("required", ()), schema["properties"].items()
+        plain["properties"] = {key: _as_json_schema(each, optional=key not in required) for key, each in fields}
+        plain["additionalProperties"] = False
+    if "additionalProperties" in schema:
+        plain["additionalProperties"] = _as_json_schema(schema["additionalProperties"], optional=True)
+    if "items" in schema:
+        plain["items"] = _as_json_schema(schema["items"])
+    if "enum" in schema:
+        plain["enum"] = [*schema["enum"], None]
+    if "pattern" in schema:  # As Go reads it.
+        plain["pattern"] = "(?a)" + schema["pattern"].replace("$", r"\Z")
+    return plain
+
+
+def _in_words(error: Any) -> str:
+    """The library's own messages quote the whole value, however large."""
+    path, expected = "".join(f"[{key}]" if type(key) is int else f".{key}" for key in error.path), error.validator_value
+    match error.validator:
+        case "additionalProperties":
+            path += f".{next(key for key in error.instance if key not in error.schema['properties'])}"
+            problem = "is an unknown field (check the spelling and the indentation)"
+        case "type":
+            hint = "; put it in quotes" if expected[0] == "string" and isinstance(error.instance, int | float) else ""
+            problem = f"must be of type {' or '.join(each for each in expected if each != 'null')}{hint}"
+        case "required":
+            problem = f"needs {' and '.join(key for key in expected if key not in error.instance)}"
+        case "enum":
+            problem = f"must be one of {', '.join(filter(None, expected))}"
+        case "pattern":
+            problem = error.schema["x-kubernetes-validations"][0]["message"]
+        case "format":
+            problem = 'must be a time such as "2027-01-04T08:00:00Z"'
+        case size:
+            problem = f"may have at most {expected} {_SIZES[size]}"
+    return f"{path.removeprefix('.')} {problem}".lstrip()
 
 
 def _parts(value: Any, schema: Json, path: str) -> Iterator[tuple[Any, Any, Json | None, str]]:
@@ -55,37 +106,6 @@ def _parts(value: Any, schema: Json, path: str) -> Iterator[tuple[Any, Any, Json
             own = schema.get("properties", {}).get(key) or schema.get("additionalProperties")
             if each is not None or not own or own.get("nullable"):
                 yield key, each, own, f"{path}.{key}".removeprefix(".")
-
-
-def _misfits(value: Any, schema: Json | None, path: str) -> Iterator[str]:
-    if schema is None:
-        yield f"{path} is an unknown field (check the spelling and the indentation)"
-    elif value is None and schema.get("nullable"):
-        return
-    elif type(value) not in _TYPES[kind := schema.get("type", "integer or string")]:
-        hint = "; put it in quotes" if kind == "string" and isinstance(value, int | float) else ""
-        yield f"{path} must be of type {kind}{hint}"
-    else:
-        yield from (f"{path} {problem}".lstrip() for problem in _own_misfits(value, schema))
-        for _, part, own, where in _parts(value, schema, path):
-            yield from _misfits(part, own, where)
-
-
-def _own_misfits(value: Any, schema: Json) -> Iterator[str]:
-    yield from (f"needs {key}" for key in schema.get("required", ()) if value.get(key) is None)
-    yield from (
-        f"may have at most {schema[key]} {unit}" for key, unit in _SIZES.items() if _exceeds(value, schema, key)
-    )
-    if "enum" in schema and value not in schema["enum"]:
-        yield f"must be one of {', '.join(schema['enum'])}"
-    if "pattern" in schema and isinstance(value, str) and not re.fullmatch(schema["pattern"], value, re.ASCII):
-        yield schema["x-kubernetes-validations"][0]["message"]
-    if schema.get("format") == "date-time" and not _moment(value):
-        yield 'must be a time such as "2027-01-04T08:00:00Z"'
-
-
-def _exceeds(value: Any, schema: Json, key: str) -> bool:
-    return key in schema and len(value) > schema[key]
 
 
 def _moment(text: str) -> datetime | None:
@@ -128,4 +148,4 @@ def _holds(rule: str, value: Any) -> bool:
 @cache
 def _program(rule: str) -> cel.Program:
     # These classes are ASCII to the API server, and Unicode to this library.
-    return cel.compile(rule.replace(r"\\d", "[[:digit:]]").replace(r"\\w", "[[:word:]]"))
+    return cel.compile(rule.removeprefix(_UNLESS_STORED).replace(r"\\d", "[[:digit:]]").replace(r"\\w", "[[:word:]]"))
