@@ -17,9 +17,9 @@ from werkzeug.serving import make_server
 from gpuledger.errors import UserError
 from gpuledger.kube.api import QUOTAS, pod_path
 from gpuledger.sandbox import programs
+from gpuledger.sandbox.launch import interrupt_on_signals, running
 from gpuledger.sandbox.nodes import GPU_TAINT, node
 from gpuledger.sandbox.processes import LOOPBACK, Workspace
-from gpuledger.sandbox.whole import interrupt_on_signals, running
 
 EXAMPLES = Path(__file__).resolve().parent
 BUCKET = "metaflow"
