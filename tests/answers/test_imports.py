@@ -1,5 +1,6 @@
 """Prices and people, from files as people save them."""
 
+import os
 import resource
 import subprocess
 import sys
@@ -24,7 +25,7 @@ SAVED = {
     "clean": CLEAN.encode(),
     "mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     "old Mac": CLEAN.replace("\n", "\r").encode(),
-    "Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "tabs": CLEAN.replace(",", "\t").encode(),
     "title and empty rows": b'GPU prices, "draft",,\n,,,,\n' + CLEAN.replace("\n", ",,\n\n,,,,\n").encode(),
     "European": (
         "sep=;\nInstance Type;Region;Capacity type;Price per hour (EUR);Valid from\n"
@@ -68,7 +69,7 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_as_a_clean_one(data):
         ("a,,,$1\nb,,,€1", "one currency"),
         ("a,,,1\n\nA,,,2", "Line 4: it contradicts line 2"),
         ('a,,,1\n"b,,,2\nc,,,3', "Line 3 is not CSV"),
-        ("a\0,,,1", "control character"),
+        ("a\x01,,,1", "control character"),
         ("", "no rows"),
     ],
 )
@@ -165,3 +166,12 @@ def test_a_list_of_several_batches_is_stored_whole_and_empty_rows_do_not_count(h
     (tmp_path / "people.csv").write_text("username,name,email\n" + rows + ",,\n" * 300_000)
     assert gpuledger("people", "import", tmp_path / "people.csv").code == 0
     assert history.sql("SELECT count(*) FROM gpuledger.people") == [(12_000,)]
+
+
+def test_names_are_printed_as_utf_8_in_an_ascii_locale(history, gpuledger, tmp_path):
+    (tmp_path / "people.csv").write_text("username,name,email\nu1,Zoë 李,\n", encoding="utf-8")
+    assert gpuledger("people", "import", tmp_path / "people.csv").code == 0
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    for output in ("csv", "table"):
+        command = [sys.executable, "-m", "gpuledger", "people", "list", "-o", output]
+        assert "Zoë 李".encode() in subprocess.run(command, env=ascii_only, capture_output=True, check=True).stdout

@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+import sys
 
 import pytest
 
@@ -19,7 +20,7 @@ EXPECTED = [(MORNING - 17 * 86400 + 30, 45.5, 1, "café"), (MORNING, 3600, 4, "v
 SAVED = {
     "clean": CLEAN.encode(),
     "mark and CRLF": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "tabs": CLEAN.replace(",", "\t").encode(),
     "title, empty rows and a total": f"Jobs in March\n\n{CLEAN},,,\nTotal,3645.5,5,\n".encode(),
     "seconds": f"{HEADER}{MORNING},3600,4.0,vision\n{EXPECTED[0][0]},45.5,1,café\n".encode(),
     "European": (
@@ -38,6 +39,13 @@ def read(data):
 @pytest.mark.parametrize("data", SAVED.values(), ids=SAVED)
 def test_a_trace_as_a_spreadsheet_saves_it_reads_as_a_clean_one(data):
     assert [(t.arrives_at, t.seconds, t.request.gpus, t.request.project) for t in read(data).tasks] == EXPECTED
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+def test_another_encoding_must_be_named(encoding):
+    with pytest.raises(UserError, match=r"Cannot read the file as UTF-8 text .* --encoding"):
+        read(CLEAN.encode(encoding))
+    assert read_trace(trace_sheet(CLEAN.encode(encoding), encoding)).tasks == read(CLEAN).tasks
 
 
 def test_equal_rows_are_two_tasks_and_the_optional_columns_are_read():
@@ -63,6 +71,8 @@ def test_equal_rows_are_two_tasks_and_the_optional_columns_are_read():
         ("1773907200000,1,1,a", "not between 1970 and 2200"),
         ("46100.33,1,1,a", "count of days"),
         ("01/02/2026,1,1,a", "two ways"),
+        ('0,"3,600",1,a\n0,900,1,a', "two ways"),
+        ("0,5 MIN,1,a", "'5 MIN' is not a plain number"),
         ("0,1,1,a,extra", "under no column"),
         ("", "no rows"),
     ],
@@ -91,6 +101,21 @@ def test_a_trace_past_a_limit_is_refused(gpuledger, tmp_path):
     assert "larger than 128 MiB" in gpuledger("suggest", "--gpus", 1, "--trace", tmp_path / "large.csv").err
     with pytest.raises(UserError, match=r"more than 2 rows\. Take a shorter period"):
         read_sheet((HEADER + "0,1,1,a\n" * 3).encode(), COLUMNS, REQUIRED, None, TRACE._replace(max_rows=2))
+
+
+@pytest.mark.parametrize(
+    ("part", "count", "problem"),
+    [
+        ("0,1,1,ab\n", 14_000_000, "more than 1,000,000 rows"),
+        ("0,", 57 * 2**20, "Line 2 is longer than"),
+        ("," * 99 + '"\n"', 1_200_000, "Line 2 is not CSV: its row is longer than"),
+    ],
+    ids=["many rows", "one line", "one row of many lines"],
+)
+def test_a_huge_trace_is_refused_in_little_memory(part, count, problem):
+    limited = ["prlimit", "--data=536870912", sys.executable, "-m", "gpuledger", "suggest", "--trace", "-"]
+    done = subprocess.run(limited, input=HEADER.encode() + part.encode() * count, capture_output=True)
+    assert (done.returncode, problem in done.stderr.decode().splitlines()[-1]) == (1, True), done.stderr
 
 
 SACCT = {
@@ -130,6 +155,12 @@ def test_the_line_in_the_docs_makes_a_trace_of_what_sacct_prints(tmp_path):
     assert (first.arrives_at, first.seconds, first.request.project) == (MORNING, 3600, "vision")
 
 
+def aliases(form):
+    """Each line has nine of the line before."""
+    lines = (f"a{n + 1}: &a{n + 1} " + form.format(", ".join([f"*a{n}"] * 9)) for n in range(12))
+    return "\n".join(["a0: &a0 {x: 1}", *lines])
+
+
 def body(name="q", spec="{limit: 8}"):
     return f"{{apiVersion: gpuledger.io/v1, kind: GpuQuota, metadata: {{name: {name}}}, spec: {spec}}}"
 
@@ -146,8 +177,11 @@ def test_quotas_come_from_documents_and_lists_among_other_objects():
         ("", "holds no GpuQuota"),
         ("{kind: List, items: []}", "holds no GpuQuota"),
         ("limit: 8", "no `kind`"),
-        ("a: [", "is not YAML: .* line 1"),
-        ("[" * 5000, "is not YAML"),
+        ("a: ]", "is not YAML: .* line 1"),
+        ("[" * 500 + "]" * 500, "nested more than 100 deep"),
+        (aliases("[{}]"), "more than 500,000 values"),
+        (aliases("{{<<: [{}]}}"), "more than 500,000 values"),
+        (body(spec="{limit: 8, timeouts: {run: 36500d1s}}"), "spec.timeouts.run: must be at most 36500d"),
         ("&a {kind: List, items: [*a]}", "is not YAML"),
         (body().replace("/v1", "/v2"), "Write GpuQuota and gpuledger.io/v1"),
         (f"{body()}\n---\n{body(spec='{limit: 9}')}", 'two GpuQuotas named "q"'),

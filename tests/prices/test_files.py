@@ -93,7 +93,7 @@ def lines(separator, records, *before):
 WITHOUT_IDS = [[value for name, value in record.items() if name != "AvailabilityZoneId"] for record in RECORDS]
 HISTORIES = {
     "JSON": HISTORY.encode(),
-    "from PowerShell": HISTORY.replace("\n", "\r\n").encode("utf-16"),
+    "from PowerShell": HISTORY.replace("\n", "\r\n").encode("utf-8-sig"),
     "times of version 1": HISTORY.replace("+00:00", ".000Z").encode(),
     "only the list": json.dumps(RECORDS).encode(),
     "appended": "\n".join(json.dumps({"SpotPriceHistory": part}) for part in (RECORDS[:3], [], RECORDS[2:])).encode(),

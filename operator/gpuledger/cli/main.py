@@ -1,5 +1,6 @@
 """The `gpuledger` program: its commands, and how their errors are shown."""
 
+import io
 import sys
 
 import typer
@@ -67,8 +68,15 @@ app.add_typer(people.people, name="people", rich_help_panel="Answers")
 
 
 def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # Names come in any script, whatever the locale.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         app()
+        return
     except UserError as error:
-        print("\n".join(map(printable, f"error: {error}".split("\n"))), file=sys.stderr)
-        sys.exit(1)
+        problem = str(error)
+    except MemoryError:
+        problem = "Out of memory. Take a shorter period or a smaller file."
+    print("\n".join(map(printable, f"error: {problem}".split("\n"))), file=sys.stderr)
+    sys.exit(1)

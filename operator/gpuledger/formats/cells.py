@@ -1,10 +1,11 @@
 """Amounts and dates as spreadsheets write them. The column settles what one cell leaves open; if not, we stop."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime, time
 from functools import cache, lru_cache
+from itertools import filterfalse
 from typing import TypeVar
 
 Value = TypeVar("Value")
@@ -19,9 +20,27 @@ _PLAIN_DATES = ("%Y %m %d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B 
 _ORDERS = {"day first": ("%d %m %Y", "%d %m %y"), "month first": ("%m %d %Y", "%m %d %y")}
 
 
+def number_reader(column: Collection[str], separator: str) -> Callable[[str], float]:
+    conventions = _conventions(set(filterfalse(str.isdigit, column)), _amounts)
+    if len(conventions) > 1 and separator == "," and not any("," in cell for cell in column):
+        conventions = {"."}  # Where a comma separates the cells, a point marks no thousands.
+
+    def read(cell: str) -> float:
+        if cell.isdigit() and cell.isascii():
+            return float(cell)
+        return _settled(cell, _amounts(cell), conventions, "a plain number of 0 or more", "3600 or 3.6")
+
+    return read
+
+
+def is_number(cell: str) -> bool:
+    return bool(_amounts(cell))
+
+
 def amount_reader(column: Iterable[str], separator: str) -> Callable[[str], float]:
+    """For money."""
     cells = set(column)
-    conventions = _conventions(cells, _amounts)
+    conventions = _conventions(cells, _prices)
     # Programs write 1.006 with a point in any country, and a semicolon is there because the comma is taken.
     if len(conventions) > 1 and not any("," in cell for cell in cells):
         conventions = {"."}
@@ -35,7 +54,7 @@ def amount_reader(column: Iterable[str], separator: str) -> Callable[[str], floa
             raise ValueError(f"the file mixes {' and '.join(sorted(currencies))}; use one currency")
         # 1,006 among points may be a slip of the hand, and a price a thousand times too high is no safe guess.
         marks = conventions & set(cell) if len(conventions) == 1 else set()
-        return _settled(cell, _amounts(cell), marks, "an amount of 0 or more", "1.006 or 1006")
+        return _settled(cell, _prices(cell), marks, "an amount of 0 or more", "1.006 or 1006")
 
     return read
 
@@ -43,13 +62,13 @@ def amount_reader(column: Iterable[str], separator: str) -> Callable[[str], floa
 def date_reader(column: Iterable[str]) -> Callable[[str], datetime]:
     """A time with no zone is in UTC."""
     conventions = _conventions(set(column), _dates)
-    return cache(lambda cell: _settled(cell, _dates(cell), conventions, "a date", "2026-03-01"))
+    return lru_cache(4096)(lambda cell: _settled(cell, _dates(cell), conventions, "a date", "2026-03-01"))
 
 
 def _conventions(cells: set[str], readings: Callable[[str], Mapping[str, object]]) -> set[str]:
     """The conventions under which every readable cell makes sense."""
-    possible = [set(found) for found in map(readings, cells) if found]
-    return set.intersection(*possible) if possible else set()
+    possible = {frozenset(found) for found in map(readings, cells) if found}
+    return set.intersection(*map(set, possible)) if possible else set()
 
 
 def _settled(cell: str, readings: Mapping[str, Value], conventions: set[str], kind: str, example: str) -> Value:
@@ -59,9 +78,13 @@ def _settled(cell: str, readings: Mapping[str, Value], conventions: set[str], ki
     return values.pop()
 
 
+def _prices(cell: str) -> dict[str, float]:
+    return _amounts(_CURRENCY.sub("", cell).strip())
+
+
 def _amounts(cell: str) -> dict[str, float]:
     """By decimal mark."""
-    digits = re.sub(r"(?<=[0-9])[ '\u2019](?=[0-9]{3}\b)", "", _CURRENCY.sub("", cell).strip())
+    digits = re.sub(r"(?<=[0-9])[ '\u2019](?=[0-9]{3}\b)", "", cell)
     found = {}
     for mark, pattern in _AMOUNTS.items():
         if pattern.fullmatch(digits):
@@ -85,6 +108,7 @@ def _dates(cell: str) -> dict[str, datetime]:
 @lru_cache(maxsize=4096)
 def _days(date: str) -> dict[str, datetime]:
     """Trying every spelling is slow, and the times of a long file fall on few days."""
+    # dateutil's parser would guess: it swaps a day and a month that do not fit, and takes what is missing from today.
     words = " ".join(re.split(r"[ ,./-]+", date))
     found = {}
     for order, formats in _ORDERS.items():

@@ -2,13 +2,14 @@
 
 import csv
 import io
-import json
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TextIO, TypeVar
 
 from gpuledger.errors import UserError
 from gpuledger.formats.export import unguarded
@@ -17,6 +18,9 @@ Record = TypeVar("Record")
 
 MAX_COLUMNS = 16_384
 MAX_CELL = 320
+_LONGEST_ROW = 2**20
+_MOST_LINES = 2**22
+"""With the empty ones. A spreadsheet has a quarter as many."""
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN_LINES = 30
 _BEGINNING_BYTES = 2**15
@@ -35,6 +39,9 @@ class Purpose(NamedTuple):
     refusal: str
     """The sentence that an error begins with."""
     if_too_long: str
+
+    def too_many_rows(self) -> UserError:
+        return UserError(f"{self.refusal} The file has more than {self.max_rows:,} rows. {self.if_too_long}")
 
 
 IMPORT = Purpose(
@@ -71,8 +78,8 @@ def read_sheet(
     purpose: Purpose = IMPORT,
 ) -> Sheet:
     """`columns` gives each column's other names. Letter case, spaces and punctuation in a header do not matter."""
-    text = decoded(data, encoding, purpose)
-    headers = _possible_headers(text, columns, purpose)
+    head = "".join(islice(_text(data, encoding, purpose), _HEADER_WITHIN_LINES))
+    headers = _possible_headers(head, columns, purpose)
     best = max(headers, key=lambda header: len(set(required) & set(header[3])), default=(",", 0, [], []))
     separator, header_line, header, names = best
     if missing := [name for name in required if name not in names]:
@@ -81,14 +88,18 @@ def read_sheet(
         raise UserError(f"Line {header_line} has two columns for {twice[0]}. Remove one.")
     width = max(index for index, cell in enumerate(header) if cell) + 1
     named, empty = [name or _UNNAMED for name in names[:width]], dict.fromkeys(columns, "")
-    every_row = (
-        _row(line, cells, named, empty)
-        for line, cells in _lines(text, separator, purpose, strict=True, after=header_line)
-        if any(cells) and cells != header and not _TOTAL.fullmatch(next(filter(None, cells)))
-    )
-    rows = list(islice(every_row, purpose.max_rows + 1))
-    if len(rows) > purpose.max_rows:
-        raise UserError(f"{purpose.refusal} The file has more than {purpose.max_rows:,} rows. {purpose.if_too_long}")
+
+    def filled() -> Iterator[tuple[int, list[str]]]:
+        lines = _text(data, encoding, purpose)
+        for line, cells in _records(lines, separator, purpose, strict=True, after=header_line):
+            if any(cells) and cells != header and not _TOTAL.fullmatch(next(filter(None, cells))):
+                yield line, cells
+
+    # Counted before any is kept, so that a refusal takes no memory.
+    may_be_too_many = data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") > purpose.max_rows
+    if may_be_too_many and next(islice(filled(), purpose.max_rows, None), None):
+        raise purpose.too_many_rows()
+    rows = [_row(line, cells, named, empty) for line, cells in filled()]
     if not rows:
         raise UserError("The file has a header and no rows.")
     ignored = [cell for cell, name in zip(header, names, strict=True) if cell and not name]
@@ -141,11 +152,11 @@ def _possible_headers(
 ) -> list[tuple[str, int, list[str], list[str | None]]]:
     """Each early line under each separator, with its cells and the column that each names."""
     spellings = {_plain(spelling): name for name, others in columns.items() for spelling in (name, *others)}
-    head = "".join(islice(io.StringIO(text, newline=""), _HEADER_WITHIN_LINES))
+    head = list(islice(io.StringIO(text, newline=""), _HEADER_WITHIN_LINES))
     return [
         (separator, line, cells, [spellings.get(_plain(cell)) for cell in cells])
         for separator in _SEPARATORS
-        for line, cells in _lines(head, separator, purpose, strict=False)
+        for line, cells in _records(head, separator, purpose, strict=False)
     ]
 
 
@@ -169,30 +180,62 @@ def _check(row: Row) -> None:
 
 
 def decoded(data: bytes, encoding: str | None, purpose: Purpose, errors: str = "strict") -> str:
+    with _reading(data, encoding, purpose, errors) as file:
+        return _checked(file.read())
+
+
+def _text(data: bytes, encoding: str | None, purpose: Purpose) -> Iterator[str]:
+    """Line by line, so that no copy of the whole is made."""
+    with _reading(data, encoding, purpose) as file:
+        for number, line in enumerate(iter(partial(file.readline, _LONGEST_ROW + 1), ""), 1):
+            if len(line) > _LONGEST_ROW:
+                raise UserError(f"{purpose.refusal} Line {number} is longer than {_LONGEST_ROW:,} characters.")
+            if number > _MOST_LINES:
+                raise purpose.too_many_rows()
+            yield _checked(line)
+
+
+@contextmanager
+def _reading(data: bytes, encoding: str | None, purpose: Purpose, errors: str = "strict") -> Iterator[TextIO]:
     if len(data) > purpose.max_bytes:
         raise UserError(f"The file is larger than {purpose.max_bytes // 2**20} MiB. {purpose.if_too_long}")
     try:
-        text = data.decode(encoding or json.detect_encoding(data), errors)  # UTF-8, -16 or -32, with or without a mark.
-        return unicodedata.normalize("NFC", text)  # macOS can save an accent apart from its letter.
+        yield io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8-sig", errors, newline="")
     except (UnicodeError, LookupError) as error:
+        cause = error.reason if isinstance(error, UnicodeDecodeError) else error
         raise UserError(
-            f"Cannot read the file as text ({error}). Save it as CSV UTF-8, or name its encoding: --encoding cp1252"
+            f"Cannot read the file as {encoding or 'UTF-8'} text ({cause}). Save it as CSV UTF-8, "
+            "or name its encoding, as in --encoding cp1252 or --encoding utf-16."
         ) from None
 
 
-def _lines(
-    text: str, separator: str, purpose: Purpose, *, strict: bool, after: int = 0
-) -> Iterable[tuple[int, list[str]]]:
-    lines = islice(io.StringIO(text, newline=""), after, None)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-    line = after + 1
+def _checked(text: str) -> str:
+    if "\0" in text:  # UTF-16 with no mark passes for UTF-8.
+        raise UnicodeError("it has zero bytes")
+    return unicodedata.normalize("NFC", text)  # macOS can save an accent apart from its letter.
+
+
+def _records(
+    lines: Iterable[str], separator: str, purpose: Purpose, *, strict: bool, after: int = 0
+) -> Iterator[tuple[int, list[str]]]:
+    line, length = after + 1, 0
+
+    def measured(text: str) -> str:
+        """Between quotes, one row can go on for any number of lines."""
+        nonlocal length
+        if (length := length + len(text)) > _LONGEST_ROW:
+            raise csv.Error(f"its row is longer than {_LONGEST_ROW:,} characters")
+        return text
+
+    rest = map(measured, islice(lines, after, None))
+    reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=strict)
     try:
         for cells in reader:
             if len(cells) > MAX_COLUMNS:
                 raise UserError(f"{purpose.refusal} Line {line} has more than {MAX_COLUMNS:,} columns.")
             if whole := "".join(cells):
                 yield line, list(map(_cleaned, cells)) if _NEEDS_CLEANING.search(whole) else cells
-            line = after + reader.line_num + 1
+            line, length = after + reader.line_num + 1, 0
     except csv.Error as error:
         raise UserError(f"{purpose.refusal} Line {line} is not CSV: {error}. Check its quotes.") from None
 

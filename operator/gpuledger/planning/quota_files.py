@@ -13,6 +13,8 @@ from gpuledger.planning.schema import problems_of
 
 API_VERSION = "gpuledger.io/v1"
 MAX_BYTES = 8 * 2**20
+MAX_VALUES = 500_000
+_DEEPEST = 100
 _PROBLEMS_SHOWN = 5
 
 
@@ -39,6 +41,7 @@ def read_quotas(data: bytes, file: str) -> list[Quota]:
     if len(data) > MAX_BYTES:
         raise UserError(f"{file} is larger than {MAX_BYTES // 2**20} MiB.")
     try:
+        _check_size(data, file)
         bodies = [body for document in yaml.load_all(data, _KubectlLoader) for body in _quotas_in(document, file)]
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise UserError(f"{file} is not YAML: {' '.join(str(error).split())}") from None
@@ -54,6 +57,28 @@ def read_quotas(data: bytes, file: str) -> list[Quota]:
         if quotas.setdefault(quota.name, quota) != quota:
             raise UserError(f'{file} has two GpuQuotas named "{quota.name}". Remove or rename one.')
     return list(quotas.values())
+
+
+def _check_size(data: bytes, file: str) -> None:
+    """Before anything is built: a few aliases can stand for billions of values. A long text counts as several."""
+    values, sizes = 0, dict[str | None, int]()
+    opened: list[tuple[str | None, int]] = []
+    for event in yaml.parse(data, yaml.CSafeLoader):
+        if isinstance(event, yaml.AliasEvent):
+            values += sizes.get(event.anchor, 1)
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = 1 + len(event.value) // 64
+            values += sizes[event.anchor]
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values))
+            values += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = values - before
+        if len(opened) > _DEEPEST:
+            raise UserError(f"{file} is nested more than {_DEEPEST} deep. Check its brackets.")
+        if values > MAX_VALUES:
+            raise UserError(f"{file} has more than {MAX_VALUES:,} values, with its aliases written out.")
 
 
 def _quotas_in(document: Any, file: str) -> Iterator[Json]:

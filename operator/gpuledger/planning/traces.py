@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import cache
 from itertools import count
 
-from gpuledger.formats.cells import amount_reader, date_reader
+from gpuledger.formats.cells import date_reader, is_number, number_reader
 from gpuledger.formats.sheets import Purpose, Sheet, read_rows, read_sheet, require
 from gpuledger.model.gpu_models import model_of_product
 from gpuledger.model.requests import Request
-from gpuledger.model.values import shared, whole
+from gpuledger.model.values import shared
 from gpuledger.planning.garbage import without_collecting
 from gpuledger.planning.workload import MAX_GPUS, MAX_TASKS, Attempt, Task, Workload
 
@@ -30,13 +30,7 @@ _LATEST = 7_258_118_400
 """The year 2200. Milliseconds since 1970 lie far beyond it."""
 _SPREADSHEET_DAY = re.compile(r"[45][0-9]{4}([.,][0-9]+)?")
 """How a spreadsheet counts the years 2009 to 2064."""
-_NUMBER = re.compile(r"\+?[0-9][0-9., '\u2019]*([eE][+-]?[0-9]+)?")
-_DOTTED_DATE = re.compile(r"[0-9]{1,2}\.[0-9]{1,2}\.[0-9]{2}([0-9]{2})?")
-_GROUPED = {
-    ",": re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?"),
-    ".": re.compile(r"[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?"),
-}
-_IN_TWO_WAYS = re.compile("[0-9]+[.,][0-9]{3}")
+_MINUS = "-\N{MINUS SIGN}"
 
 _NO_LABELS = Request._field_defaults["labels"]
 
@@ -61,8 +55,8 @@ def _line_reader(sheet: Sheet) -> Callable[[dict[str, str]], tuple[Task, float |
     """Gives a task, and when it really started."""
     starts = list(filter(None, sheet.column("started_at")))
     moment = _time_reader(sheet.column("submitted_at") + starts, sheet.separator)
-    duration = _number_reader(sheet.column("duration_seconds"), sheet.separator)
-    size = _size_reader(sheet)
+    duration = number_reader(sheet.column("duration_seconds"), sheet.separator)
+    size, rank = _size_reader(sheet), _priority_reader(sheet)
     needed, numbers = (*REQUIRED, "started_at") if starts else REQUIRED, count(1)
 
     def read(cells: dict[str, str]) -> tuple[Task, float | None]:
@@ -74,7 +68,7 @@ def _line_reader(sheet: Sheet) -> Callable[[dict[str, str]], tuple[Task, float |
             raise ValueError("duration_seconds is more than ten years")
         name = f"{next(numbers):07}"  # Tasks of the same second keep the file's order.
         project, user = shared(cells["project"]), shared(cells["user"]) if cells["user"] else None
-        gpus, priority = size(cells["gpus"]), _priority(cells["priority"]) if cells["priority"] else 0
+        gpus, priority = size(cells["gpus"]), rank(cells["priority"]) if cells["priority"] else 0
         models = (model_of_product(cells["gpu_model"]),) if cells["gpu_model"] else ()
         request = Request(name, "waiting", gpus, at, "", name, project, None, user, priority, _NO_LABELS, models)
         return Task(request, at, seconds), started_at
@@ -82,33 +76,8 @@ def _line_reader(sheet: Sheet) -> Callable[[dict[str, str]], tuple[Task, float |
     return read
 
 
-def _number_reader(column: list[str], separator: str) -> _Reader:
-    """A price of 3,600 may have three decimals. Here a mark is between thousands if every large number has one."""
-    mark = "." if separator == ";" else ","
-    marked = {cell for cell in column if mark in cell}
-    if not all(_GROUPED[mark].fullmatch(cell) for cell in marked):
-        marked = set()
-    others = [cell for cell in column if cell not in marked] if marked else column
-    amount = amount_reader([cell for cell in others if not cell.isdigit()], separator)
-    is_settled = marked and others and not any(re.match("[0-9]{4}", cell) for cell in others)
-
-    def read(cell: str) -> float:
-        if cell.isdigit() and cell.isascii():
-            return float(cell)
-        if cell not in marked:
-            try:
-                return amount(cell)
-            except ValueError:
-                raise ValueError(f"{cell!r} is not a plain number of 0 or more, such as 3600") from None
-        if not is_settled and _IN_TWO_WAYS.fullmatch(cell):
-            raise ValueError(f"{cell!r} can be read in two ways; write it with no mark between thousands")
-        return float(cell.replace(mark, "").replace(",", "."))
-
-    return read
-
-
 def _size_reader(sheet: Sheet) -> Callable[[str], int]:
-    number = _number_reader(sheet.column("gpus"), sheet.separator)
+    number = number_reader(sheet.column("gpus"), sheet.separator)
 
     @cache
     def read(cell: str) -> int:
@@ -119,21 +88,24 @@ def _size_reader(sheet: Sheet) -> Callable[[str], int]:
     return read
 
 
-def _priority(cell: str) -> int:
-    if (
-        priority := whole(re.sub(r"^\+|[.,]0{1,2}$|[., ](?=[0-9]{3}\b)", "", cell).replace("\N{MINUS SIGN}", "-"))
-    ) is None:
-        raise ValueError(f"priority is {cell!r}, not a whole number")
-    return priority
+def _priority_reader(sheet: Sheet) -> Callable[[str], int]:
+    number = number_reader([cell.lstrip(_MINUS) for cell in sheet.column("priority")], sheet.separator)
+
+    @cache
+    def read(cell: str) -> int:
+        digits = cell[1:] if cell[0] in _MINUS else cell
+        if not (is_number(digits) and (size := number(digits)).is_integer() and size < 2**31):
+            raise ValueError(f"priority is {cell!r}, not a whole number")
+        return int(size if digits == cell else -size)
+
+    return read
 
 
 def _time_reader(column: list[str], separator: str) -> _Reader:
-    """Seconds or times, whichever most of the first rows have."""
-    sample = column[:99]
-    numbers = sum(bool(_NUMBER.fullmatch(cell)) and not _DOTTED_DATE.fullmatch(cell) for cell in sample)
-    in_seconds = 2 * numbers > len(sample)
+    """Seconds or times, as the first row has."""
+    in_seconds = is_number(column[0])
     date = date_reader(() if in_seconds else column)
-    number = _number_reader(column if in_seconds else [], separator)
+    number = number_reader(column if in_seconds else [], separator)
     in_days = in_seconds and all(map(_SPREADSHEET_DAY.fullmatch, column)) and not all(map(str.isdigit, column))
 
     def read(cell: str) -> float:

@@ -13,7 +13,7 @@ from gpuledger.formats.sheets import IMPORT
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="A CSV file, or - for standard input.")]
 Replace = Annotated[bool, typer.Option("--replace", help="Also drop what the file does not list.")]
-Encoding = Annotated[str | None, typer.Option(help="For a file that is not Unicode, such as cp1252.")]
+Encoding = Annotated[str | None, typer.Option(help="For a file that is not UTF-8, such as cp1252 or utf-16.")]
 
 
 def contents(file: str, max_bytes: int = IMPORT.max_bytes) -> bytes:
