@@ -54,7 +54,7 @@ def hours_ago(hours):
     ids=["one card of two", "no card", "flagged"],
 )
 def test_a_partial_answer_is_not_kept_and_the_task_is_asked_about_again(history, querier, cards, remarks):
-    history.task("a", "n", hours_ago(2), hours_ago(1))
+    history.task("a", "n", hours_ago(2), hours_ago(1), gpus=2)
     problems = []
     collector = UsageCollector(Writer(history.database, MAIN, 1, print), Prometheus(querier.url), problems.append)
 

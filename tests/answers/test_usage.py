@@ -5,6 +5,7 @@ import json
 import re
 import socket
 import time
+import uuid
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,10 @@ from gpuledger.answers.history.tasks import running
 from gpuledger.controller.record.usage import UsageCollector
 from gpuledger.errors import UserError
 from gpuledger.ledger.retention import delete_some_before
+from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
 from gpuledger.prometheus.client import Prometheus, PrometheusError
+from gpuledger.prometheus.ownership import Subject
 from gpuledger.prometheus.usage import Usage, live_usage, measure
 from gpuledger.sandbox import lifecycle
 from tests.answers.exporter import monitoring
@@ -38,6 +41,10 @@ def nowhere():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         yield f"http://user:hunter2@127.0.0.1:{closed.getsockname()[1]}"
+
+
+def named(namespace, name, **facts):
+    return Subject("uid", (namespace, name), **facts)
 
 
 def as_hours(moment):
@@ -81,8 +88,8 @@ def test_every_spelling_of_the_exporters_labels_and_metrics(metrics):
         "blank": Usage(),
         '"} or vector(1) #\\': Usage(),
     }
-    assert {name: measure(metrics.client, ("spell", name), since, until) for name in expected} == expected
-    assert measure(metrics.client, ("spell", "honoured"), before - 60, before) == Usage()
+    assert {name: measure(metrics.client, named("spell", name, gpus=2), since, until) for name in expected} == expected
+    assert measure(metrics.client, named("spell", "honoured"), before - 60, before) == Usage()
 
 
 def test_a_card_whose_exporter_restarted_is_averaged_over_all_its_samples(metrics):
@@ -96,23 +103,79 @@ def test_a_card_whose_exporter_restarted_is_averaged_over_all_its_samples(metric
     window = f'{BUSY}{{namespace="restart"}}[{int(until - since)}s]'
     [mean] = metrics.client.query(f"sum(sum_over_time({window})) / sum(count_over_time({window}))", until)
     assert 10 < mean.value < 90
-    assert measure(metrics.client, ("restart", "a"), since, until) == Usage(approx(mean.value))
+    assert measure(metrics.client, named("restart", "a"), since, until) == Usage(approx(mean.value))
 
 
-def test_containers_are_added_up_once_each(metrics):
-    born = time.time()
+def test_containers_are_added_up_once_each_over_the_time_that_samples_cover(metrics):
+    born, seconds = time.time(), "container_cpu_usage_seconds_total"
     for container, cores, rss in (("main", 2, 3 * GIB), ("sidecar", 1, GIB), ("", 3, 4 * GIB), ("POD", 1, GIB)):
         labels = {"namespace": "sums", "pod": "a", "container": container, "id": f"/{container}"}
         for copy in ("kubelet", "cadvisor"):
-            seconds = "container_cpu_usage_seconds_total"
             metrics.export(seconds, lambda now, cores=cores: cores * (now - born), service=copy, **labels)
             metrics.export("container_memory_rss", rss, service=copy, **labels)
-    until = metrics.scraped(4)
-    # How much of the window the samples cover depends on the machine's load, so one container sets the scale.
-    one_core, _ = metrics.client.query(f'rate({seconds}{{container="sidecar"}}[{int(until - born)}s])', until)
-    assert 0 < one_core.value < 2
-    usage = measure(metrics.client, ("sums", "a"), born, until)
-    assert usage == Usage(None, None, approx(3 * one_core.value, rel=0.05), 4 * GIB)
+    metrics.export(seconds, lambda now: -now % 1000, namespace="sums", pod="resets", container="main")
+    until = metrics.scraped(6)
+    # A sample's time is that of the request, and its value that of the answer.
+    expected = Usage(None, None, approx(3, rel=0.4), 4 * GIB)
+    assert measure(metrics.client, named("sums", "a"), born - 30, until + 20) == expected
+    assert measure(metrics.client, named("sums", "resets"), born, until) == Usage()
+
+
+def test_a_pod_has_only_the_use_that_is_known_to_be_its_own(metrics):
+    ours, theirs = (str(uuid.uuid4()) for _ in range(2))
+
+    def gpu(name, value, card, **labels):
+        metrics.export(BUSY, value, **{"namespace": "own", "pod": name, "UUID": f"{name}-{card}", **labels})
+
+    def container(name, rss, uid, **labels):
+        cgroup = f"/kubepods.slice/kubepods-pod{uid.replace('-', '_')}.slice/cri-containerd-1.scope"
+        metrics.export("container_memory_rss", rss, namespace="own", pod=name, container="main", id=cgroup, **labels)
+
+    for value, host, uid, cluster in ((10, "n1", ours, "east"), (90, "w1", theirs, "west")):
+        gpu("by-node", value, host, hostname=host)
+        gpu("by-node-before-4.9", value, host, Hostname=host)
+        gpu("by-uid", value, host, pod_uid=uid)
+        gpu("by-cgroup", value, host, cluster=cluster, hostname=f"dcgm-exporter-{value}")
+        container("by-cgroup", value, uid, cluster=cluster)
+        gpu("same-node-name", value, host, hostname="n1", cluster=cluster)
+        gpu("untold", value, host)
+    gpu("only-on-their-node", 90, 0, hostname="w1")
+    gpu("only-in-their-cluster", 90, 0)
+    container("only-in-their-cluster", 90, theirs)
+    gpu("replica", 0, 0, vgpu="1")
+    gpu("by-process", 0, 0, pod_uid=ours)
+    metrics.export(BUSY, 90, UUID="by-process-0")
+    gpu("shared-claim", 90, 0, dra_claim_name="claim")
+    gpu("fellow", 90, 0, UUID="shared-claim-0", dra_claim_name="claim")
+    since, until = time.time(), metrics.scraped()
+
+    def use(name, *namesakes, **facts):
+        subject = Subject(ours, ("own", name), "n2" if "cgroup" in name else "n1", **facts)
+        return measure(metrics.client, subject, since, until, [subject._replace(**other) for other in namesakes])
+
+    assert [use(name) for name in ("by-node", "by-node-before-4.9", "by-uid")] == [Usage(10)] * 3
+    assert use("by-cgroup") == Usage(10, peak_rss_bytes=10)
+    unknown = "same-node-name untold only-on-their-node only-in-their-cluster replica by-process shared-claim"
+    assert [name for name in unknown.split() if use(name) != Usage()] == []
+    assert use("by-node", shares_cards=True) == use("by-node", {"uid": theirs}) == Usage()
+    assert use("by-node", {"uid": theirs, "node": "w1"}) == Usage(10)
+
+
+def test_namesakes_in_one_ledger_and_pods_on_time_sliced_cards_get_no_figure_of_anothers(history, metrics):
+    now, west = as_hours(time.time()), Source("west")
+    history.node("east-1", now - 9)
+    history.node("west-1", now - 9, source=west)
+    history.node("sliced", now - 9, shares_cards=True)
+    history.task("east", "east-1", now - 5, pod_name="same")
+    history.task("west", "west-1", now - 5, source=west, pod_name="same")
+    history.task("last", "sliced", now - 5)
+    metrics.export(BUSY, 10, namespace="team-a", pod="same", UUID="east", hostname="east-1")
+    metrics.export(BUSY, 90, namespace="team-a", pod="pod-last", UUID="sliced", hostname="sliced")
+    until = metrics.scraped()
+    assert live_usage(metrics.client, history.ask(running), until) == {"east": Usage(10)}
+    history.task("last", "sliced", now - 5, as_hours(until))
+    UsageCollector(Writer(history.database, MAIN, 1, print), metrics.client, print).collect(until - 1, until + 10)
+    assert history.sql("SELECT id, gpu_utilisation_percent FROM gpuledger.usage") == [("last", None)]
 
 
 def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster, history, database_url, metrics):
@@ -243,7 +306,7 @@ def test_a_matcher_keeps_clusters_apart(history, gpuledger, metrics, monkeypatch
         found = gpuledger("waste", "--prometheus-url", metrics.url, *flags, "-o", "json").json
         return [task["gpu_utilisation_percent"] for task in found]
 
-    assert busy() == [20]
+    assert busy() == []
     assert busy("--prometheus-matcher", "cluster=west") == [30]
     assert busy("--prometheus-matcher", 'cluster=~".+"', "--prometheus-matcher", 'cluster!~"w.*"') == [10]
     monkeypatch.setenv("GPULEDGER_PROMETHEUS_MATCHER", f'job != "renamed", cluster={json.dumps(odd)}')

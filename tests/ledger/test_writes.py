@@ -13,7 +13,7 @@ from sqlalchemy import select, text
 from gpuledger.ledger import coverage
 from gpuledger.ledger.coverage import Checkpoint, Gap, Listing
 from gpuledger.ledger.database import Database, DatabaseError
-from gpuledger.ledger.machines import write_nodes
+from gpuledger.ledger.machines import completed, write_nodes
 from gpuledger.ledger.placements import take_turn, write_placements
 from gpuledger.ledger.retention import BATCH_ROWS, delete_some_before
 from gpuledger.ledger.rows import NodeSighting, Placement, Source, combined, content_hash
@@ -119,6 +119,11 @@ def test_pods_find_their_nodes_whichever_is_written_first(database, order):
             ("old", "on-demand", "late"),
             ("new", None, None),
         ]
+
+
+def test_a_node_that_stops_sharing_its_cards_is_not_filled_in_as_if_it_still_did():
+    history = [Machine(shares_cards=shares) for shares in (None, True, False)]
+    assert [each.shares_cards for each in completed(history)] == [True, True, False]
 
 
 def test_a_node_born_after_a_pod_ran_or_in_another_cluster_is_not_its_node(database, module_database_url, source):

@@ -101,7 +101,8 @@ def completed(history: Sequence[Machine]) -> list[Machine]:
 
 def _filled(machine: Machine, other: Machine) -> Machine:
     # Zero GPUs is unknown too: they show only while the device plugin runs.
-    return Machine._make(theirs if theirs and not own else own for own, theirs in zip(machine, other, strict=True))
+    pairs = zip(machine, other, strict=True)
+    return Machine._make(theirs if theirs and not own and own is not False else own for own, theirs in pairs)
 
 
 def _write_lives(connection: Connection, source: Source, sightings: Iterable[NodeSighting]) -> None:

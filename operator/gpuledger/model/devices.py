@@ -76,6 +76,7 @@ def with_devices(node: Node, gpus: Sequence[Device], version: int) -> Node:
         gpu_model=next(filter(None, models), node.machine.gpu_model),
         node_gpus=sum(map(_units, cards.values())),
         node_gpu_cards=len(cards),
+        shares_cards=any(each.capacity for each in gpus),
     )
     usable = sum(_units([each for each in card if not each.tainted]) for card in cards.values())
     return node._replace(machine=machine, usable_gpus=usable if node.schedulable else 0)

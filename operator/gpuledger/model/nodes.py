@@ -27,6 +27,8 @@ class Machine(NamedTuple):
     unit_cards: dict[str, float | None] | None = None
     card_memory_mib: dict[str, float] | None = None
     """With `unit_cards`, what the size of a pod's parts is worked out from. See `Cards`."""
+    shares_cards: bool | None = None
+    """Several pods can be on one card, or one MIG slice, at once. Its use is then no one pod's."""
 
 
 class Taint(NamedTuple):
@@ -92,6 +94,7 @@ def _read_machine(metadata: Json, provider_id: str, status: Json, resources: Gpu
         cards_per_gpu=cards.per_gpu,
         unit_cards=cards.per_unit or None,
         card_memory_mib=cards.memory_mib or None,
+        shares_cards=cards.are_shared if cards.total else None,
     )
 
 

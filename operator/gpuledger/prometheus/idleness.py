@@ -1,14 +1,21 @@
 """Whether a pod has left its GPUs idle. A yes can end someone's run, so whatever the samples leave open is a no."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuledger.model.quotas import IdleRule
-from gpuledger.prometheus.series import Metric, PodKey, card_of, is_false_zero
-
-CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster", "k8s_cluster_name", "kubernetes_cluster")
-NODE_LABEL = "Hostname"
-UID_LABEL = "pod_uid"
+from gpuledger.prometheus.series import (
+    CLUSTER_LABELS,
+    REPLICA_LABEL,
+    UID_LABEL,
+    Metric,
+    PodKey,
+    card_of,
+    host_of,
+    is_false_zero,
+    pod_of,
+)
 
 
 class Holder(NamedTuple):
@@ -20,6 +27,7 @@ class Holder(NamedTuple):
     gpus: int
     started_at: float
     rule: IdleRule
+    shares_cards: bool = False
 
 
 class Reading(NamedTuple):
@@ -53,17 +61,32 @@ def doubt_about(latest: Sequence[Reading]) -> str | None:
     return None
 
 
+def attributable(latest: Sequence[Reading]) -> list[Reading]:
+    """Those of the pods whose cards are reported for them alone.
+
+    With KUBERNETES_VIRTUAL_GPUS, the exporter reports a card once for itself and once for each pod. The pod's reading
+    is then 0 whenever the exporter cannot tell which processes are the pod's.
+    """
+    pods_on = defaultdict(set)
+    for labels, *_ in latest:
+        pods_on[host_of(labels), card_of(labels)].add(pod_of(labels))
+    in_doubt = {pod for pods in pods_on.values() if len(pods) > 1 for pod in pods}
+    in_doubt |= {pod_of(reading.labels) for reading in latest if REPLICA_LABEL in reading.labels}
+    return [reading for reading in latest if pod_of(reading.labels) not in in_doubt]
+
+
 def names_nodes(latest: Iterable[Reading], nodes: Collection[str]) -> bool:
-    """By its settings, the exporter's host name is that of its node or of its own pod."""
-    return any(reading.labels.get(NODE_LABEL) in nodes for reading in latest)
+    return any(host_of(reading.labels) in nodes for reading in latest)
 
 
 def is_on_its_node(holder: Holder, readings: Iterable[Reading]) -> bool:
-    return all(reading.labels.get(NODE_LABEL, holder.node) == holder.node for reading in readings)
+    return all(host_of(reading.labels) in (None, holder.node) for reading in readings)
 
 
 def is_idle(holder: Holder, readings: Sequence[Reading], now: float, all_zero_at: float = 0) -> bool:
     """`readings` are all that bear the pod's name. `all_zero_at` is when every GPU of the cluster last read 0."""
+    if holder.shares_cards:
+        return False
     # Any earlier sample of this name may be another pod's.
     if now - holder.rule.seconds < max(holder.started_at, all_zero_at):
         return False

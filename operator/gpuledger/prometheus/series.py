@@ -45,13 +45,16 @@ GPU_METRICS = {
     "DCGM_FI_DEV_FB_USED": Metric("memory", "max_over_time", 2**20),
     "DCGM_FI_DEV_FB_USED_BYTES": Metric("memory", "max_over_time"),
 }
-CONTAINER_METRICS = {
-    "container_cpu_usage_seconds_total": Metric("cpu", "rate"),
-    "container_memory_rss": Metric("rss", "max_over_time"),
-}
+CPU_SECONDS, RSS = CONTAINER_METRICS = "container_cpu_usage_seconds_total", "container_memory_rss"
 # Where one of the first two is present, `pod` is the exporter's own pod.
 SPELLINGS = (("exported_namespace", "exported_pod"), ("pod_namespace", "pod_name"), ("namespace", "pod"))
 CARD_LABELS = ("UUID", "gpu", "GPU_I_ID")
+CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster", "k8s_cluster_name", "kubernetes_cluster")
+HOST_LABELS = ("hostname", "Hostname")
+"""The second up to dcgm-exporter 4.8.2. By its settings, it names the exporter's node or the exporter's own pod."""
+UID_LABEL = "pod_uid"
+REPLICA_LABEL = "vgpu"
+"""Only the series of a shared card have it."""
 
 
 def spelling_of(labels: Mapping[str, str]) -> Spelling:
@@ -67,6 +70,14 @@ def card_of(labels: Mapping[str, str]) -> Card:
     return Card(labels.get("UUID") or labels.get("gpu", ""), labels.get("GPU_I_ID", ""))
 
 
+def is_of_a_gpu(labels: Mapping[str, str]) -> bool:
+    return "DCGM_" in labels[TAG]
+
+
+def host_of(labels: Mapping[str, str]) -> str | None:
+    return next(filter(None, map(labels.get, HOST_LABELS)), None)
+
+
 def is_false_zero(measure: str, card: Card) -> bool:
     """A MIG slice's busy time reads 0 whatever it does."""
     return measure == "busy" and bool(card.mig_slice)
@@ -74,7 +85,7 @@ def is_false_zero(measure: str, card: Card) -> bool:
 
 def matching_pods(pods: Iterable[PodKey], spelling: Spelling) -> str:
     """It also matches one pod's name in another's namespace."""
-    namespaces, names = (_any_of(values) for values in zip(*pods, strict=True))
+    namespaces, names = (any_of(values) for values in zip(*pods, strict=True))
     return f"{spelling[0]}=~{namespaces},{spelling[1]}=~{names}"
 
 
@@ -82,6 +93,6 @@ def tagged(expression: str, tag: str) -> str:
     return f'label_replace({expression}, "{TAG}", "{tag}", "", "")'
 
 
-def _any_of(values: Iterable[str]) -> str:
+def any_of(values: Iterable[str]) -> str:
     """A quoted pattern. Prometheus answers one of plain alternatives from its index."""
     return quoted("|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", value) for value in sorted(set(values))))

@@ -7,17 +7,22 @@ window, many at a time. Prometheus boils each window down to a peak and a count,
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from gpuledger.prometheus import idleness
 from gpuledger.prometheus.client import Prometheus, PrometheusError
-from gpuledger.prometheus.idleness import CLUSTER_LABELS, NODE_LABEL, UID_LABEL, Holder, Reading
+from gpuledger.prometheus.idleness import Holder, Reading
 from gpuledger.prometheus.series import (
     CARD_LABELS,
+    CLUSTER_LABELS,
     GPU_METRICS,
+    HOST_LABELS,
     MOST_PERCENT,
     PODS_A_QUERY,
+    REPLICA_LABEL,
     SPELLINGS,
     TAG,
+    UID_LABEL,
     PodKey,
     Spelling,
     matching_pods,
@@ -48,7 +53,7 @@ class Survey:
         latest = self._latest(now)
         if holders and (doubt := idleness.doubt_about(latest)):
             raise PrometheusError(doubt)
-        by_pod, nodes_are_named = _by_pod(latest), idleness.names_nodes(latest, nodes)
+        by_pod, nodes_are_named = _by_pod(idleness.attributable(latest)), idleness.names_nodes(latest, nodes)
         suspects: defaultdict[float, list[Holder]] = defaultdict(list)
         for holder in holders:
             own = by_pod[holder.pod]
@@ -66,7 +71,7 @@ class Survey:
             yield from (holder for holder in batch if idleness.is_idle(holder, windows[holder.pod], now, all_zero_at))
 
     def _latest(self, now: float) -> list[Reading]:
-        by = ",".join((*_IDENTITY, NODE_LABEL, *(label for spelling in SPELLINGS for label in spelling)))
+        by = ",".join((*_IDENTITY, *HOST_LABELS, REPLICA_LABEL, *chain(*SPELLINGS)))
         terms = (tagged(f"max by ({by}) ({self._prometheus.selector(name)})", name) for name in _METRICS)
         samples = (each for each in self._prometheus.query(" or ".join(terms), now) if each.labels.get(TAG) in _METRICS)
         return [Reading(labels, _METRICS[labels[TAG]], value) for labels, value in samples]

@@ -77,6 +77,8 @@ class TaskRow(NamedTuple):
     run_uid: str | None
     stale_since: datetime | None
     """Of an open task whose cluster's record is behind. It may have ended."""
+    shares_cards: bool | None
+    """Its node puts several pods on one card, so its own GPU use is unknown."""
 
     @property
     def is_over(self) -> bool:
@@ -98,7 +100,7 @@ class TaskRow(NamedTuple):
 
 _TASK = task_rows.c
 _COSTS = view("costs", ["id", "cost", "unpriced_hours"])
-_JOINED = ("person", "cost", "unpriced_hours", "gpu_utilisation_percent", "stale_since")
+_JOINED = ("person", "cost", "unpriced_hours", "gpu_utilisation_percent", "stale_since", "shares_cards")
 _PLACEMENTS = view("placements", (name for name in TaskRow._fields if name not in _JOINED))
 
 _OLDEST_FIRST = tuple(_TASK["created_at", "step", "map_index", "attempt", "id"])
@@ -207,16 +209,18 @@ def _tasks(
     offset: int,
 ) -> list[TaskRow]:
     # The page is cut first, so that only its rows are priced.
-    chosen = select(_TASK.id, func.row_number().over(order_by=order).label("place")).where(*rows).order_by(*order)
-    page = chosen.limit(limit).offset(offset).subquery("t")
+    chosen = select(_TASK.id, _TASK.node_state_id, func.row_number().over(order_by=order).label("place"))
+    page = chosen.where(*rows).order_by(*order).limit(limit).offset(offset).subquery("t")
     placement = fenced(select(_PLACEMENTS).where(_PLACEMENTS.c.id == page.c.id)).lateral("p")
     cost = fenced(select(_COSTS).where(_COSTS.c.id == page.c.id, literal(costs))).lateral("c")
     person = select(person_rows.c.name).where(person_rows.c.username == placement.c.username)
     use = select(usage_rows.c.gpu_utilisation_percent).where(usage_rows.c.id == placement.c.id)
+    shared = select(node_states.c.shares_cards).where(node_states.c.id == page.c.node_state_id)
     query = (
         select(placement, cost.c.cost, cost.c.unpriced_hours)
         .add_columns(person.label("person"), use.label("gpu_utilisation_percent"))
         .add_columns(stale_since(placement.c.cluster, placement.c.state).label("stale_since"))
+        .add_columns(shared.label("shares_cards"))
         .select_from(page.join(placement, true()).outerjoin(cost, true()))
         .order_by(page.c.place)
     )

@@ -15,10 +15,10 @@ from sqlalchemy.dialects.postgresql import Insert, insert
 from gpuledger.errors import UserError
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.planner import fenced
-from gpuledger.ledger.tables import task_rows, usage_rows
+from gpuledger.ledger.tables import node_states, task_rows, usage_rows
 from gpuledger.ledger.writer import TRANSACTION_SECONDS, Writer
 from gpuledger.prometheus.client import Prometheus, PrometheusError
-from gpuledger.prometheus.usage import Usage, measure
+from gpuledger.prometheus.usage import Usage, measure, subject_of
 
 POLL_SECONDS = 2
 RETRY_SECONDS = 5
@@ -102,6 +102,8 @@ class UsageCollector:
         )
         query = (
             select(_TASK.id, _TASK.namespace, _TASK.pod_name, _TASK.started_at, _TASK.closed_at)
+            .add_columns(_TASK.node_name, _TASK.gpus, node_states.c.shares_cards)
+            .outerjoin_from(task_rows, node_states, node_states.c.id == _TASK.node_state_id)
             .where(
                 _TASK.closed_at.between(moment(since), until), tuple_(_TASK.closed_at, _TASK.id) < (until, before_id)
             )
@@ -117,7 +119,7 @@ class UsageCollector:
         """None if only this task's query fails or is answered in part. It is tried again, and holds up no other."""
         until = task.closed_at.timestamp()
         try:
-            return measure(self._prometheus, (task.namespace, task.pod_name), task.started_at.timestamp(), until)
+            return measure(self._prometheus, subject_of(task), task.started_at.timestamp(), until)
         except PrometheusError as error:
             self._prometheus.query("vector(1)", until)  # Raises if it is Prometheus that is down.
             self._report(error)
