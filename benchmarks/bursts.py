@@ -12,6 +12,7 @@ from benchmarks.size import sized
 from gpuledger.bundled import MANIFESTS
 from gpuledger.controller.release.gate import let_go
 from gpuledger.kube.api import pod_path
+from tests.install.installing import wait_for_the_policy
 from tests.support.builders import node, quota
 from tests.support.waiting import eventually
 
@@ -42,13 +43,14 @@ def creation(results):
             if manifests:
                 cluster.create(quota("cap", LIMIT))
                 cluster.start_operator(*flags, database_url=cluster.url)
-                eventually(lambda: cluster.plane.gates_gpu_pods("team"))
+                if flags:
+                    wait_for_the_policy(cluster)
             # With nothing installed, pods are born gated, so that the scheduler's work does not lower the baseline.
             return create(cluster.plane.kubeconfig, Workload("team", sized(3000), gated=not manifests))
 
     baseline, by_webhook = in_turns(lambda: rate(None), lambda: rate(MANIFESTS))
     results.ratio("Pod creation, webhook", by_webhook, baseline, "a second", at_least=0.3)
-    by_policy = rate(MANIFESTS / "overlays" / "admission-policy", "--admission=policy")
+    by_policy = rate(MANIFESTS, "--admission=policy")
     results.ratio("Pod creation, admission policy", by_policy, baseline, "a second")
 
 

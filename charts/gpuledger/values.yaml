@@ -17,13 +17,9 @@ database:
   tlsSecret: ""
 
 admission:
-  # What a new GPU pod meets while no replica answers. webhook: it is refused. fail-open: it runs. policy: it waits.
-  mode: webhook
-  # Of MutatingAdmissionPolicy: v1 or v1beta1. By default, whichever the cluster serves.
-  policyVersion: ""
-
-# Refuses GPU pods that set nodeName, which would skip the queue.
-strict: false
+  # What a new GPU pod meets while no replica answers. webhook: it is refused. fail-open: it runs.
+  # policy: it waits if the cluster serves MutatingAdmissionPolicy, and is refused if not.
+  mode: policy
 
 eviction:
   # The right to evict, which a quota's `reclaim` and `timeouts` need.
@@ -81,6 +77,8 @@ ui:
     className: ""
     tlsSecret: ""
     annotations: {}
+    # In place of proxyPort: the Ingress itself asks for a login. It needs networkPolicy, to keep other pods out.
+    hasLogin: false
   serviceAccountAnnotations: {}
   pod: {}
 
@@ -107,6 +105,7 @@ batch:
   serviceAccountAnnotations: {}
   pod: {}
 
+# With an account of its own, which may see the series that name people and runs.
 serviceMonitor:
   enabled: false
   labels: {}

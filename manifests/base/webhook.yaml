@@ -25,3 +25,24 @@ spec:
   ports:
     - {name: webhook, port: 443, targetPort: 9443, protocol: TCP}
     - {name: metrics, port: 8080, targetPort: 8080, protocol: TCP}
+---
+# The API server tries these two halves of the replicas in turn. The operator labels its pods.
+apiVersion: v1
+kind: Service
+metadata:
+  name: gpuledger-a
+  namespace: gpuledger-system
+spec:
+  selector: {app.kubernetes.io/name: gpuledger, app.kubernetes.io/component: operator, gpuledger.io/half: a}
+  ports:
+    - {name: webhook, port: 443, targetPort: 9443, protocol: TCP}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: gpuledger-b
+  namespace: gpuledger-system
+spec:
+  selector: {app.kubernetes.io/name: gpuledger, app.kubernetes.io/component: operator, gpuledger.io/half: b}
+  ports:
+    - {name: webhook, port: 443, targetPort: 9443, protocol: TCP}

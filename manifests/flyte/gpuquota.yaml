@@ -5,6 +5,5 @@ metadata:
   name: "{{ project }}-{{ domain }}"
 spec:
   match:
-    project: "{{ project }}"
-    domain: "{{ domain }}"
+    namespaces: ["{{ namespace }}"]
   limit: "{{ projectQuotaGPU }}"

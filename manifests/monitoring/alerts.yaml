@@ -19,6 +19,14 @@ groups:
           summary: Only one gpuledger replica is up. If it stops, GPU pods wait and the ledger may get a gap.
           runbook: docs/failures.md
 
+      - alert: GpuledgerUnprotected
+        expr: max by (cluster) (gpuledger_unprotected) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: An admission object of gpuledger is gone, so tenants can pass their quotas. `gpuledger doctor` says which.
+          runbook: docs/failures.md
+
       - alert: GpuledgerWatchStale
         expr: gpuledger_watch_age_seconds > 120
         for: 2m

@@ -54,7 +54,7 @@ def test_the_leader_mends_its_own_part_and_keeps_the_platforms(cluster):
 
     cluster.start_operator()
     edited = {"matchExpressions": [AUTOPILOT, SYSTEM, *AKS]}
-    patch = [{"op": "replace", "path": f"/webhooks/{index}/namespaceSelector", "value": edited} for index in range(4)]
+    patch = [{"op": "replace", "path": f"/webhooks/{index}/namespaceSelector", "value": edited} for index in range(5)]
     cluster.api.patch(WEBHOOKS, patch, "application/json-patch+json")
 
-    eventually(rules, [[AUTOPILOT, SYSTEM, *AKS, EXEMPT]] * 4)
+    eventually(rules, [[AUTOPILOT, SYSTEM, *AKS, EXEMPT]] * 5)

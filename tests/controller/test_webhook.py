@@ -52,10 +52,13 @@ def test_in_a_cluster_the_webhook_is_registered_by_its_service_once_the_replica_
         operator = cluster.start_operator(*flags, wait=False)
         operator.wait_ready()
         assert not webhooks()
-        webhook, on_update, *_ = eventually(webhooks)
-        address = webhook["clientConfig"]
+        addresses = {each["name"].partition(".")[0]: each["clientConfig"] for each in eventually(webhooks)}
+        address = addresses["gate"]
         trusted = ssl.create_default_context(cadata=b64decode(address["caBundle"]).decode())
-        with trusted.wrap_socket(socket.socket(), server_hostname="gpuledger.gpuledger-system.svc") as link:
-            link.connect(("127.0.0.1", port))
+        services = [addresses[name]["service"]["name"] for name in ("try-1", "try-2", "gate")]
+        for name in services:
+            with trusted.wrap_socket(socket.socket(), server_hostname=f"{name}.gpuledger-system.svc") as link:
+                link.connect(("127.0.0.1", port))
+    assert services == ["gpuledger-a", "gpuledger-b", "gpuledger"]
     assert address["service"] == {"namespace": "gpuledger-system", "name": "gpuledger", "path": "/gate", "port": 443}
-    assert on_update["clientConfig"] == address | {"service": address["service"] | {"path": "/tolerations"}}
+    assert addresses["tolerations"] == address | {"service": address["service"] | {"path": "/tolerations"}}

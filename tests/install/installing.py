@@ -16,6 +16,7 @@ from gpuledger.kube.api import QUOTAS, ApiError, pod_path
 from gpuledger.model.names import HOME_NAMESPACE
 from gpuledger.planning.schema import problems_of
 from gpuledger.sandbox.client import Client
+from tests.support.waiting import eventually
 
 ROOT = Path(__file__).parents[2]
 MANIFESTS = ROOT / "manifests"
@@ -46,8 +47,28 @@ def environment_of(plane, deployment="gpuledger"):
 
 
 def start_as_deployed(cluster, **changes):
-    environment = environment_of(cluster.plane) | {"GPULEDGER_LISTEN_ADDRESS": "127.0.0.1", **changes}
-    return cluster.start_operator(env=environment)
+    """With the operator's own default for admission, in place of that of the tests."""
+    environment = environment_of(cluster.plane) | {"GPULEDGER_LISTEN_ADDRESS": "127.0.0.1"}
+    return cluster.start_operator(env={"GPULEDGER_ADMISSION": "", **environment, **changes})
+
+
+def start_with(cluster, admission, **changes):
+    """Returns once "webhook" or "policy" is what admits pods. With the policy, the operator is dead by then."""
+    operator = start_as_deployed(cluster, GPULEDGER_ADMISSION=admission, **changes)
+    if admission == "policy":
+        wait_for_the_policy(cluster)
+        operator.kill()
+    return operator
+
+
+def wait_for_the_policy(cluster):
+    """Until the operator has seen it work, and has left it the jobs of the webhook."""
+
+    def is_left_to_it():
+        names = [each["name"] for each in cluster.api.get(WEBHOOK).get("webhooks", [])]
+        return names and "creator.gpuledger.io" not in names
+
+    eventually(is_left_to_it)
 
 
 def client_of(plane, service_account):

@@ -1,12 +1,12 @@
-"""The webhook, the admission policy and the strict policy each spell out "a GPU pod". They must mean the same."""
+"""The webhook and the admission policy each spell out "a GPU pod". They must mean the same."""
 
 import pytest
 
 from gpuledger.model import kai, names
 from gpuledger.model.actions import SIGNED_KEYS
-from tests.install.installing import OVERLAYS, admitted, blocks_under, start_as_deployed
-from tests.support.builders import pod
-from tests.support.waiting import eventually
+from gpuledger.model.pinning import REQUIRED, is_pinned
+from tests.install.installing import admitted, start_with
+from tests.support.builders import naming, pod
 
 NVIDIA = {"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}
 CLASS = "deviceclass.resource.kubernetes.io/"
@@ -21,6 +21,7 @@ def container(name, limits, **more):
 GPU_PODS = {
     "nvidia": pod("p"),
     "amd": pod("p", resource="amd.com/gpu"),
+    "amd partition": pod("p", resource="amd.com/cpx_nps4"),
     "shared": pod("p", resource="nvidia.com/gpu.shared"),
     "mig": pod("p", resource="nvidia.com/mig-3g.40gb"),
     "shared mig": pod("p", resource="nvidia.com/mig-1g.5gb.shared"),
@@ -46,6 +47,19 @@ GPU_PODS = {
     "kai memory": pod("p", 0, annotations={"gpu-memory": "2000"}),
     "the label of kai's helpers": pod("p", labels={"runai-gpu-group": "g"}),
 }
+ZONE = {"matchExpressions": [{"key": "zone", "operator": "Exists"}]}
+NOT_N2 = {"matchFields": [{"key": "metadata.name", "operator": "NotIn", "values": ["n2"]}]}
+N1 = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["n1"]}]}
+PREFERS = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": ZONE}]}
+NAMING = {
+    "names its node": pod("p"),
+    "and has only a claim": GPU_PODS["a template"],
+    "and is a copy": pod("p", annotations=MARKS, tolerations=[{"operator": "Exists", "effect": "NoSchedule"}]),
+    "and has terms": pod("p", affinity={"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [ZONE, NOT_N2, N1]}}}),
+    "and prefers": pod("p", affinity={"nodeAffinity": PREFERS}),
+    "and has other affinity": pod("p", affinity={"podAffinity": {}}),
+}
+GPU_PODS |= {name: naming("n1", body) for name, body in NAMING.items()}
 OTHER_PODS = {
     "no resources": pod("p", 0),
     "cpu": pod("p", "500m", resource="cpu"),
@@ -55,9 +69,11 @@ OTHER_PODS = {
     "a remark on memory": pod("p", 0, annotations={"gpu-memory": "16Gi", "gpu-fraction": "half"}),
     "a longer name": pod("p", resource="notnvidia.com/gpu"),
     "a dot is no wildcard": pod("p", resource="nvidia-com/gpu"),
+    "no gpu and a node": naming("n1", pod("p", 0)),
+    "a mirror": pod("p", nodeName="n1"),
     "marks but no gpu": pod("p", 0, annotations=MARKS),
 }
-INTEL = {"intel": pod("p", resource="gpu.intel.com/i915")}
+MORE = {name: pod("p", resource=name) for name in ("gpu.intel.com/i915", "aws.amazon.com/neuroncore")}
 
 
 def restricted(body):
@@ -74,8 +90,10 @@ def outcomes(cluster, pods, namespace):
     return {
         name: (
             body["spec"].get("schedulingGates", []),
-            body["spec"]["tolerations"],
+            sorted(body["spec"].get("tolerations", []), key=str),
             body["metadata"].get("annotations"),
+            body["spec"].get("nodeName"),
+            body["spec"].get("affinity"),
         )
         for name, body in stored.items()
         if body
@@ -83,7 +101,7 @@ def outcomes(cluster, pods, namespace):
 
 
 def gated(seen):
-    return {name for name, (gates, _, _) in seen.items() if {"name": names.GATE} in gates}
+    return {name for name, (gates, *_) in seen.items() if {"name": names.GATE} in gates}
 
 
 def left_of_a_signed_copy(cluster):
@@ -91,47 +109,36 @@ def left_of_a_signed_copy(cluster):
     return admitted(cluster.api, cluster.namespace, copy)["metadata"]["annotations"]
 
 
-def pinned(body):
-    return body | {"spec": body["spec"] | {"nodeName": "n1", "schedulingGates": []}}
-
-
 def assert_kais_helpers_pass(cluster):
     for namespace, label in kai.HELPER_LABELS.items():
         cluster.ensure_namespace(namespace)
         helper = pod("p", labels={label: "g"})
         assert gated(outcomes(cluster, {"helper": helper, "other": pod("p")}, namespace)) == {"other"}
-        assert admitted(cluster.api, namespace, pinned(helper))
+        assert admitted(cluster.api, namespace, naming("n1", helper))["spec"]["nodeName"] == "n1"
 
 
 @pytest.mark.parametrize("customised", [False, True], ids=["as shipped", "with more resources and tolerations"])
-def test_the_policies_agree_with_the_webhook(cluster, install, own_kustomization, customised):
-    pods = {name: restricted(body) for name, body in (GPU_PODS | OTHER_PODS | INTEL).items()}
-    gpu_pods = {*GPU_PODS, *(INTEL if customised else ())}
-    settings = {"GPULEDGER_GPU_RESOURCES": "gpu.intel.com/i915", "GPULEDGER_TOLERATIONS": "sku=gpu:NoSchedule"}
+def test_the_policies_agree_with_the_webhook(cluster, customised):
+    pods = {name: restricted(body) for name, body in (GPU_PODS | OTHER_PODS | MORE).items()}
+    gpu_pods = {*GPU_PODS, *(MORE if customised else ())}
+    settings = {"GPULEDGER_GPU_RESOURCES": ",".join(MORE), "GPULEDGER_TOLERATIONS": "sku=gpu,nvidia.com/gpu"}
+    settings = settings if customised else {}
     spared = [cluster.new_namespace({names.EXEMPT: "true"}), "kube-system", names.HOME_NAMESPACE]
     not_exempt = cluster.new_namespace({names.EXEMPT: "false"})
 
-    start_as_deployed(cluster, **(settings if customised else {}))
+    start_with(cluster, "webhook", **settings)
     by_webhook = {where: outcomes(cluster, pods, where) for where in (cluster.namespace, not_exempt, *spared)}
     assert gated(by_webhook[cluster.namespace]) == gated(by_webhook[not_exempt]) == gpu_pods
     assert by_webhook[cluster.namespace]["a copy of a released pod"][2] == SIGNED
     assert left_of_a_signed_copy(cluster) == SIGNED
+    for name in NAMING:
+        assert is_pinned(admitted(cluster.api, cluster.namespace, pods[name])["spec"], "n1"), name
     assert all(gated(by_webhook[where]) == {"our gate"} for where in spared)
     assert_kais_helpers_pass(cluster)
     cluster.reset_operators()
 
-    if customised:
-        patches = blocks_under("install.md", "Settings that the policies do not read", "yaml")
-        install(own_kustomization("resources: [../manifests/base]", *patches))
-    else:
-        install(OVERLAYS / "admission-policy")
-        install(OVERLAYS / "strict")
-    eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
-    eventually(lambda: admitted(cluster.api, cluster.namespace, pinned(pod("p"))), None)
-
+    start_with(cluster, "policy", **settings)
     assert left_of_a_signed_copy(cluster) == SIGNED
     for where, expected in by_webhook.items():
         assert outcomes(cluster, pods, where) == expected, where
-        refused = {name for name, body in pods.items() if not admitted(cluster.api, where, pinned(body))}
-        assert refused == ({"someone else's name"} if where in spared else gpu_pods), where
     assert_kais_helpers_pass(cluster)

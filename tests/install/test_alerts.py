@@ -47,6 +47,7 @@ CASES = {
     "nobody leads": ("NoLeader", {f"gpuledger_leader{A}": "1x10 0x100"}, [14], [12]),
     "nobody is scraped": ("NoLeader", {f"gpuledger_leader{A}": "1x10 stale", f"gpuledger_leader{B}": GONE}, [14], [12]),
     "one replica": ("NoStandby", {f"gpuledger_leader{B}": GONE}, [27], [20]),
+    "a policy is deleted": ("Unprotected", {f"gpuledger_unprotected{A}": "0x9 1x10 0x10"}, [12], [9, 22]),
     "a silent watch": ("WatchStale", {f"gpuledger_watch_age_seconds{A}": "0+60x10 5x10"}, [6], [4, 12]),
     "postgres down": ("LedgerBehind", {f"gpuledger_ledger_lag_seconds{A}": "0+60x10 5x10"}, [9], [6, 12]),
     "a gap while running": ("CoverageGap", {f"gpuledger_coverage_gaps_total{A}": "0x99 1x200"}, [101, 150], [99, 165]),

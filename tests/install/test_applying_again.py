@@ -1,18 +1,21 @@
-"""`kubectl apply` of an unchanged GPU pod works as it does without gpuledger, though we added to its tolerations."""
+"""`kubectl apply` of an unchanged GPU pod works as it does without gpuledger, though admission changed it."""
 
 import json
 
 import pytest
 
 from gpuledger.kube.api import pod_path
-from tests.install.installing import blocks_under, refusal, start_as_deployed
-from tests.support.builders import node, pod, quota
-from tests.support.waiting import eventually
+from gpuledger.model.pinning import REQUIRED
+from tests.install.installing import refusal, start_with
+from tests.support.builders import naming, node, pod, quota
+from tests.support.queue import gpuledger
 
 OWN = {"key": "own", "operator": "Exists", "effect": "NoSchedule"}
 NVIDIA = OWN | {"key": "nvidia.com/gpu"}
 SKU = {"key": "sku", "operator": "Equal", "value": "gpu", "effect": "NoSchedule"}
 SETTINGS = {"GPULEDGER_GPU_RESOURCES": "gpu.intel.com/i915", "GPULEDGER_TOLERATIONS": "sku=gpu:NoSchedule"}
+ANYWHERE = {"matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "Exists"}]}
+AFFINITY = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [ANYWHERE]}}}
 PODS = [
     pod("own", tolerations=[OWN]),
     pod("empty", tolerations=[]),
@@ -21,6 +24,9 @@ PODS = [
     pod("tolerates-all", tolerations=[{"operator": "Exists"}]),
     pod("mig", resource="nvidia.com/mig-1g.5gb", tolerations=[OWN]),
     pod("intel", resource="gpu.intel.com/i915", tolerations=[OWN]),
+    naming("n1", pod("named")),
+    naming("n1", pod("named-tolerating", tolerations=[NVIDIA, SKU])),
+    naming("n1", pod("named-with-terms", affinity=AFFINITY)),
 ]
 
 
@@ -29,12 +35,8 @@ def set_tolerations(cluster, name, tolerations):
 
 
 @pytest.mark.parametrize("admission", ["webhook", "policy"])
-def test_an_unchanged_pod_applies_again(cluster, install, own_kustomization, admission):
-    if admission == "policy":
-        patches = blocks_under("install.md", "Settings that the policies do not read", "yaml")
-        install(own_kustomization("resources: [../manifests/base]", *patches))
-        eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
-    start_as_deployed(cluster, **SETTINGS)
+def test_an_unchanged_pod_applies_again(cluster, admission):
+    start_with(cluster, admission, **SETTINGS)
     cluster.create(node("n1", gpus=2 * len(PODS)), quota("cap", 0))
     files = {
         how: [body | {"metadata": {"name": f"{body['metadata']['name']}-{how}"}} for body in PODS]
@@ -45,16 +47,19 @@ def test_an_unchanged_pod_applies_again(cluster, install, own_kustomization, adm
         for how, items in files.items():
             listed = json.dumps({"apiVersion": "v1", "kind": "List", "items": items})
             cluster.kubectl("apply", f"--server-side={how}", "-f", "-", input=listed)
-        return {name: body["spec"]["tolerations"] for name, body in cluster.pods().items()}
+        return {
+            name: (body["spec"]["tolerations"], body["spec"].get("affinity")) for name, body in cluster.pods().items()
+        }
 
     first = apply()
-    assert first["own-true"][0] == OWN
-    assert first["own-true"][-2:] == [NVIDIA, SKU]
+    assert first["own-true"][0][0] == OWN
+    assert first["own-true"][0][-2:] == [NVIDIA, SKU]
     assert apply() == first
     assert len(cluster.held()) == 2 * len(PODS)
-    cluster.remove(cluster.quota("cap"))
-    cluster.wait_bound("own-true")
-    cluster.wait_bound("own-false")
+    gpuledger(cluster, "release", "--all")
+    for name in ("own", "named", "named-tolerating", "named-with-terms"):
+        cluster.wait_bound(f"{name}-true")
+        cluster.wait_bound(f"{name}-false")
     assert apply() == first
 
     # What Kubernetes refuses without us is still refused.
@@ -69,7 +74,7 @@ def test_other_updates_never_reach_the_webhook_and_its_outage_refuses_nothing(cl
         lines = [line for line in cluster.api.text("/metrics").splitlines() if line.startswith(counted)]
         return sum(float(line.split()[-1]) for line in lines if 'operation="UPDATE"' in line)
 
-    operator = start_as_deployed(cluster)
+    operator = start_with(cluster, "webhook")
     before = calls()
     cluster.create(node("n1"), pod("a", tolerations=[OWN]))
     stored = cluster.wait_bound("a")["spec"]["tolerations"]

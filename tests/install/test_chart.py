@@ -10,20 +10,15 @@ import typer
 import yaml
 
 from gpuledger.cli.main import app
-from gpuledger.controller.admission.mutation import toleration_of
 from gpuledger.sandbox import programs
-from tests.install.installing import MANIFESTS, OVERLAYS, ROOT, admitted, blocks_under, rendered
-from tests.support.builders import pod
+from tests.install.installing import MANIFESTS, OVERLAYS, ROOT, blocks_under, rendered
 from tests.support.helm import CHART, OLDEST_HELM, by_name, helm, objects, template
-from tests.support.waiting import eventually
 
 SAME_AS = {
-    "admission-policy": {"admission": {"mode": "policy"}},
     "eviction": {"eviction": {"enabled": True}},
     "fail-open": {"admission": {"mode": "fail-open"}},
     "price-sync": {"priceSync": {"enabled": True}},
     "record-only": {"settings": {"recordOnly": True}},
-    "strict": {"strict": True},
     "ui": {"ui": {"enabled": True}},
     "weekly-report": {"weeklyReport": {"enabled": True}},
 }
@@ -32,7 +27,6 @@ EVERYTHING = yaml.safe_load(f"""
 image: {{repository: registry.example.com/gpuledger, tag: "7", pullPolicy: Always, pullSecrets: [pull]}}
 database: {{existingSecret: ledger, key: uri, tlsSecret: ledger-ca}}
 admission: {{mode: fail-open}}
-strict: true
 eviction: {{enabled: true, dryRun: true, perMinute: 5}}
 settings:
   clusterName: "east: $(HOME) {{{{x}}}}"
@@ -65,7 +59,7 @@ operator:
 ui:
   enabled: true
   banner: Hello
-  ingress: {{enabled: true, host: gpus.example.com, className: inner, tlsSecret: site}}
+  ingress: {{enabled: true, host: gpus.example.com, className: inner, tlsSecret: site, hasLogin: true}}
 priceSync: {{enabled: true, schedule: 0 1 * * *, catalogs: ["https://example.com/a.csv", "https://example.com/b.csv"]}}
 weeklyReport: {{enabled: true, existingSecret: mail}}
 batch: {{enabled: true, region: us-east-1, jobQueues: [gpu], interval: 1m, clusterName: batch}}
@@ -96,7 +90,7 @@ def comparable(found):
             body["metadata"].pop("annotations", None)
         if kind in ("Deployment", "CronJob"):
             pod_spec(body)["containers"][0]["env"].sort(key=lambda each: each["name"])
-    return {key: body for key, body in found.items() if key[0] != "Namespace"}
+    return {key: body for key, body in found.items() if key[0] != "Namespace" and key[1] != "gpuledger-stand-down"}
 
 
 @pytest.mark.parametrize("overlay", [None, *SAME_AS])
@@ -148,6 +142,9 @@ def test_the_rules_and_dashboards_are_the_projects_own(everything):
     maps = [body["data"] for (kind, _), body in everything.items() if kind == "ConfigMap"]
     assert maps == [{f"gpuledger-{path.name}": path.read_text()} for path in sorted((ROOT / "dashboards").iterdir())]
     selector = everything["ServiceMonitor", "gpuledger"]["spec"]["selector"]["matchLabels"]
+    (endpoint,) = everything["ServiceMonitor", "gpuledger"]["spec"]["endpoints"]
+    token = everything["Secret", endpoint["authorization"]["credentials"]["name"]]
+    assert token["type"] == "kubernetes.io/service-account-token"
     for name in ("gpuledger", "gpuledger-batch"):
         assert selector.items() <= everything["Service", name]["metadata"]["labels"].items()
 
@@ -160,15 +157,11 @@ def test_behind_a_proxy_the_site_stays_on_loopback(everything):
     assert variables(everything["Deployment", "gpuledger-ui"])["GPULEDGER_UI_LISTEN_ADDRESS"] == "0.0.0.0"
 
 
-def test_the_policy_is_told_the_operators_resources_and_tolerations(cluster):
-    values = {"admission": {"mode": "policy"}, "settings": {"gpuResources": ["a.com/tpu"], "tolerations": TAINTS}}
-    cluster.create(*(body for (kind, _), body in objects(values).items() if kind.startswith("MutatingAdmission")))
-    body = pod("a", 0, container={"resources": {"limits": {"a.com/tpu": "1"}}})
-    eventually(lambda: admitted(cluster.api, cluster.namespace, body)["spec"].get("schedulingGates"))
-    given = admitted(cluster.api, cluster.namespace, body)["spec"]["tolerations"]
-    assert [each for each in map(toleration_of, TAINTS) if each not in given] == []
-    newer = objects(values, "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy")
-    assert newer["MutatingAdmissionPolicy", "gpuledger-gate"]["apiVersion"].endswith("/v1")
+def test_the_only_hook_is_a_job_whose_account_is_installed(everything):
+    """Argo CD looks for each hook that it made in the application's namespace, and creates hooks in no order."""
+    (hook,) = (body for body in everything.values() if "helm.sh/hook" in body["metadata"].get("annotations", {}))
+    assert (hook["kind"], hook["metadata"]["namespace"]) == ("Job", "gpuledger-system")
+    assert ("ServiceAccount", pod_spec(hook)["serviceAccountName"]) in objects(None, "--no-hooks")
 
 
 @pytest.mark.parametrize(
@@ -176,7 +169,8 @@ def test_the_policy_is_told_the_operators_resources_and_tolerations(cluster):
     [
         ({"settings": {"reserveafter": "5m"}}, "reserveafter"),
         ({"settings": {"retention": "a year"}}, "retention"),
-        ({"admission": {"mode": "policy"}, "settings": {"recordOnly": True}}, "settings.recordOnly"),
+        ({"ui": {"enabled": True, "ingress": {"enabled": True, "host": "a"}}}, "needs a login"),
+        ({"ui": {"enabled": True, "ingress": {"enabled": True, "host": "a", "hasLogin": True}}}, "networkPolicy"),
         ({"ui": {"enabled": True, "ingress": {"enabled": True}}}, "ui.ingress.host"),
         ({"prometheus": {"tokenFile": "/a"}}, "prometheus.url"),
         ({"batch": {"enabled": True}}, "batch.region"),

@@ -6,8 +6,8 @@ import pytest
 
 from gpuledger.kube.api import NAMESPACES
 from gpuledger.model.names import CREATED_BY
-from tests.install.installing import OVERLAYS, admitted, client_of
-from tests.support.builders import pod
+from tests.install.installing import admitted, client_of, start_with
+from tests.support.builders import naming, pod
 from tests.support.waiting import eventually
 
 CLAIMS = [{"name": "gpu", "resourceClaimTemplateName": "one"}]
@@ -36,22 +36,18 @@ def listed(items):
 
 
 @pytest.mark.parametrize("admission", ["webhook", "policy"])
-def test_a_persons_gpu_pods_and_jobs_get_their_name(cluster, install, admission):
+def test_a_persons_gpu_pods_and_jobs_get_their_name(cluster, admission):
     account = f"{cluster.namespace}/default"
     subjects = ("--user=alice", f"--serviceaccount={account.replace('/', ':')}")
     cluster.kubectl("create", "rolebinding", "edit", "--clusterrole=edit", *subjects)
     alice = cluster.plane.kubeconfig_for(user="alice")
-    if admission == "policy":
-        install(OVERLAYS / "admission-policy")
-        eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
-    else:
-        operator = cluster.start_operator()
+    operator = start_with(cluster, admission)
 
     def as_alice(verb, items, *flags):
         return cluster.kubectl(verb, *flags, "-f", "-", input=listed(items), kubeconfig=alice)
 
     forged = {CREATED_BY: "bob"}
-    direct = [pod("own"), pod("forged", annotations=forged), pod("pinned", annotations=forged, nodeName="n1")]
+    direct = [pod("own"), pod("forged", annotations=forged), naming("n1", pod("pinned", annotations=forged))]
     owned = pod("owned", annotations=forged)
     owner = cluster.api.get(f"{NAMESPACES}/{cluster.namespace}")["metadata"]
     owned["metadata"]["ownerReferences"] = [

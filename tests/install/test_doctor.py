@@ -108,7 +108,8 @@ def test_a_broken_install(cluster, doctor, ask, monkeypatch):
     assert found["database"].startswith("problem: Postgres at") and "hunter2" not in found["database"]
 
     monkeypatch.setenv("KUBECONFIG", str(cluster.plane.kubeconfig_for(user="user-without-rights")))
-    assert {told.partition(":")[0] for told in doctor().values()} == {"unknown"}
+    levels = {check: told.partition(":")[0] for check, told in doctor().items()}
+    assert (levels.pop("leader"), set(levels.values())) == ("problem", {"unknown"})  # Anyone may read the Lease.
 
 
 def test_standing_down_needs_a_yes_and_leaves_no_pod_held_and_no_webhook(cluster, ask):

@@ -32,7 +32,8 @@ def flyte(plane):
 
 def sync(flyte, project, domain, attributes=None):
     text = TEMPLATE
-    for key, value in {"project": project, "domain": domain, **DEFAULTS.get(domain, {}), **(attributes or {})}.items():
+    built_in = {"project": project, "domain": domain, "namespace": f"{project}-{domain}"}
+    for key, value in (built_in | DEFAULTS.get(domain, {}) | (attributes or {})).items():
         text = text.replace(f"{{{{ {key} }}}}", value)
     body = yaml.safe_load(text)
     try:
@@ -46,7 +47,9 @@ def sync(flyte, project, domain, attributes=None):
 
 
 def task(name, project, domain):
-    return pod(name, labels={"execution-id": "f8a2", "node-id": name, "project": project, "domain": domain})
+    """Its labels claim another domain, as its author can make them."""
+    labels = {"execution-id": "f8a2", "node-id": name, "project": project, "domain": "other"}
+    return pod(name, namespace=f"{project}-{domain}", labels=labels)
 
 
 def test_the_docs_quote_the_shipped_template():
@@ -57,19 +60,23 @@ def test_each_project_and_domain_has_its_own_limit(cluster, flyte):
     for project in ("vision", "2024"):
         for domain in DEFAULTS:
             sync(flyte, project, domain)
+            cluster.ensure_namespace(f"{project}-{domain}")
     cluster.create(node("n1", gpus=16))
     cluster.start_operator()
 
     cluster.create(task("n0", "vision", "development"), task("n1", "vision", "development"))
     cluster.create(task("n2", "vision", "production"), task("n3", "2024", "development"))
 
-    eventually(cluster.held, {"n1"})
-    eventually(lambda: cluster.pod("n1")["status"].get("reason"), names.QUEUED)
-    assert "vision-development" in cluster.pod("n1")["status"]["message"]
+    full = "vision-development"
+    cluster.wait_bound("n2", "vision-production")
+    cluster.wait_bound("n3", "2024-development")
+    eventually(lambda: cluster.held(full), {"n1"})
+    eventually(lambda: cluster.pod("n1", full)["status"].get("reason"), names.QUEUED)
+    assert "vision-development" in cluster.pod("n1", full)["status"]["message"]
     eventually(lambda: cluster.quota("vision-staging").get("status", {}).get("limitGpus"), 4)
 
     eventually(lambda: sync(flyte, "vision", "development", {"projectQuotaGPU": "2"}), ignoring=[ApiError])
-    cluster.wait_bound("n1")
+    cluster.wait_bound("n1", full)
 
 
 def test_a_domain_with_no_value_is_refused(cluster, flyte):

@@ -12,9 +12,10 @@ from tests.install.installing import (
     rendered,
     run_as_written,
     start_as_deployed,
+    wait_for_the_policy,
 )
 from tests.support.builders import node, pod, quota
-from tests.support.cluster import Cluster
+from tests.support.cluster import POLICIES, Cluster
 from tests.support.waiting import eventually
 
 (BASE,) = blocks_under("install.md", "Apply the manifests", "yaml")
@@ -33,6 +34,7 @@ def test_install_apply_again_and_uninstall(empty, own_kustomization):
     cluster.create(node("n1"), quota("cap", 1), pod("before-the-operator"))
     cluster.wait_bound("before-the-operator")
     operator = start_as_deployed(cluster)
+    wait_for_the_policy(cluster)
 
     def filled_in():
         return cluster.api.get(WEBHOOK)["webhooks"], cluster.api.get(f"{SECRETS}/gpuledger-webhook-tls")["data"]
@@ -55,6 +57,7 @@ def test_install_apply_again_and_uninstall(empty, own_kustomization):
 
     assert "reason" not in cluster.wait_bound("held")["status"]
     assert [body["kind"] for body in rendered(plane, directory) if cluster.api.find(object_path(body))] == []
+    eventually(lambda: [each for path in POLICIES[:2] for each in cluster.api.list(path)], [])
     cluster.create(pod("afterwards"))
     cluster.wait_bound("afterwards")
     assert not any(body["metadata"].get("finalizers") for body in cluster.pods().values())

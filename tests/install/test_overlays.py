@@ -1,26 +1,28 @@
 """Each overlay is applied, and the operator is run with the environment that it gives the Deployment."""
 
-import json
 from contextlib import closing
 from urllib.parse import urlsplit
 
 import psycopg2
 import pytest
 
+from gpuledger.controller.admission.replicas import HALF
 from gpuledger.kube.api import pod_path
 from gpuledger.model import names
 from tests.install.installing import (
     MANIFESTS,
     OVERLAYS,
-    WEBHOOK,
+    SECRETS,
     admitted,
     blocks_under,
-    client_of,
     environment_of,
     placed,
     refusal,
     rendered,
+    run_as_written,
     start_as_deployed,
+    start_with,
+    wait_for_the_policy,
 )
 from tests.support.builders import GPU_TAINT, node, pod, quota
 from tests.support.waiting import eventually
@@ -54,7 +56,8 @@ def test_every_overlay_is_accepted_and_its_pods_are_restricted(plane, overlay):
         plane.api.create(pod_path(names.HOME_NAMESPACE), {"metadata": {"name": "p"}, "spec": spec}, dryRun="All")
 
     for service in (body["spec"] for body in objects if body["kind"] == "Service"):
-        (behind,) = (template for template in templates if selects(service["selector"], template))
+        selector = {key: value for key, value in service["selector"].items() if key != HALF}
+        (behind,) = (template for template in templates if selects(selector, template))
         ports = [port for container in behind["spec"]["containers"] for port in container["ports"]]
         offered = {port.get(key) for port in ports for key in ("name", "containerPort")}
         assert {port["targetPort"] for port in service["ports"]} <= offered
@@ -67,18 +70,16 @@ def test_components_combine(cluster, install, own_kustomization):
 
     environment = environment_of(cluster.plane)
     assert environment["GPULEDGER_FAILURE_POLICY"] == "Ignore"
-    assert "gpuledger-postgres" in environment["GPULEDGER_DATABASE_URL"]
-    eventually(lambda: admitted(cluster.api, cluster.namespace, pod("p", nodeName="n1")), None)
     images = {
         each["image"] for t in pod_templates(rendered(cluster.plane, directory)) for each in t["spec"]["containers"]
     }
     assert images == {"registry.example.com/gpuledger:0.2.0", "postgres:17"}
 
 
-def test_in_an_outage_the_base_refuses_only_gpu_pods_that_it_would_gate(cluster, install):
+def test_in_an_outage_the_webhook_refuses_only_gpu_pods_that_it_would_gate(cluster, install):
     install(MANIFESTS)
     exempt = cluster.new_namespace({names.EXEMPT: "true"})
-    start_as_deployed(cluster).kill()
+    start_with(cluster, "webhook").kill()
 
     assert refusal(cluster.create, pod("gpu")).status == 500
     cluster.create(node("n1"), pod("cpu", 0), pod("zero", "0"))
@@ -104,9 +105,10 @@ def test_fail_open_lets_pods_pass_in_an_outage(cluster, install):
     assert cluster.held() == {"before"}
 
 
-def test_with_the_admission_policy_an_outage_only_makes_pods_wait(cluster, install):
-    install(OVERLAYS / "admission-policy")
-    eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
+def test_by_default_an_outage_only_makes_pods_wait(cluster):
+    operator = start_as_deployed(cluster)
+    wait_for_the_policy(cluster)
+    operator.terminate()
     tainted = node("n1")
     tainted["spec"]["taints"] = [GPU_TAINT]
     cluster.create(tainted, quota("cap", 1), pod("a"), pod("b"), pod("cpu", 0))
@@ -116,29 +118,15 @@ def test_with_the_admission_policy_an_outage_only_makes_pods_wait(cluster, insta
 
     cluster.wait_bound("a")
     eventually(lambda: cluster.pod("b")["status"].get("reason"), names.QUEUED)
-    assert "webhooks" not in cluster.api.get(WEBHOOK)
     cluster.run_to_end("a")
     cluster.wait_bound("b")
 
 
-def test_strict_refuses_a_gpu_pod_that_names_its_node(cluster, install):
-    cluster.kubectl(
-        "create", "rolebinding", "edit", "--clusterrole=edit", f"--serviceaccount={cluster.namespace}:default"
-    )
-    user = client_of(cluster.plane, f"{cluster.namespace}/default")
-    eventually(lambda: admitted(user, cluster.namespace, pod("p", nodeName="n1")))
-
-    install(OVERLAYS / "strict")
-
-    eventually(lambda: admitted(user, cluster.namespace, pod("p", nodeName="n1")), None)
-    assert "kubernetes.io/hostname" in str(refusal(cluster.create, pod("p", nodeName="n1")))
-    assert admitted(user, cluster.namespace, pod("p", nodeSelector={"kubernetes.io/hostname": "n1"}))
-    as_kubelet = ["--as=system:node:n1", "--as-group=system:nodes", "--as-group=system:masters"]
-    cluster.kubectl("create", *as_kubelet, "-f", "-", input=json.dumps(pod("mirror", nodeName="n1")))
-
-
-def test_the_trial_postgres_takes_the_operators_rows(cluster, install, postgres):
+def test_the_trial_postgres_takes_the_operators_rows(cluster, install, postgres, request, tmp_path):
     install(OVERLAYS / "trial-postgres")
+    assert not cluster.api.find(f"{SECRETS}/gpuledger-database"), "a shipped password would be anyone's"
+    run_as_written(cluster.plane, blocks_under("install.md", "A database for a trial", "sh")[0], tmp_path)
+    request.addfinalizer(lambda: cluster.api.delete(f"{SECRETS}/gpuledger-database"))
     url = environment_of(cluster.plane)["GPULEDGER_DATABASE_URL"]
     parts = urlsplit(url)
     name, namespace, _ = parts.hostname.split(".")

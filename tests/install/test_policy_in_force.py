@@ -1,24 +1,29 @@
-"""With `--admission=policy`, the webhook goes on gating for as long as the policy does not."""
+"""The operator uses the admission policy where it works, and the webhook gates whatever the policy does not."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor, wait
+from types import SimpleNamespace
 
 import pytest
+from gpuledger.sandbox.devices import device_class
 from kubernetes import client
 
+from gpuledger.controller.admission.policy import policy_specs
+from gpuledger.kube.admission import LATE_WEBHOOKS
+from gpuledger.kube.api import ADMISSION
+from gpuledger.model.resources import GpuResources
 from gpuledger.sandbox.control_plane import ControlPlane
-from tests.install.installing import MANIFESTS, OVERLAYS, WEBHOOK, rendered, start_as_deployed
+from tests.install.installing import admitted, start_as_deployed, wait_for_the_policy
 from tests.support.builders import node, pod, quota
 from tests.support.claims import claiming
-from tests.support.cluster import Cluster
+from tests.support.cluster import POLICIES, Cluster
 from tests.support.queue import gpuledger, wait_queued
 from tests.support.waiting import eventually
 
 DRA_OFF = "--runtime-config=resource.k8s.io/v1=false"
-POLICY = MANIFESTS / "components/admission-policy/policy.yaml"
+BINDING = f"{ADMISSION}/v1beta1/mutatingadmissionpolicybindings/gpuledger-gate"
 GATE_OFF = "--feature-gates=MutatingAdmissionPolicy=false"
 API_OFF = "--runtime-config=admissionregistration.k8s.io/v1beta1=false"
-
-
-def has_webhook(cluster):
-    return "webhooks" in cluster.api.get(WEBHOOK)
 
 
 @pytest.mark.parametrize(
@@ -29,53 +34,66 @@ def has_webhook(cluster):
 def test_quotas_hold_on_a_cluster_where_the_policy_does_nothing(flags, stored):
     with ControlPlane(apiserver_flags=flags) as plane, Cluster(plane) as cluster:
         plane.install_manifests()
-        assert (plane.kubectl("apply", "-k", OVERLAYS / "admission-policy", check=False).returncode == 0) == stored
         operator = start_as_deployed(cluster)
         eventually(lambda: plane.gates_gpu_pods(cluster.namespace))
         cluster.create(node("n1"), quota("cap", 1), pod("a"), pod("b"))
 
         wait_queued(cluster, "b")
         eventually(cluster.held, {"b"})
-        assert "The webhook adds the gate meanwhile" in operator.log()
+        assert "so the webhook adds the gate" in operator.log()
+        assert bool(plane.api.find(BINDING)) == stored
         if DRA_OFF in flags:
             assert "schedulingGates" not in cluster.create(claiming("c", "unknown"))["spec"]
             assert "Waiting for 1 GPU" in gpuledger(cluster, "why", "b", "-n", cluster.namespace)
             assert not operator.metric("gpuledger_errors_total", part="watch")
 
 
-def test_the_webhook_hands_over_to_the_policy_with_no_gap_and_takes_over_again(cluster):
-    cluster.start_operator("--admission=policy")
-    eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
-    assert has_webhook(cluster)
-    gated = []
-
-    def handed_over():
-        done = not has_webhook(cluster)
-        gated.append(cluster.plane.gates_gpu_pods(cluster.namespace))
-        return done
-
-    cluster.plane.kubectl("apply", "-f", POLICY)
-    eventually(handed_over)
-    assert all(gated)
-
-    cluster.plane.kubectl("delete", "mutatingadmissionpolicybinding", "gpuledger-gate")
-    eventually(lambda: has_webhook(cluster))
-    eventually(lambda: cluster.plane.gates_gpu_pods(cluster.namespace))
+def test_no_pod_passes_when_the_policy_is_deleted_and_it_comes_back(cluster):
+    operator = start_as_deployed(cluster)
+    wait_for_the_policy(cluster)
+    eventually(lambda: cluster.api.find(LATE_WEBHOOKS), None)
+    operator.freeze()
+    cluster.api.delete(BINDING)
+    # The frozen webhook makes the request wait, which shows that it is called.
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(1000):
+            answer = pool.submit(cluster.plane.gates_gpu_pods, cluster.namespace)
+            if not wait([answer], timeout=1).done:
+                break
+            assert answer.result()
+        operator.thaw()
+        assert answer.result()
+    eventually(lambda: cluster.api.find(BINDING))
 
 
-def test_the_v1_component_differs_only_in_its_version_and_fits_that_schema(plane, own_kustomization):
+def policy_writes(cluster):
+    lines = cluster.api.text("/metrics").splitlines()
+    return [line for line in lines if re.match('apiserver_request_total.*"mutatingadmissionpol.*"(PATCH|APPLY)"', line)]
+
+
+def test_the_policy_follows_the_settings_and_is_written_only_when_they_change(cluster):
+    def versions():
+        return [each["metadata"]["resourceVersion"] for path in POLICIES[:2] for each in cluster.api.list(path)]
+
+    def is_gated(namespace):
+        return "schedulingGates" in admitted(cluster.api, namespace, pod("p", resource="acme.io/gpu"))["spec"]
+
+    cluster.create(device_class("gpu.example.com", driver="gpu.example.com", extended="acme.io/gpu"))
+    settings = {"GPULEDGER_GATE_NAMESPACES": cluster.namespace, "GPULEDGER_GPU_DEVICE_CLASSES": "gpu.example.com"}
+    operator = start_as_deployed(cluster, **settings)
+    writes = policy_writes(cluster)
+    wait_for_the_policy(cluster)
+    operator.terminate()
+    assert policy_writes(cluster) == writes
+    assert (is_gated(cluster.namespace), is_gated("default")) == (True, False)
+
+    cluster.start_operator("--record-only", "--admission=policy")
+    eventually(versions, [])
+
+
+def test_the_specs_fit_the_schema_of_v1():
     """The sandbox's Kubernetes has no v1 of these kinds, so the client library's models stand in for it."""
-    beta, stable = (
-        rendered(plane, own_kustomization("resources: [../manifests/base]", f"components: [../manifests/{name}]"))
-        for name in ("components/admission-policy", "components/admission-policy-v1")
-    )
-    changed = [body for body in stable if body not in beta]
-    assert sorted(body["kind"] for body in changed) == [
-        *["MutatingAdmissionPolicy"] * 2,
-        *["MutatingAdmissionPolicyBinding"] * 2,
-    ]
-    for body in changed:
-        assert body["apiVersion"] == "admissionregistration.k8s.io/v1"
-        assert body | {"apiVersion": "admissionregistration.k8s.io/v1beta1"} in beta
-        model = getattr(client, f"V1{body['kind']}").from_dict(body)
-        assert client.ApiClient().sanitize_for_serialization(model) == body
+    settings = SimpleNamespace(tolerations=(), gate_namespaces=("a",))
+    for kind, _, spec in policy_specs(settings, GpuResources(), gates_claims=True):
+        model = getattr(client, f"V1{kind}").from_dict({"spec": spec})
+        assert client.ApiClient().sanitize_for_serialization(model) == {"spec": spec}

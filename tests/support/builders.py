@@ -6,10 +6,11 @@ node("n1", "g5.12xlarge", gpus=100, spot=True)
 """
 
 from gpuledger.model import names
+from gpuledger.model.pinning import MIRROR
 from gpuledger.sandbox.kubelet import RUN_SECONDS
 from gpuledger.sandbox.nodes import GPU_TAINT, node
 
-__all__ = ["GPU_TAINT", "group", "node", "pod", "quota"]
+__all__ = ["GPU_TAINT", "group", "naming", "node", "pod", "quota"]
 
 
 def pod(
@@ -26,7 +27,11 @@ def pod(
     container=None,
     **spec,
 ):
-    """`container` adds fields to the only container; other keywords, such as `nodeName`, go into the spec."""
+    """`container` adds fields to the only container; other keywords, such as `tolerations`, go into the spec.
+
+    With `nodeName` it is a static pod's mirror, the only kind that is bound from the start. See `naming` for another.
+    """
+    mirror = {MIRROR: "static"} if spec.get("nodeName") else {}
     resources = {"limits": {resource: str(gpus)}} if gpus else {}
     return {
         "apiVersion": "v1",
@@ -37,7 +42,7 @@ def pod(
                 "namespace": namespace,
                 "labels": _given({names.PROJECT: project, names.USER: user, **(labels or {})}),
                 "annotations": _given(
-                    {RUN_SECONDS: None if run_seconds is None else str(run_seconds), **(annotations or {})}
+                    {RUN_SECONDS: None if run_seconds is None else str(run_seconds), **mirror, **(annotations or {})}
                 ),
             }
         ),
@@ -47,6 +52,11 @@ def pod(
             **spec,
         },
     }
+
+
+def naming(node_name, body):
+    """The pod as a user would write it to choose its node."""
+    return body | {"spec": body["spec"] | {"nodeName": node_name}}
 
 
 def group(name, size):

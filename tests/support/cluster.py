@@ -56,7 +56,7 @@ NAMESPACED_KINDS = {
     *("ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "ResourceQuota"),
     *("ResourceClaim", "ResourceClaimTemplate"),
 }
-_MAY_NOT_GATE = re.compile("record.only|gate.namespaces|admission.policy", re.IGNORECASE)
+_MAY_NOT_GATE = re.compile("record.only|gate.namespaces", re.IGNORECASE)
 
 
 class Cluster:
@@ -144,12 +144,14 @@ class Cluster:
         """Starts an `Operator`, which has the options, and stops it after the test.
 
         It waits until the operator is ready and, unless a flag limits that, until new GPU pods get the gate.
+        Unless told otherwise it makes no admission policy, which takes seconds to load and to unload.
         """
+        options["env"] = {"GPULEDGER_ADMISSION": "webhook", **options.get("env", {})}
         operator = self._running.enter_context(Operator(self.plane, *flags, **options))
         self.operators.append(operator)
         if wait:
             operator.wait_ready()
-            settings = " ".join([*flags, *map("=".join, options.get("env", {}).items())])
+            settings = " ".join([*flags, *map("=".join, options["env"].items())])
             if not _MAY_NOT_GATE.search(settings):
                 operator.wait_until(lambda: self.plane.gates_gpu_pods(self.namespace))
         return operator

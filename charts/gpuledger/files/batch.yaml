@@ -3,7 +3,15 @@ kind: ServiceAccount
 metadata:
   name: gpuledger-batch
   namespace: gpuledger-system
-automountServiceAccountToken: false
+---
+# To ask who scrapes /metrics, and whether they may.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: gpuledger-batch
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:auth-delegator"}
+subjects:
+  - {kind: ServiceAccount, name: gpuledger-batch, namespace: gpuledger-system}
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -1,4 +1,4 @@
-# These exist only during an uninstall.
+# The Job exists only during an uninstall, and nothing else uses this account.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -10,13 +10,9 @@ kind: ClusterRole
 metadata:
   name: gpuledger-stand-down
 rules:
-  - apiGroups: [apps]
-    resources: [deployments/scale]
-    resourceNames: [gpuledger]
-    verbs: [get, patch]
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, mutatingadmissionpolicybindings]
-    resourceNames: [gpuledger, gpuledger-gate]
+    resourceNames: [gpuledger, zzzzzzzz-gpuledger, gpuledger-gate]
     verbs: [delete]
   - apiGroups: [""]
     resources: [pods]
@@ -42,6 +38,26 @@ kind: ClusterRoleBinding
 metadata:
   name: gpuledger-stand-down
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: gpuledger-stand-down}
+subjects:
+  - {kind: ServiceAccount, name: gpuledger-stand-down, namespace: gpuledger-system}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuledger-stand-down
+  namespace: gpuledger-system
+rules:
+  - apiGroups: [apps]
+    resources: [deployments/scale]
+    resourceNames: [gpuledger]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuledger-stand-down
+  namespace: gpuledger-system
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gpuledger-stand-down}
 subjects:
   - {kind: ServiceAccount, name: gpuledger-stand-down, namespace: gpuledger-system}
 ---

@@ -1,5 +1,6 @@
 {{- with .Values.serviceMonitor }}
 {{- if .enabled }}
+{{- include "gpuledger.copy" (list $ "manifests/monitoring/scraper.yaml") }}
 ---
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
@@ -11,8 +12,12 @@ spec:
   selector:
     matchLabels: {app.kubernetes.io/name: gpuledger}
   endpoints:
-    # Some series name a task's own namespace and pod.
-    - {port: metrics, honorLabels: true, interval: {{ toJson .interval }}}
+    - port: metrics
+      interval: {{ toJson .interval }}
+      # Some series name a task's own namespace and pod.
+      honorLabels: true
+      authorization:
+        credentials: {name: gpuledger-scraper, key: token}
 {{- end }}
 {{- end }}
 

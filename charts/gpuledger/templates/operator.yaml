@@ -18,7 +18,7 @@
 {{- $template := .spec.template }}
 {{- $_ := set .spec "replicas" $.Values.operator.replicas }}
 {{- with $.Values }}
-{{- $byMode := dict "policy" (dict "admission" "policy") "fail-open" (dict "failurePolicy" "Ignore") }}
+{{- $byMode := dict "webhook" (dict "admission" "webhook") "fail-open" (dict "failurePolicy" "Ignore") }}
 {{- $eviction := dict "eviction" (.eviction.dryRun | ternary "dry-run" "") "evictionsPerMinute" .eviction.perMinute }}
 {{- range list .settings (get $byMode .admission.mode | default dict) $eviction }}
 {{- include "gpuledger.settings" (list $template .) }}

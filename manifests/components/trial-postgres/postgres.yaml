@@ -85,7 +85,7 @@ spec:
   ports:
     - {name: postgres, port: 5432, targetPort: 5432, protocol: TCP}
 ---
-# The password is public, so only pods of this namespace may connect.
+# It has no TLS, so only pods of this namespace may connect.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -44,15 +44,18 @@ def run(
         list[str] | None, _setting("GATE_NAMESPACES", "Gate only in these namespaces.", metavar="NAMES")
     ] = None,
     admission: Annotated[
-        Literal["webhook", "policy"], _setting("ADMISSION", "What adds the gate: our webhook, or an admission policy.")
-    ] = "webhook",
+        Literal["webhook", "policy"],
+        _setting(
+            "ADMISSION", "What adds the gate: an admission policy where the cluster has them, or only our webhook."
+        ),
+    ] = "policy",
     failure_policy: Annotated[
         Literal["Fail", "Ignore"], _setting("FAILURE_POLICY", "For a new GPU pod while no replica answers.")
     ] = "Fail",
     claims_failure_policy: Annotated[
-        Literal["Fail", "Ignore"],
-        _setting("CLAIMS_FAILURE_POLICY", "The same for a pod that has only resource claims."),
-    ] = "Ignore",
+        Literal["Fail", "Ignore"] | None,
+        _setting("CLAIMS_FAILURE_POLICY", "For one that has only resource claims. Default: as --failure-policy."),
+    ] = None,
     reserve_after: ReserveAfter = "5m",
     keep_gated_reason: Annotated[
         bool, _setting("KEEP_GATED_REASON", "Show held pods as SchedulingGated, which proactive scale-up skips.")
@@ -104,7 +107,7 @@ def run(
     log_format: Annotated[Literal["plain", "json"], _setting("LOG_FORMAT", "How log lines are written.")] = "plain",
 ) -> None:
     """Run the operator. It uses the in-cluster account, else KUBECONFIG. Lists are separated by commas."""
-    if not record_only:  # With a policy too: the webhook stands in whenever the policy is not in force.
+    if not record_only:  # With a policy too: the webhook gates whatever the policy has not.
         webhook_port = webhook_port or 9443
     in_cluster_address = (listen_address, webhook_port) if webhook_port else None
     settings = Settings(
@@ -113,7 +116,7 @@ def run(
         record_only=record_only,
         admission=admission,
         failure_policy=failure_policy,
-        claims_failure_policy=claims_failure_policy,
+        claims_failure_policy=claims_failure_policy or failure_policy,
         gate_namespaces=_names(gate_namespaces, "--gate-namespaces", r"[a-z0-9-]{1,63}", "team-a"),
         tolerations=tuple(map(toleration_of, listed(tolerations))),
         gpu_resources=_names(gpu_resources, "--gpu-resources", r"[a-z0-9.-]+/[\w.-]+", "gpu.intel.com/i915"),

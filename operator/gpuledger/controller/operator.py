@@ -96,7 +96,7 @@ class Operator:
         self._releaser = Releaser(api, view, leader, self._quota_check, self._refusals, self._marker, self._events)
         self._evictor = Evictor(api, view, leader, self._events, settings, self._releaser.carry_out)
         self._idle = IdleWatch(self._prometheus, view, leader, self._events)
-        self._webhook = Webhook(api, settings, lambda: reader.resources)
+        self._webhook = Webhook(api, settings, view, lambda: reader.resources)
         self._announcer = Announcer(api, view)
         self._registration = Registration(api, settings, self._webhook, self._lease, view.devices)
 

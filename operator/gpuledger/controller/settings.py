@@ -32,3 +32,8 @@ class Settings:
     prometheus: Access | None
     eviction: Literal["on", "dry-run"]
     evictions_per_minute: int
+
+    @property
+    def wants_policy(self) -> bool:
+        """A policy holds pods through an outage, which is just what failing open is chosen to avoid."""
+        return self.admission == "policy" and self.failure_policy == "Fail" and not self.record_only

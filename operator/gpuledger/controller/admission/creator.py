@@ -6,7 +6,7 @@ from gpuledger.model import names
 from gpuledger.model.values import Json
 
 NOT_A_PERSON = r"^(system|eks):|[.]gserviceaccount[.]com$|^(aksService|hcpService|masterclient)$"
-"""Kubernetes' own accounts, and those of EKS, Google Cloud and AKS. The policies in manifests/ spell it too."""
+"""Kubernetes' own accounts, and those of EKS, Google Cloud and AKS. manifests/base/protection.yaml spells it too."""
 _KEY = names.CREATED_BY.replace("/", "~1")
 
 

@@ -6,12 +6,16 @@ from collections.abc import Iterable
 from gpuledger.errors import UserError
 from gpuledger.model import hami, kai, names
 from gpuledger.model.actions import SIGNED_KEYS
+from gpuledger.model.pinning import ANY_TAINT, MIRROR, REQUIRED, is_pinned, node_terms, pin_to
 from gpuledger.model.pods import gates_of
 from gpuledger.model.resources import GpuResources, container_request
 from gpuledger.model.tolerations import NVIDIA_TAINT, VENDOR_TAINTS, tolerations_for, usual_taint
 from gpuledger.model.values import Json
 
+MARKS = (names.RELEASED_AT, names.CHARGE, *SIGNED_KEYS)
+"""A copy of a released pod, as `kubectl debug` or a restore makes, must not bring these along."""
 _TAINT = re.compile(r"([\w./-]+)(?:=([\w.-]*))?(?::(NoSchedule|PreferNoSchedule|NoExecute))?", re.ASCII)
+_UNBIND = {"op": "remove", "path": "/spec/nodeName"}
 
 
 def toleration_of(taint: str) -> Json:
@@ -26,37 +30,53 @@ def toleration_of(taint: str) -> Json:
 
 
 def mutation(pod: Json, resources: GpuResources, tolerations: Iterable[Json] = ()) -> list[Json]:
-    """For a new pod. It only adds to the spec, so fields that we have never heard of are safe.
+    """For a new pod. It touches only what it names, so fields that we have never heard of are safe.
 
     Claims may be for network cards, which must not open GPU nodes to a pod. So its tolerations come with its release.
     """
-    spec = pod["spec"]
+    spec, annotations = pod["spec"], (pod.get("metadata") or {}).get("annotations") or {}
     ours = tolerations_for(_taints_of_its_gpus(pod, resources), tolerations)
-    if not (ours or spec.get("resourceClaims")) or spec.get("nodeName"):
+    if not (ours or spec.get("resourceClaims")) or MIRROR in annotations:
         return []
+    pinning = []
+    if node := spec.get("nodeName"):
+        pinning, ours = [_UNBIND, *_pinned(spec, node)], [*ours, ANY_TAINT]
     missing = [toleration for toleration in ours if toleration not in (spec.get("tolerations") or ())]
     gate = [] if names.GATE in gates_of(spec) else [{"name": names.GATE}]
-    # A copy of a released pod, as `kubectl debug` or a restore makes, must not bring its marks along.
-    annotations = (pod.get("metadata") or {}).get("annotations") or {}
     removals = [
         {"op": "remove", "path": "/metadata/annotations/" + key.replace("/", "~1")}
-        for key in (names.RELEASED_AT, names.CHARGE, *SIGNED_KEYS)
+        for key in MARKS
         if key in annotations
     ]
-    return [*_appended(spec, "schedulingGates", gate), *_appended(spec, "tolerations", missing), *removals]
+    return [*_appended(spec, "schedulingGates", gate), *_appended(spec, "tolerations", missing), *removals, *pinning]
 
 
 def restoration(pod: Json, stored: Json, resources: GpuResources, tolerations: Iterable[Json] = ()) -> list[Json]:
-    """Puts back our tolerations where an update drops them, which the API server would refuse.
+    """Puts back our tolerations and our pin where an update undoes them, which the API server would refuse.
 
-    `kubectl apply` replaces the whole list with the one in the user's file.
+    `kubectl apply` replaces whole lists with those in the user's file, and names the node again.
     """
     spec = pod["spec"]
     kept = [_without_seconds(each) for each in spec.get("tolerations") or ()]
     taints = _taints_of_its_gpus(pod, resources) | set(VENDOR_TAINTS if spec.get("resourceClaims") else ())
-    absent = [each for each in tolerations_for(taints, tolerations) if each not in kept]
+    ours, pinning = tolerations_for(taints, tolerations), []
+    if ours and (node := spec.get("nodeName")) and is_pinned(stored["spec"], node):
+        ours.append(ANY_TAINT)
+        pinning = [*([] if stored["spec"].get("nodeName") else [_UNBIND]), *_pinned(spec, node)]
+    absent = [each for each in ours if each not in kept]
     dropped = [each for each in stored["spec"].get("tolerations") or () if _without_seconds(each) in absent]
-    return _appended(spec, "tolerations", dropped)
+    return [*_appended(spec, "tolerations", dropped), *pinning]
+
+
+def _pinned(spec: Json, node: str) -> list[Json]:
+    """A node need meet only one of the terms, so each gets the pin."""
+    pin, affinity = pin_to(node), spec.get("affinity") or {}
+    terms = [
+        term if pin in (fields := term.get("matchFields") or []) else term | {"matchFields": [*fields, pin]}
+        for term in node_terms(spec) or [{}]
+    ]
+    of_nodes = (affinity.get("nodeAffinity") or {}) | {REQUIRED: {"nodeSelectorTerms": terms}}
+    return [{"op": "add", "path": "/spec/affinity", "value": affinity | {"nodeAffinity": of_nodes}}]
 
 
 def _taints_of_its_gpus(pod: Json, resources: GpuResources) -> set[str]:

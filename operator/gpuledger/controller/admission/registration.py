@@ -1,24 +1,25 @@
 """Fills in the MutatingWebhookConfiguration, which ships empty so that no pod waits on an absent operator."""
 
 import asyncio
-import ssl
-from urllib.parse import urlsplit
+from dataclasses import replace
 
-from gpuledger.controller.admission.entries import CLAIMS_ENTRY, webhook_entries
-from gpuledger.controller.admission.policy import PolicyProbe
-from gpuledger.controller.admission.webhook import ROUTE, Webhook
+from gpuledger.controller.admission import replicas
+from gpuledger.controller.admission.entries import Entries, urls_in
+from gpuledger.controller.admission.owned import keep
+from gpuledger.controller.admission.policy import Policies
+from gpuledger.controller.admission.webhook import Webhook
 from gpuledger.controller.problems import reported
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.devices import Devices
+from gpuledger.kube.admission import LATE_WEBHOOKS
 from gpuledger.kube.api import MERGE, WEBHOOKS, Api
 from gpuledger.kube.lease import Lease
+from gpuledger.model.values import Json
 
 CHECK_SECONDS = 2
 # For the API server to load a new configuration, and for a Service to gain its first endpoint.
 _LOADING_SECONDS = 0.3
 _ENDPOINT_SECONDS = 10
-# Each API server loads a new policy in its own time, and our probe reaches only one.
-_CHECKS_BEFORE_HANDING_OVER = 3
 
 
 class Registration:
@@ -28,8 +29,7 @@ class Registration:
         self._webhook = webhook
         self._lease = lease
         self._devices = devices
-        self._policy = PolicyProbe(api)
-        self._own_url = settings.webhook_url
+        self._policies = Policies(api, settings)
         self._by_service = not settings.record_only and not settings.webhook_url
         self._registered = False
 
@@ -40,6 +40,8 @@ class Registration:
 
     async def run(self, replica_ready: asyncio.Event) -> None:
         if self._by_service:
+            with reported("webhook"):
+                await replicas.split_in_halves(self._api)
             await replica_ready.wait()
             await asyncio.sleep(_ENDPOINT_SECONDS)
         while True:
@@ -51,37 +53,31 @@ class Registration:
     async def _register(self) -> None:
         configuration = await self._api.get(WEBHOOKS)
         current = configuration.get("webhooks") or []
-        url = current[0]["clientConfig"].get("url", "").removesuffix(ROUTE) if current else None
-        # Out of cluster there is no Service to pass over a dead replica, so the living take its place.
-        abandoned = self._own_url and url and url != self._own_url and not await self._answers(url)
-        if self._registered and not abandoned and not self._lease.held:
+        own_url, ca_bundle, resources = self._settings.webhook_url, self._webhook.ca_bundle, self._webhook.resources()
+        urls = await replicas.living(urls_in(current), own_url, ca_bundle) if own_url else []
+        if self._registered and not self._lease.held and (not current or urls == urls_in(current)):
             return  # During a rolling update, replicas with different settings would undo each other.
-        if abandoned or not self._registered or not url or not self._own_url:
-            url = self._own_url
-        entries = webhook_entries(self._settings, self._webhook.resources(), url, self._webhook.ca_bundle, current)
-        # Where claims cannot be read, a pod would be gated only to be released.
-        entries = [entry for entry in entries if self._devices.watches or entry["name"] != CLAIMS_ENTRY]
-        if (wanted := entries if await self._needs_webhook(has_one=bool(current)) else []) != current:
+        gates_claims = bool(self._devices.watches)  # Where claims cannot be read, a pod would be gated for nothing.
+        by_policy = False
+        with reported("webhook"):
+            by_policy = await self._policies.keep(resources, configuration, gates_claims=gates_claims)
+        entries = Entries(self._settings, resources, gates_claims, urls, ca_bundle, current)
+        wanted = [] if self._settings.record_only else entries.behind_a_policy() if by_policy else entries.alone()
+        with reported("webhook"):
+            await self._keep_late(entries if wanted and not by_policy else None, configuration)
+        if wanted != current:
             version = {"resourceVersion": configuration["metadata"]["resourceVersion"]}
             await self._api.patch(WEBHOOKS, {"metadata": version, "webhooks": wanted or None}, MERGE)
             await asyncio.sleep(_LOADING_SECONDS)
         self._registered = True
+        if self._by_service:
+            await replicas.split_in_halves(self._api)
 
-    async def _needs_webhook(self, *, has_one: bool) -> bool:
-        if self._settings.record_only:
-            return False
-        if self._settings.admission == "webhook":
-            return True
-        checks = await self._policy.checks_passed()
-        return checks < (_CHECKS_BEFORE_HANDING_OVER if has_one else 1)
-
-    async def _answers(self, url: str) -> bool:
-        parts = urlsplit(url)
-        tls = ssl.create_default_context(cadata=self._webhook.ca_bundle.decode())
-        try:
-            async with asyncio.timeout(CHECK_SECONDS):
-                _, connection = await asyncio.open_connection(parts.hostname, parts.port or 443, ssl=tls)
-        except OSError:
-            return False
-        connection.close()
-        return True
+    async def _keep_late(self, entries: Entries | None, owner: Json) -> None:
+        """For GPUs that another webhook adds. The API server never goes back to a webhook that it has skipped."""
+        stored = await self._api.find(LATE_WEBHOOKS)
+        wanted = None
+        if entries:
+            webhooks = replace(entries, stored=(stored or {}).get("webhooks") or []).for_ungated_pods()
+            wanted = {"apiVersion": owner["apiVersion"], "kind": owner["kind"], "webhooks": webhooks}
+        await keep(self._api, LATE_WEBHOOKS, stored, wanted, owner)

@@ -9,10 +9,12 @@ from functools import partial
 import orjson
 from aiohttp import web
 
-from gpuledger.controller.admission import certificates, creator
+from gpuledger.controller.admission import certificates, claims, creator
 from gpuledger.controller.admission.certificates import Certificate
 from gpuledger.controller.admission.mutation import mutation, restoration
+from gpuledger.controller.admission.replicas import SERVICES
 from gpuledger.controller.settings import Settings
+from gpuledger.controller.watch.view import View
 from gpuledger.kube.api import NAMESPACES, Api, ApiError
 from gpuledger.model.names import HOME_NAMESPACE
 from gpuledger.model.resources import GpuResources
@@ -23,17 +25,23 @@ SECRET = f"{NAMESPACES}/{HOME_NAMESPACE}/secrets/gpuledger-webhook-tls"
 ROUTE = "/gate"
 UPDATE_ROUTE = "/tolerations"
 CREATOR_ROUTE = "/creator"
+CLAIM_ROUTE = "/claim"
 MAX_REVIEW_BYTES = 8 * 2**20
 
 
+class _Refusal(Exception):
+    pass
+
+
 class Webhook:
-    def __init__(self, api: Api, settings: Settings, resources: Callable[[], GpuResources]) -> None:
+    def __init__(self, api: Api, settings: Settings, view: View, resources: Callable[[], GpuResources]) -> None:
         self._api = api
         self._settings = settings
+        self._view = view
         self.resources = resources
         """They grow as device classes name extended resources."""
         own_host = [settings.webhook_address[0]] if settings.webhook_url and settings.webhook_address else []
-        self._hosts = frozenset((f"gpuledger.{HOME_NAMESPACE}.svc", *own_host))
+        self._hosts = frozenset((*(f"{name}.{HOME_NAMESPACE}.svc" for name in SERVICES), *own_host))
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._serving: Certificate | None = None
         self.ca_bundle = b""
@@ -44,6 +52,7 @@ class Webhook:
         app.router.add_post(ROUTE, partial(self._review, self._patch_for_create))
         app.router.add_post(UPDATE_ROUTE, partial(self._review, self._patch_for_update))
         app.router.add_post(CREATOR_ROUTE, partial(self._review, self._patch_for_creator))
+        app.router.add_post(CLAIM_ROUTE, partial(self._review, self._check_claim))
         flag = "--webhook-url" if self._settings.webhook_url else "--webhook-port"
         return await serve(app, address, flag, self._tls)
 
@@ -83,13 +92,21 @@ class Webhook:
     def _patch_for_update(self, request: Json) -> list[Json]:
         return restoration(request["object"], request["oldObject"], self.resources(), self._settings.tolerations)
 
+    def _check_claim(self, request: Json) -> list[Json]:
+        pods, inventory = self._view.pods.by_uid, self._view.devices.inventory
+        if reason := claims.why_refused(request["object"], request["namespace"], pods, inventory):
+            raise _Refusal(reason)
+        return []
+
     async def _review(self, patch_for: Callable[[Json], list[Json]], http: web.Request) -> web.Response:
         try:
             request = orjson.loads(await http.read())["request"]
             response: Json = {"uid": request["uid"], "allowed": True}
             patch = patch_for(request)
+        except _Refusal as refusal:
+            patch, response = [], response | {"allowed": False, "status": {"code": 403, "message": str(refusal)}}
         except (orjson.JSONDecodeError, KeyError, TypeError, AttributeError):
-            raise web.HTTPBadRequest(text="Expected an AdmissionReview of a Pod or a Job.") from None
+            raise web.HTTPBadRequest(text="Expected an AdmissionReview of a Pod, a Job or a ResourceClaim.") from None
         if patch and not self._settings.record_only:
             response |= {"patchType": "JSONPatch", "patch": b64encode(orjson.dumps(patch)).decode()}
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}

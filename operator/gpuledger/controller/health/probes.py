@@ -15,7 +15,7 @@ def probes_app(
     metrics: Callable[[], Iterable[Metric]],
     dead_tasks: Callable[[], list[str]],
     ready: Callable[[], bool],
-    api: Api | None = None,
+    api: Api,
 ) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         dead = dead_tasks()
@@ -24,10 +24,7 @@ def probes_app(
     async def readyz(_: web.Request) -> web.Response:
         return web.Response(text="ok\n") if ready() else web.Response(status=503, text="not ready\n")
 
-    async def anyone(_: str) -> bool:
-        return True
-
-    scrape = metrics_route(lambda: chain(REGISTRY.collect(), metrics()), Scrapers(api).allow if api else anyone)
+    scrape = metrics_route(lambda: chain(REGISTRY.collect(), metrics()), Scrapers(api).allow)
     app = web.Application()
     app.add_routes([scrape, web.get("/healthz", healthz), web.get("/readyz", readyz)])
     return app
