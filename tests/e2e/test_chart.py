@@ -14,7 +14,7 @@ from gpuledger.model.names import HOME_NAMESPACE
 from gpuledger.sandbox.client import object_path
 from tests.e2e.harness.images import BUSYBOX
 from tests.e2e.harness.tasks import task
-from tests.install.installing import ROOT, SECRETS, WEBHOOK, blocks_under
+from tests.install.installing import ROOT, SECRETS, WEBHOOK, blocks_under, wait_for_the_policy
 from tests.support.builders import quota
 from tests.support.helm import objects
 from tests.support.ledger import wait_row
@@ -64,6 +64,7 @@ def work(module_cluster, installed, database_url):
 
 
 def test_moving_from_kustomize_loses_no_pod_and_keeps_no_old_setting(work, installed):
+    wait_for_the_policy(work)
     before = admission(work)
     variable = {"op": "add", "path": "/spec/template/spec/containers/0/env/-"}
     patch = [variable | {"value": {"name": "GPULEDGER_LOG_FORMAT", "value": "json"}}]

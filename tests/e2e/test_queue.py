@@ -1,12 +1,15 @@
 """Real containers pass through the installed operator."""
 
+import json
+
+from gpuledger.controller.admission.replicas import SERVICES
 from gpuledger.kube.api import QUOTAS
 from gpuledger.model.names import HOME_NAMESPACE
 from tests.e2e.harness.namespaces import NODE_NAME
 from tests.e2e.harness.node import INSTANCE_TYPE
 from tests.e2e.harness.tasks import task
-from tests.e2e.harness.witness import Witness, waits_with
-from tests.support.builders import quota
+from tests.e2e.harness.witness import Witness, is_running, waits_with
+from tests.support.builders import naming, quota
 from tests.support.cluster import WEBHOOKS
 from tests.support.ledger import wait_row
 from tests.support.queue import printed_statuses, wait_queued
@@ -14,15 +17,47 @@ from tests.support.waiting import eventually
 
 
 def test_both_replicas_pass_their_probes_and_stand_behind_the_service(installed):
-    (webhook, *_) = installed.plane.api.get(f"{WEBHOOKS[0]}/gpuledger")["webhooks"]
-    assert webhook["clientConfig"]["service"]["name"] == "gpuledger"
+    webhooks = installed.plane.api.get(f"{WEBHOOKS[0]}/gpuledger")["webhooks"]
+    assert tuple(each["clientConfig"]["service"]["name"] for each in webhooks[:3]) == SERVICES
     slices = installed.plane.api.list(f"/apis/discovery.k8s.io/v1/namespaces/{HOME_NAMESPACE}/endpointslices")
-    ready = {each["targetRef"]["name"] for one in slices for each in one["endpoints"] if each["conditions"]["ready"]}
+    ready = {
+        one["metadata"]["labels"]["kubernetes.io/service-name"]: {
+            each["targetRef"]["name"] for each in one["endpoints"] or () if each["conditions"]["ready"]
+        }
+        for one in slices
+    }
     pods = installed.pods()
-    assert ready == set(pods)
+    assert ready["gpuledger"] == ready["gpuledger-a"] | ready["gpuledger-b"] == set(pods)
+    assert len(ready["gpuledger-a"]) == len(ready["gpuledger-b"]) == 1
     assert [pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods.values()] == [0, 0]
     service = f"/api/v1/namespaces/{HOME_NAMESPACE}/services/gpuledger:metrics/proxy"
-    assert "gpuledger_leader" in installed.plane.api.text(f"{service}/metrics")
+    unauthenticated = installed.plane.api.text(f"{service}/metrics")
+    assert "gpuledger_leader" in unauthenticated and "gpuledger_task_" not in unauthenticated
+
+
+def test_a_pod_that_names_its_node_waits_and_then_runs_there_though_it_is_cordoned(cluster, database_url):
+    body = naming(NODE_NAME, task("named"))
+    cluster.create(quota("cap", 0))
+    cluster.kubectl("cordon", NODE_NAME)
+    cluster.kubectl("taint", "node", NODE_NAME, "reserved:NoSchedule")
+    try:
+        cluster.kubectl("apply", "-f", "-", input=json.dumps(body))
+        eventually(lambda: printed_statuses(cluster), {"named": "Queued"})
+        cluster.kubectl("apply", "-f", "-", input=json.dumps(body))
+        cluster.api.patch(f"{QUOTAS}/cap", {"spec": {"limit": 1}})
+        wait_row(database_url, cluster.pod("named"), state="running", node_name=NODE_NAME)
+        cluster.kubectl("apply", "-f", "-", input=json.dumps(body))
+    finally:
+        cluster.kubectl("uncordon", NODE_NAME)
+        cluster.kubectl("taint", "node", NODE_NAME, "reserved-")
+
+
+def test_a_pod_that_passes_for_a_mirror_is_never_run(cluster, node):
+    with Witness(cluster) as witness:
+        cluster.create(quota("cap", 0), task("forged", "sleep 4242", nodeName=NODE_NAME))
+        cluster.create(task("later", gpus=0))
+        witness.first("later", is_running)
+    assert "sleep 4242" not in node.run("busybox", "ps", "-o", "args")
 
 
 def test_a_pod_is_queued_released_run_and_recorded(cluster, database_url):

@@ -1,24 +1,25 @@
 """Replicas go while GPU pods keep coming. No limit is passed and no row is lost."""
 
 import itertools
+import json
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+from gpuledger.controller.admission.replicas import HALF
 from gpuledger.kube.api import ApiError, pod_path
 from tests.e2e.harness.namespaces import NODE_NAME
 from tests.e2e.harness.tasks import task
 from tests.e2e.harness.witness import Witness
-from tests.install.installing import WEBHOOK
+from tests.install.installing import wait_for_the_policy
 from tests.support.auditor import Auditor
 from tests.support.builders import quota
+from tests.support.cluster import POLICIES
 from tests.support.ledger import gaps, query
 from tests.support.waiting import eventually
 
 LIMIT = 3
 BACKLOG = 8
-NOTICE_SECONDS = 10  # For a dead replica to leave the Service. The kubelet looks at its containers every second.
 
 
 class Load:
@@ -39,7 +40,7 @@ class Load:
                 options = {"dryRun": "All"} if full else {}
                 pod = self._cluster.api.create(pod_path(self._cluster.namespace), task(name, "sleep 1"), **options)
             except ApiError as error:
-                self.refusals.append((time.monotonic(), error))
+                self.refusals.append(error)
             else:
                 assert pod["spec"].get("schedulingGates"), f"{name} was admitted with no gate"
                 if not full:
@@ -105,30 +106,26 @@ def test_a_rolling_restart_and_a_leader_deleted_by_force_refuse_no_pod(cluster, 
 
 
 def test_a_killed_leader_refuses_no_pod_under_the_admission_policy(cluster, installed, node, database_url):
-    installed.apply("admission-policy")
-    try:
-        eventually(lambda: "webhooks" not in cluster.api.get(WEBHOOK))
-        with under_load(cluster, database_url) as load:
-            kill_the_leader(installed, node)
-    finally:
-        installed.apply()
-        eventually(lambda: "webhooks" in cluster.api.get(WEBHOOK))  # Or for a moment nothing would gate.
-        installed.shell("kubectl delete -f manifests/components/admission-policy/policy.yaml")
+    wait_for_the_policy(cluster)
+    with under_load(cluster, database_url) as load:
+        kill_the_leader(installed, node)
     assert load.refusals == []
 
 
-def test_a_killed_leader_fails_webhook_calls_only_until_it_leaves_the_service(cluster, installed, node, database_url):
-    """The Service lists a killed replica until the kubelet notices, and the API server does not try a second one.
-
-    The API server keeps its connection to one replica, which need not lead. So each leads and is killed in turn.
-    """
-    killed_at = []
-    with under_load(cluster, database_url) as load:
-        survivors = set(installed.pods())
-        while survivors:
-            survivors.discard(installed.leader()["metadata"]["name"])
-            killed_at.append(time.monotonic())
-            kill_the_leader(installed, node)
-    for at, refusal in load.refusals:
-        assert refusal.status == 500 and "failed calling webhook" in str(refusal)
-        assert any(0 <= at - each < NOTICE_SECONDS for each in killed_at)
+def test_with_no_policy_neither_a_rollout_nor_a_killed_replica_refuses_a_pod(cluster, installed, node, database_url):
+    """A Service lists a killed replica until the kubelet notices. Each of the two is killed in turn."""
+    variable = {"name": "GPULEDGER_ADMISSION", "value": "webhook"}
+    patch = json.dumps([{"op": "add", "path": "/spec/template/spec/containers/0/env/-", "value": variable}])
+    try:
+        with under_load(cluster, database_url) as load:
+            installed.apply(patches=[{"target": {"kind": "Deployment", "name": "gpuledger"}, "patch": patch}])
+            eventually(lambda: cluster.api.list(POLICIES[0]), [])
+            eventually(lambda: sorted(pod["metadata"]["labels"][HALF] for pod in installed.pods().values()), ["a", "b"])
+            for name in installed.pods():
+                node.kill(installed.pods()[name])
+                eventually(lambda name=name: installed.pods()[name]["status"]["containerStatuses"][0]["restartCount"])
+                installed.wait_rolled_out()
+                load.wait_for_progress()
+    finally:
+        installed.apply()
+    assert load.refusals == []

@@ -11,7 +11,9 @@ from tests.support.waiting import eventually
 
 def test_a_rejected_pod_has_no_conditions(cluster):
     with Witness(cluster) as witness:
-        cluster.create(task("a", gpus=GPUS + 1, nodeName=NODE_NAME))
+        cluster.create(task("a", gpus=GPUS + 1, schedulerName="none"))
+        eventually(cluster.held, set())
+        bind(cluster, "a", NODE_NAME)
         status = witness.first("a", is_over).body["status"]
     assert set(status) - {"observedGeneration"} == {"phase", "reason", "message", "startTime", "qosClass"}
     assert status["message"].startswith("Pod was rejected: Node didn't have enough resource: nvidia.com/gpu")

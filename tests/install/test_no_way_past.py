@@ -10,7 +10,6 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
-from gpuledger.sandbox.devices import device_class
 
 from gpuledger.controller.admission.entries import urls_in
 from gpuledger.kube.api import QUOTAS
@@ -19,6 +18,7 @@ from tests.install.installing import WEBHOOK, admitted, refusal, start_as_deploy
 from tests.support.builders import naming, node, pod, quota
 from tests.support.claims import claim, claiming, exactly, template
 from tests.support.cluster import WEBHOOKS
+from tests.support.devices import device_class
 from tests.support.ledger import wait_row
 from tests.support.queue import wait_queued
 from tests.support.waiting import eventually

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
-from gpuledger.sandbox.devices import device_class
 from kubernetes import client
 
 from gpuledger.controller.admission.policy import policy_specs
@@ -17,6 +16,7 @@ from tests.install.installing import admitted, start_as_deployed, wait_for_the_p
 from tests.support.builders import node, pod, quota
 from tests.support.claims import claiming
 from tests.support.cluster import POLICIES, Cluster
+from tests.support.devices import device_class
 from tests.support.queue import gpuledger, wait_queued
 from tests.support.waiting import eventually
 

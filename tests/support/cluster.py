@@ -56,6 +56,7 @@ NAMESPACED_KINDS = {
     *("ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "ResourceQuota"),
     *("ResourceClaim", "ResourceClaimTemplate"),
 }
+_PART_OF = "app.kubernetes.io/part-of"
 _MAY_NOT_GATE = re.compile("record.only|gate.namespaces", re.IGNORECASE)
 
 
@@ -72,7 +73,7 @@ class Cluster:
     open: ClassVar[list["Cluster"]] = []
 
     def __init__(self, plane, spared_namespace=None):
-        """Nothing is removed from `spared_namespace` afterwards."""
+        """Nothing is removed from `spared_namespace` afterwards, nor what the operator that runs there has made."""
         self.plane = plane
         self._spared = {spared_namespace} if spared_namespace else set()
         self.api = plane.api
@@ -186,7 +187,8 @@ class Cluster:
         for path in paths:
             for item in self._list(path):
                 metadata = item["metadata"]
-                if metadata["uid"] not in self._found and metadata.get("namespace") not in self._spared:
+                is_installed = self._spared and metadata.get("labels", {}).get(_PART_OF) == "gpuledger"
+                if not (metadata["uid"] in self._found or metadata.get("namespace") in self._spared or is_installed):
                     self.remove(item)
 
     def _list(self, path):

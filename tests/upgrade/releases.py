@@ -11,7 +11,8 @@ import pytest
 
 from gpuledger.sandbox.processes import environment_without
 
-PREVIOUS_COMMIT = "7924f18"
+RELEASES = {"0.1.0": "7924f18", "0.2.0": "1ab8193"}
+"""Their schemas are 0002 and 0008."""
 CHECKOUT = Path(__file__).resolve().parents[2]
 
 
@@ -40,10 +41,10 @@ class Release(NamedTuple):
         return json.loads(self.command(*question, "-o", "json", env=env))
 
 
-def unpack_previous(directory):
-    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", PREVIOUS_COMMIT], capture_output=True)
+def unpack(version, directory):
+    archive = subprocess.run(["git", "-C", CHECKOUT, "archive", RELEASES[version]], capture_output=True)
     if archive.returncode:
-        reason = f"This clone lacks the previous release, {PREVIOUS_COMMIT}. Run `git fetch --unshallow`."
+        reason = f"This clone lacks the release {version}, {RELEASES[version]}. Run `git fetch --unshallow`."
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
     subprocess.run(["tar", "-x", "-C", directory], input=archive.stdout, check=True)
     release = Release(directory)

@@ -1,12 +1,12 @@
-"""The previous release and this one keep prices in one database."""
+"""Version 0.1.0 and this one keep prices in one database."""
 
 from tests.prices.machines import CASES
 from tests.support.ledger import query
-from tests.upgrade.releases import CHECKOUT, Release, unpack_previous
+from tests.upgrade.releases import CHECKOUT, Release, unpack
 
 
 def test_an_upgrade_keeps_the_weights_and_the_previous_release_still_imports_and_lists(database_url, tmp_path):
-    previous, current, env = unpack_previous(tmp_path), Release(CHECKOUT), {"GPULEDGER_DATABASE_URL": database_url}
+    previous, current, env = unpack("0.1.0", tmp_path), Release(CHECKOUT), {"GPULEDGER_DATABASE_URL": database_url}
     previous.command("migrate", env=env)
     current.command("migrate", env=env)
     assert query(database_url, "TABLE gpuledger.cost_settings") == [{"split": "weights"}]

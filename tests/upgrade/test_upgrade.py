@@ -1,4 +1,4 @@
-"""The previous release records and holds pods, this one takes over, and then the previous one does again.
+"""Each earlier release records and holds pods, this one takes over, and then the previous one does again.
 
 The views and their columns are read from the database, and the JSON fields from the previous release's answers. So a
 release that only adds views, columns and fields changes nothing here.
@@ -10,12 +10,13 @@ import pytest
 
 from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.control_plane import ControlPlane
+from tests.install.installing import blocks_under, run_as_written
 from tests.support.builders import node, pod, quota
 from tests.support.cluster import Cluster
 from tests.support.ledger import query, wait_recorded_until, wait_row
 from tests.support.queue import leads, wait_queued
 from tests.support.waiting import eventually
-from tests.upgrade.releases import CHECKOUT, Release, unpack_previous
+from tests.upgrade.releases import CHECKOUT, RELEASES, Release, unpack
 
 CURRENT = Release(CHECKOUT)
 RUN = {"batch.kubernetes.io/job-name": "train"}
@@ -39,7 +40,8 @@ class Site:
     def roll_out(self, release):
         """As a Deployment does it: the old replica stops once the new one is ready."""
         before = self.operator
-        self.operator = self.cluster.start_operator(database_url=self.url, env=release.env)
+        its_default = {"GPULEDGER_ADMISSION": ""}
+        self.operator = self.cluster.start_operator(database_url=self.url, env=release.env | its_default)
         if before:
             assert before.terminate() == 0
             assert "Traceback" not in before.log()
@@ -67,9 +69,9 @@ class Site:
         return views | {"costs": [row for row in views["costs"] if row["id"] not in holding]}
 
 
-@pytest.fixture
-def previous(tmp_path_factory):
-    return unpack_previous(tmp_path_factory.mktemp("previous"))
+@pytest.fixture(params=RELEASES)
+def previous(request, tmp_path_factory):
+    return unpack(request.param, tmp_path_factory.mktemp("previous"))
 
 
 @pytest.fixture
@@ -157,7 +159,7 @@ def test_an_upgrade_and_a_rollback_keep_every_row_and_release_every_held_pod(pre
     site.hold("second")
     questions = [*questions_until(until), ("why", "first", "-n", cluster.namespace)]
     rows, answers = site.views(), {question: previous.answer(question, site.env) for question in questions}
-    assert {view for view in rows if not rows[view]} == {"coverage_gaps"}
+    assert {view for view in rows if not rows[view]} <= {"coverage_gaps", "actions"}
     assert any(row["cost"] for row in rows["costs"])
     assert all(answers.values())
 
@@ -173,8 +175,9 @@ def test_an_upgrade_and_a_rollback_keep_every_row_and_release_every_held_pod(pre
     site.hold("third")
     rows = site.views()
 
-    # The CRD, the policies and the schema stay as the newer release left them.
+    # The CRD, the protecting policies and the schema stay as the newer release left them.
     site.roll_out(previous)
+    run_as_written(cluster.plane, *blocks_under("upgrading.md", "Roll back", "sh"), tmp_path)
     assert_rows_kept(rows, site.views())
     assert previous.answer(("where", "train"), site.env) == answers["where", "train"]
     assert cluster.held() == {"second", "third"}

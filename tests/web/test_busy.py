@@ -198,5 +198,9 @@ def test_gpu_use_is_read_in_every_spelling_and_from_two_replicas():
         for user in (*expected, "no-sample"):
             for replica in "12":
                 running.export("gpuledger_task_info", 1, namespace="a", pod=user, username=user, replica=replica)
+        # As a collector stores it that does not honour a target's labels.
+        export("unhonoured", "DCGM_FI_DEV_GPU_UTIL", expected.setdefault("unhonoured", 50))
+        moved = {"exported_namespace": "a", "exported_pod": "unhonoured", "username": "unhonoured"}
+        running.export("gpuledger_task_info", 1, namespace="gpuledger-system", pod="gpuledger-0", **moved)
         samples = running.client.query(expression, running.scraped())
     assert {labels["username"]: value for labels, value in samples} == pytest.approx(expected)

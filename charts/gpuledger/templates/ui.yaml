@@ -7,9 +7,7 @@
 {{- else if eq .kind "Deployment" }}
 {{- $template := .spec.template }}
 {{- $own := dict "uiBanner" $ui.banner "uiAllowedHosts" $ui.ingress.host "uiListenAddress" ($isOpen | ternary "0.0.0.0" "") }}
-{{- range list $own (pick $.Values.settings "reserveAfter" "gpuResources" "gpuDeviceClasses") }}
-{{- include "gpuledger.settings" (list $template .) }}
-{{- end }}
+{{- include "gpuledger.settings" (list $template $own) }}
 {{- include "gpuledger.database" (list $ $template $ui.existingSecret) }}
 {{- include "gpuledger.prometheus" (list $ $template) }}
 {{- include "gpuledger.pod" (list $ $template $ui.pod) }}

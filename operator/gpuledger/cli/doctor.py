@@ -7,6 +7,7 @@ import typer
 from gpuledger.cli.common import prometheus
 from gpuledger.cli.common.options import DatabaseUrl, GpuResourceNames, listed
 from gpuledger.cli.common.output import Output, remark, show
+from gpuledger.model.operator_settings import Overrides
 
 if TYPE_CHECKING:
     from gpuledger.doctor.findings import Finding
@@ -37,7 +38,6 @@ def doctor(
 
     from gpuledger.doctor import checks
     from gpuledger.doctor.findings import Finding
-    from gpuledger.model.resources import GpuResources
 
     access = prometheus.access_of(
         prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file
@@ -50,7 +50,7 @@ def doctor(
             _print(finding)
 
     async def check_cluster() -> None:
-        async for finding in checks.of_cluster(namespace, GpuResources(listed(gpu_resources))):
+        async for finding in checks.of_cluster(namespace, Overrides(listed(gpu_resources))):
             add(finding)
 
     asyncio.run(check_cluster())

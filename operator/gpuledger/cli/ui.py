@@ -6,11 +6,12 @@ from typing import Annotated
 import typer
 
 from gpuledger.cli.common import prometheus
+from gpuledger.cli.common.cluster import overrides_of
 from gpuledger.cli.common.options import (
     DatabaseUrl,
     GpuDeviceClasses,
     GpuResourceNames,
-    ReserveAfter,
+    ReserveAfterOverride,
     listed,
 )
 from gpuledger.errors import UserError
@@ -38,7 +39,7 @@ def ui(
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_headers: prometheus.Headers = None,
     prometheus_ca_file: prometheus.CaFile = None,
-    reserve_after: ReserveAfter = "5m",
+    reserve_after: ReserveAfterOverride = None,
     gpu_resources: GpuResourceNames = None,
     gpu_device_classes: GpuDeviceClasses = None,
 ) -> None:
@@ -66,9 +67,7 @@ def ui(
         prometheus=prometheus.access_of(
             prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file
         ),
-        gpu_resources=listed(gpu_resources),
-        gpu_device_classes=listed(gpu_device_classes),
-        reserve_after=duration(reserve_after, "--reserve-after"),
+        overrides=overrides_of(reserve_after, gpu_resources, gpu_device_classes),
         refresh=seconds,
         banner=banner,
     )

@@ -11,8 +11,9 @@ from gpuledger.doctor.findings import Finding, Verdict
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.kube.credentials import Credentials
+from gpuledger.kube.settings import read_settings
 from gpuledger.ledger.database import Database
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.operator_settings import OperatorSettings, Overrides
 from gpuledger.prometheus.access import Access
 from gpuledger.prometheus.client import Prometheus
 
@@ -20,7 +21,7 @@ QUERY_SECONDS = 30
 PROMETHEUS_SECONDS = 10
 
 
-async def of_cluster(namespace: str | None, resources: GpuResources) -> AsyncIterator[Finding]:
+async def of_cluster(namespace: str | None, flags: Overrides) -> AsyncIterator[Finding]:
     try:
         async with Api(Credentials()) as api:
             await check_it_answers(api)
@@ -31,8 +32,9 @@ async def of_cluster(namespace: str | None, resources: GpuResources) -> AsyncIte
             yield await _asked("gate", install.gate(api, namespace or api.credentials.namespace()))
             yield await _asked("protection", install.protection(api))
             yield await _asked("rights", install.rights(api))
-            yield await _asked("resource-quotas", quotas.resource_quotas(api, resources))
-            for finding in await _of_quotas(api, resources):
+            settings = (await read_settings(api)).overridden(flags)
+            yield await _asked("resource-quotas", quotas.resource_quotas(api, settings.resources))
+            for finding in await _of_quotas(api, settings):
                 yield finding
     except UserError as error:
         yield Finding("cluster", "problem", str(error))
@@ -77,9 +79,10 @@ async def _asked(name: str, check: Awaitable[Verdict]) -> Finding:
         return Finding(name, "unknown", str(error), "Run this as a cluster admin." if lacks_a_right else None)
 
 
-async def _of_quotas(api: Api, resources: GpuResources) -> list[Finding]:
+async def _of_quotas(api: Api, settings: OperatorSettings) -> list[Finding]:
     try:
-        cluster = await read_snapshot(api, api.clock.now(), resources=resources)
+        classes = settings.conventions.gpu_device_classes
+        cluster = await read_snapshot(api, api.clock.now(), resources=settings.resources, gpu_device_classes=classes)
     except UserError as error:
         return [Finding(name, "unknown", str(error)) for name in ("coverage", "quotas")]
     return [Finding("coverage", *quotas.coverage(cluster)), Finding("quotas", *quotas.as_written(cluster))]

@@ -8,18 +8,18 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from gpuledger.answers.live.cluster import Snapshot, check_it_answers, read_snapshot
+from gpuledger.answers.live.cluster import Snapshot
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
 from gpuledger.kube.credentials import Credentials
 from gpuledger.ledger.database import Database
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.access import Access
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.serving import is_loopback, serve
 from gpuledger.web.app import application
 from gpuledger.web.site import Site
-from gpuledger.web.sources import LIVE_SECONDS, NO_DATABASE, NO_PROMETHEUS, Sources
+from gpuledger.web.sources import LIVE_SECONDS, NO_DATABASE, NO_PROMETHEUS, Sources, snapshot_of
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,7 @@ class Settings:
     allowed_hosts: tuple[str, ...]
     database_url: str | None = field(repr=False)
     prometheus: Access | None
-    gpu_resources: tuple[str, ...]
-    gpu_device_classes: tuple[str, ...]
-    reserve_after: float
+    overrides: Overrides
     refresh: float
     banner: str | None
 
@@ -51,15 +49,7 @@ async def run_site(settings: Settings) -> None:
         async def snapshot() -> Snapshot:
             if not api:
                 raise UserError(no_cluster)
-            await check_it_answers(api)
-            resources = GpuResources(settings.gpu_resources)
-            return await read_snapshot(
-                api,
-                api.clock.now(),
-                resources=resources,
-                gpu_device_classes=settings.gpu_device_classes,
-                reserve_after=settings.reserve_after,
-            )
+            return await snapshot_of(api, settings.overrides)
 
         sources = Sources(snapshot, database, prometheus, settings.refresh)
         stack.callback(sources.close)
