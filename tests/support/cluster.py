@@ -22,7 +22,7 @@ from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.client import collection_path, object_path
 from gpuledger.sandbox.kubelet import Kubelet
 from gpuledger.sandbox.operator_process import Operator
-from tests.support.waiting import eventually
+from tests.support.waiting import consistently, eventually
 
 ADMISSION = "/apis/admissionregistration.k8s.io"
 WEBHOOKS = (
@@ -56,6 +56,7 @@ NAMESPACED_KINDS = {
     *("ConfigMap", "Secret", "ServiceAccount", "Role", "RoleBinding", "ResourceQuota"),
     *("ResourceClaim", "ResourceClaimTemplate"),
 }
+_RELOAD_SECONDS = 1.5  # The API server may still be loading a policy that is gone, and looks again each second.
 _PART_OF = "app.kubernetes.io/part-of"
 _MAY_NOT_GATE = re.compile("record.only|gate.namespaces", re.IGNORECASE)
 
@@ -165,11 +166,14 @@ class Cluster:
             for configuration in self._list(path):
                 if configuration.get("webhooks"):
                     self.api.patch(object_path(configuration), {"webhooks": None})
+        had_policy = bool(self._list(POLICIES[0]))
         self._sweep(POLICIES)
         with _unless_gone():
             self.api.delete(LEASE)
         if not self._list(POLICIES[0]):  # A policy from before the test goes on adding the gate.
+            seconds = _RELOAD_SECONDS if had_policy else 0
             eventually(self.plane.gates_gpu_pods, False)
+            eventually(lambda: consistently(self.plane.gates_gpu_pods, False, seconds=seconds), None)
 
     def __enter__(self):
         Cluster.open.append(self)
