@@ -26,7 +26,7 @@ SHEETS = {
     "people": "username,name,email\nada,Ada Lovelace,ada@example.com\n",
 }
 # By command, the fields that count up to now. They must still be there, with any value.
-TICKING = {"queue": {"queued_seconds"}, "why": {"queued_seconds", "held_seconds"}}
+TICKING = {"queue": {"queued_seconds", "held_seconds"}, "why": {"queued_seconds", "held_seconds"}}
 
 
 class Site:

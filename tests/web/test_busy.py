@@ -194,8 +194,9 @@ def test_gpu_use_is_read_in_every_spelling_and_from_two_replicas():
         export("legacy", "DCGM_FI_DEV_GPU_UTIL", 30, pod="x", namespace="x", pod_name="legacy", pod_namespace="a")
         export("mig", "DCGM_FI_DEV_GPU_UTIL", 0, GPU_I_ID="1")
         export("mig", "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", 0.4, GPU_I_ID="1")
+        export("shared", "DCGM_FI_DEV_GPU_UTIL", 0, vgpu="1")
         expected = {"plain": 10, "renamed": 20, "legacy": 30, "mig": 40}
-        for user in (*expected, "no-sample"):
+        for user in (*expected, "no-sample", "shared"):
             for replica in "12":
                 running.export("gpuledger_task_info", 1, namespace="a", pod=user, username=user, replica=replica)
         # As a collector stores it that does not honour a target's labels.

@@ -45,6 +45,7 @@ from gpuledger.ledger.database import Database
 from gpuledger.ledger.requests import Ended, ended_since
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
+from gpuledger.model.operator_settings import OperatorSettings
 from gpuledger.model.pods import PodReader
 from gpuledger.model.resources import GpuResources
 from gpuledger.prometheus.client import Prometheus
@@ -87,7 +88,14 @@ class Operator:
         queue = QueueState(reserve_after=settings.reserve_after, enforce=not settings.record_only)
         view = self._view = View(api, queue, reader, settings.tolerations)
         self._group_sizes = GroupSizes(api, view, reader)
-        self._lease = Lease(api, partial(report, "lease"))
+        published = OperatorSettings(
+            settings.gpu_resources,
+            settings.conventions,
+            settings.reserve_after,
+            settings.record_only,
+            settings.tolerations,
+        )
+        self._lease = Lease(api, partial(report, "lease"), published.to_annotations())
         self._recall = Recall(view, partial(_ended_since, writer) if writer else None)
         leader = self._leader = Leader(api, self._lease, view, self._recall.restore)
         self._events = Events(api, view)
@@ -178,7 +186,8 @@ class Operator:
         await self._tasks.stop()
         if self._writer:
             with reported("ledger"), suppress(TimeoutError):
-                await asyncio.wait_for(self._writer.flush(), LAST_FLUSH_SECONDS)
+                async with asyncio.timeout(LAST_FLUSH_SECONDS):
+                    await self._writer.flush()
             self._writer.database.close()
         log.info("Stopped.")
 
