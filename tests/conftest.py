@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from gpuledger.bundled import MANIFESTS
 from gpuledger.sandbox.control_plane import ControlPlane
-from gpuledger.sandbox.postgres import Postgres
 from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 

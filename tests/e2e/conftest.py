@@ -8,12 +8,12 @@ import os
 import pytest
 
 from gpuledger.model.names import HOME_NAMESPACE
-from gpuledger.sandbox.postgres import Postgres
 from gpuledger.sandbox.processes import Workspace
 from tests.e2e.harness import namespaces
 from tests.e2e.harness.installation import Installation
 from tests.e2e.harness.node import Node, reachable_control_plane
 from tests.support.cluster import Cluster
+from tests.support.postgres import Postgres
 
 LOGS = pytest.StashKey[dict]()
 

@@ -8,10 +8,10 @@ import pytest
 from gpuledger.ledger.database import Database, DatabaseError
 from gpuledger.ledger.schema import migrate
 from gpuledger.sandbox.certificates import Authority
-from gpuledger.sandbox.postgres import Postgres
 from gpuledger.sandbox.processes import LOOPBACK, Workspace
 from tests.support.builders import pod
 from tests.support.ledger import query, wait_row
+from tests.support.postgres import Postgres
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,7 @@ FROZEN_POSTGRES = """
 import time
 from gpuledger.sandbox.postgres import Postgres
 with Postgres() as postgres:
-    postgres.freeze()
+    postgres.process.freeze()
     print("frozen in", postgres.process.log_path.parent, flush=True)
     time.sleep(600)
 """

@@ -1,10 +1,9 @@
-"""A real Postgres on loopback, which tests can stop, kill, freeze and take back in time."""
+"""A real Postgres on loopback."""
 
 import itertools
 import os
 import pwd
 import secrets
-import shutil
 import signal
 from collections.abc import Mapping
 from contextlib import closing
@@ -68,61 +67,16 @@ class Postgres:
         self._execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
         return self.url(name)
 
-    def drop_database(self, url: str) -> None:
-        name = sql.Identifier(url.rpartition("/")[2])
-        self._execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(name))
-
     def has_relation(self, database: str, name: str) -> bool:
         return (
             self._execute(sql.SQL("SELECT WHERE to_regclass({}) IS NOT NULL").format(sql.Literal(name)), database) > 0
         )
 
     def start(self) -> None:
-        """Starts it, or starts it again after `stop` or `kill` with the same port and data."""
+        """Starts it, or starts it again with the same port and data."""
         options = [f"--{name}={value}" for name, value in self._settings.items()]
         self.process = self._run("postgres", "-D", self._data, *options)
         self.process.wait_until(self._answers)
-
-    def stop(self) -> None:
-        """A fast, clean shutdown that drops every connection."""
-        self.process.terminate(number=signal.SIGINT)
-
-    def kill(self) -> None:
-        """`kill -9` for all its processes. The next `start` recovers from the write-ahead log."""
-        self.process.kill()
-
-    def freeze(self) -> None:
-        """Connections stay open, and nothing answers until `thaw`."""
-        self.process.freeze()
-
-    def thaw(self) -> None:
-        self.process.thaw()
-
-    def restore(self) -> None:
-        """Makes it answer again, whether it was stopped, killed, frozen or well."""
-        if self.process.exit_code is None:
-            self.thaw()
-        else:
-            self.start()
-
-    def snapshot(self) -> Path:
-        """Takes a base backup of all its databases while it runs, for `go_back_to`."""
-        backup = self._workspace.directory / f"snapshot-{next(self._numbers)}"
-        server = (f"--host={LOOPBACK}", f"--port={self.port}", f"--username={USER}")
-        copying = self._run("pg_basebackup", *server, "-D", backup, "--checkpoint=fast", "--no-sync", "--no-manifest")
-        if copying.wait() != 0:
-            raise copying.failure("failed")
-        return backup
-
-    def go_back_to(self, snapshot: Path) -> None:
-        """Crashes, and starts from the snapshot at the same address, as after a failover to a replica that lagged.
-
-        That uses the snapshot up.
-        """
-        self.kill()
-        shutil.rmtree(self._data)
-        snapshot.rename(self._data)
-        self.start()
 
     def _initialise(self) -> None:
         password_file = self._workspace.write("password", self.password)
