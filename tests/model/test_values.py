@@ -1,10 +1,13 @@
 """Quantities, times and durations at their edges."""
 
+from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 
-from gpuledger.formats.periods import LONGEST_SECONDS, stored_duration
+from gpuledger.errors import UserError
+from gpuledger.formats.periods import LONGEST_SECONDS, duration, stored_duration, time_of
+from gpuledger.model.charge import read_charge
 from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import quantity, rfc3339, seconds
 
@@ -25,3 +28,14 @@ def test_the_longest_duration_after_the_latest_time_is_still_a_date():
 
 def test_a_deadline_past_the_calendar_is_far_off():
     assert Clock("activeDeadlineSeconds", "", deadline=2**63).timeout(0).expires_at.year == 9000
+
+
+def test_a_flag_has_a_longest_duration_and_a_time_ago_has_none():
+    assert duration("36500d", "--retention") == LONGEST_SECONDS
+    with pytest.raises(UserError, match="--retention is '36500d1s', and may be at most 36500d"):
+        duration("36500d1s", "--retention")
+    assert time_of("99999d", "--since", datetime(2027, 1, 1, tzinfo=UTC)).year == 1753
+
+
+def test_a_time_out_in_a_stored_charge_is_cut_to_the_longest():
+    assert read_charge('{"project":"p","timeouts":{"run":8.6e11}}').timeouts.run == LONGEST_SECONDS

@@ -79,19 +79,21 @@ def minute(moment: datetime) -> str:
 
 def duration(text: str, flag: str) -> float:
     """Seconds, from text such as `90s`, `5m`, `1h30m` or `400d`."""
+    if (seconds := _any_duration(text, flag)) > LONGEST_SECONDS:
+        raise UserError(f"{flag} is {text!r}, and may be at most {LONGEST}.")
+    return seconds
+
+
+def _any_duration(text: str, flag: str) -> float:
     spelling = text.strip().lower()
     if spelling != "0" and not re.fullmatch(f"(?:{_DURATION_PART})+", spelling):
         raise UserError(f"{flag} is {text!r}. Write a number and a unit, such as 90s, 5m, 12h or 400d.")
-    return _seconds_in(spelling)
+    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, spelling))
 
 
 def stored_duration(text: str) -> float:
     """Of a quota, which may have been stored before the CRD had a limit."""
-    return min(_seconds_in(text), LONGEST_SECONDS)
-
-
-def _seconds_in(text: str) -> float:
-    return sum(float(number) * _UNIT_SECONDS[unit] for number, unit in re.findall(_DURATION_PART, text))
+    return min(_any_duration(text, "A duration"), LONGEST_SECONDS)
 
 
 def time_of(text: str, flag: str, now: datetime) -> datetime:
@@ -99,7 +101,7 @@ def time_of(text: str, flag: str, now: datetime) -> datetime:
         if text.strip().lower() == "now":
             return now
         if text.strip()[-1:].lower() in tuple("smhdw"):
-            return now - timedelta(seconds=duration(text, flag))
+            return now - timedelta(seconds=_any_duration(text, flag))
         moment = datetime.fromisoformat(text.strip().upper())
         return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
     except (ValueError, OverflowError):

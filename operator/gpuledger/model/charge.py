@@ -4,6 +4,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import orjson
 
+from gpuledger.formats.periods import LONGEST_SECONDS
 from gpuledger.model import names
 from gpuledger.model.quotas import IdleRule, Timeouts
 from gpuledger.model.values import Json, seconds, shared, whole
@@ -120,10 +121,14 @@ def _read_claimed(fields: Json) -> ClaimedGpus:
 
 
 def _read_timeouts(fields: Json) -> Timeouts:
-    start, run = (float(fields[key]) if key in fields else None for key in ("start", "run"))
+    start, run = (_duration(fields[key]) if key in fields else None for key in ("start", "run"))
     idle = fields.get("idle")
-    rule = IdleRule(float(idle["below_percent"]), float(idle["seconds"]), bool(idle["evicts"])) if idle else None
+    rule = IdleRule(float(idle["below_percent"]), _duration(idle["seconds"]), bool(idle["evicts"])) if idle else None
     return Timeouts(start, run, rule)
+
+
+def _duration(value: Any) -> float:
+    return min(float(value), LONGEST_SECONDS)
 
 
 def _read_eviction(fields: Json) -> Eviction:

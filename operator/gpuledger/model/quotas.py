@@ -3,7 +3,7 @@
 import math
 from typing import Literal, NamedTuple
 
-from gpuledger.formats.periods import duration
+from gpuledger.formats.periods import stored_duration
 from gpuledger.model.gpu_models import model_of_product
 from gpuledger.model.requirements import Requirement, read_requirements
 from gpuledger.model.values import Json, seconds
@@ -160,7 +160,7 @@ def _limit_in(fields: Json, key: str) -> Limit | None:
 
 
 def _duration_in(fields: Json, key: str) -> float | None:
-    return duration(fields[key], key) if fields.get(key) else None
+    return stored_duration(fields[key]) if fields.get(key) else None
 
 
 def _read_match(match: Json) -> Match:
@@ -182,10 +182,10 @@ def _read_override(override: Json) -> Override:
 
 def _read_reclaim(reclaim: Json) -> Reclaim:
     max_grace = _duration_in(reclaim, "maxGrace")
-    return Reclaim(duration(reclaim["after"], "after"), DEFAULT_MAX_GRACE if max_grace is None else max_grace)
+    return Reclaim(stored_duration(reclaim["after"]), DEFAULT_MAX_GRACE if max_grace is None else max_grace)
 
 
 def _read_timeouts(timeouts: Json) -> Timeouts:
     idle = timeouts.get("idle")
-    rule = IdleRule(idle["belowPercent"], duration(idle["for"], "for"), idle.get("action") == "Evict") if idle else None
+    rule = IdleRule(idle["belowPercent"], stored_duration(idle["for"]), idle.get("action") == "Evict") if idle else None
     return Timeouts(_duration_in(timeouts, "start"), _duration_in(timeouts, "run"), rule)

@@ -105,7 +105,8 @@ class Evictor:
     async def _evict(self, term: int) -> None:
         view = self._view
         try:
-            await asyncio.wait_for(asyncio.gather(*(watch.catch_up() for watch in view.watches)), CATCH_UP_SECONDS)
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                await asyncio.gather(*(watch.catch_up() for watch in view.watches))
         except TimeoutError:
             return
         proven_at = min(watch.complete_at for watch in view.watches)

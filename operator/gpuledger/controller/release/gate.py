@@ -8,11 +8,11 @@ from gpuledger.kube.api import Api, pod_path, status_path
 from gpuledger.model.charge import Charge
 from gpuledger.model.claim_totals import counted_in
 from gpuledger.model.pods import Pod, PodReader
+from gpuledger.model.resources import GpuResources
 from gpuledger.model.values import version_of
 
 PATCH_SECONDS = 4
 """The API server is told too. It is less than the time from a leader's last act to its successor's first."""
-_READER = PodReader()
 
 
 async def let_go(api: Api, pod: Pod, charge: Charge, *, dry_run: bool = False) -> None:
@@ -48,7 +48,8 @@ async def touch(api: Api, pod: Pod) -> int:
 async def read_again(api: Api, pod: Pod) -> Pod | None:
     """From the API server itself. None if it is gone, or is no concern of ours any more."""
     body = await api.find(pod_path(pod.namespace, pod.name))
-    current = _READER.read(body) if body else None
+    reader = PodReader(GpuResources(name for name, _ in pod.gpu_amounts))  # It asks for what it always did.
+    current = reader.read(body) if body else None
     if not current or current.uid != pod.uid:
         return None
     return counted_in(current, pod.claimed) if pod.claimed else current

@@ -136,7 +136,8 @@ class View:
             self.queue.advance(self.now())
             self.changed.set()
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._recount_due.wait(), TICK_SECONDS)
+                async with asyncio.timeout(TICK_SECONDS):
+                    await self._recount_due.wait()
 
     async def _fetch_namespace(self, name: str) -> None:
         try:
