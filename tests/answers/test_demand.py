@@ -135,7 +135,7 @@ def test_the_table_and_the_csv(history, gpuledger):
     ]
     nothing = gpuledger("demand", *DAY, "--cluster=typo'", "-o", "json")
     assert (nothing.json, "in cluster" in nothing.err) == ([], True)
-    assert gpuledger("demand", "--since=0001-01-02", "--until=9999-01-01", "--step=999999999w", "-o", "json").json
+    assert gpuledger("demand", "--since=0001-01-02", "--until=9999-01-01", "--step=36500d", "-o", "json").json
 
 
 @pytest.mark.parametrize(
