@@ -81,6 +81,20 @@ def test_a_lost_spot_machine_and_the_retry_on_another(batch, machines, ledger):
     assert lives[other].deleted_at is None
 
 
+def test_a_machine_that_runs_no_job_is_recorded_unless_only_some_queues_are(machines, ledger):
+    instance, _ = machines.launch()
+    ledger.poll(queues=["gpu"])
+    assert ledger.rows("machines") == {}
+    with Stubber(ledger.aws.clients["ecs"]) as ecs:
+        ecs.add_client_error("list_container_instances", "AccessDeniedException")
+        assert not ledger.poll().errors
+    ledger.poll()
+    machines.ec2.terminate_instances(InstanceIds=[instance])
+    ledger.poll()
+    life = ledger.rows("machines")[instance]
+    assert (life.instance_type, life.created_at <= life.deleted_at) == ("g5.2xlarge", True)
+
+
 def test_with_no_machine_the_facts_stay_null(batch, ledger):
     batch.put(
         job("late", "SUCCEEDED", attempt(GONE, 1, 2)),

@@ -70,6 +70,10 @@ class Aws:
         for some in chunks(ids):
             yield from self._paged("batch:DescribeJobs", "jobs", jobs=some)
 
+    def registered_in(self, cluster: str) -> list[str]:
+        """The ARNs of its container instances."""
+        return list(map(str, self._paged("ecs:ListContainerInstances", "containerInstanceArns", cluster=cluster)))
+
     def container_instances(self, cluster: str, arns: Sequence[str]) -> Iterator[Json]:
         for some in chunks(arns):
             try:

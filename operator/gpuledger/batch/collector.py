@@ -70,6 +70,8 @@ class Collector:
             result.attempts += queue_poll.attempts
             result.refused += queue_poll.refused
         try:
+            if not self._wanted:
+                fleet.record_unused()
             fleet.record_changes()
         except AwsError as error:
             result.errors.append(error)

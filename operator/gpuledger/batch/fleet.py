@@ -65,6 +65,19 @@ class Fleet:
         self._in_use |= {row.node_name for row in rows if row.node_name and row.closed_at is None}
         return rows, [self._sighting(self._hosts[name], row) for name, row in _first_on_each_machine(rows).items()]
 
+    def record_unused(self) -> None:
+        """Adds the machines that have run no job. They are paid for too."""
+        arns = set()
+        for cluster in self._environments:
+            try:
+                arns.update(self._aws.registered_in(cluster))
+            except AwsError as error:
+                log.warning("%s Machines of %s are recorded only once they run a job.", error, cluster)
+        self._resolve(arns)
+        if new := set(filter(None, map(self._instance_ids.get, arns))) - self._up_before:
+            with self._store.writing() as connection:
+                write_nodes(connection, self._store.source, [self._sighting(self._hosts[each]) for each in new])
+
     def record_changes(self) -> None:
         """Ends the machines that are gone. Call it after the jobs, since no machine ends before its last attempt."""
         with self._store.writing() as connection:
