@@ -9,6 +9,7 @@ from gpuledger.answers.cost.report import personal_reports, report
 from gpuledger.answers.cost.waste import waste
 from gpuledger.answers.sql import Scope
 from gpuledger.formats.periods import Period, month_around, month_of, period_before
+from gpuledger.ledger.retention import delete_some_before
 from gpuledger.ledger.rows import Source
 from tests.answers.history import GIB, MAIN, WHOLE_G5, hour, hours
 
@@ -242,3 +243,14 @@ def test_use_in_a_cluster_with_no_budget_spends_none_of_another(history):
         history.quota("vision", -99, {"limit": 8, **spec}, source)
         work(history, source.cluster, 0, 10, 2, "vision", "vision", source=source)
     assert history.ask(report, month_of("2025-03", ""), "team").lines[0].team == ("vision", 40, 80, None, 25)
+
+
+def test_time_whose_tasks_retention_has_deleted_is_a_gap(history):
+    history.node("n")
+    history.task("old", "n", 0, 2)
+    history.task("kept", "n", 3, 9)
+    for cutoff in (4, 5):
+        with history.database.transaction() as connection:
+            delete_some_before(connection, MAIN, hour(cutoff).timestamp())
+    assert "before 2025-03-03 02:00 UTC (retention)" in history.ask(report, hours(0, 9)).notes[-1]
+    assert history.ask(report, hours(3, 9)).gaps == []

@@ -23,16 +23,27 @@ def _deleted(table: str, fact: str) -> str:
         LIMIT :limit))"""
 
 
+# One gap a cluster covers all that is gone. A report on that time would otherwise pass it off as idle.
+_DELETE_TASKS = """
+    WITH gone AS (
+        DELETE FROM gpuledger.task_rows WHERE id = ANY (ARRAY(
+            SELECT id FROM gpuledger.task_rows WHERE cluster = :cluster AND closed_at < :cutoff
+            ORDER BY closed_at LIMIT :limit FOR UPDATE SKIP LOCKED))
+        RETURNING closed_at
+    ), gap AS (
+        INSERT INTO gpuledger.gap_rows (cluster, resource, reason, started_at, ended_at)
+        SELECT :cluster, 'pods', 'retention', 'epoch', max(closed_at) FROM gone HAVING count(*) > 0
+        ON CONFLICT (cluster, resource, reason, started_at)
+        DO UPDATE SET ended_at = greatest(gap_rows.ended_at, excluded.ended_at))
+    SELECT FROM gone"""
 _DELETIONS = (
-    """DELETE FROM gpuledger.task_rows WHERE id = ANY (ARRAY(
-           SELECT id FROM gpuledger.task_rows WHERE cluster = :cluster AND closed_at < :cutoff
-           ORDER BY closed_at LIMIT :limit FOR UPDATE SKIP LOCKED))""",
+    _DELETE_TASKS,
     """DELETE FROM gpuledger.node_lives WHERE id = ANY (ARRAY(
            SELECT id FROM gpuledger.node_lives n WHERE cluster = :cluster AND deleted_at < :cutoff AND NOT EXISTS (
                SELECT FROM gpuledger.node_states s JOIN gpuledger.task_rows t ON t.node_state_id = s.id
                WHERE s.life_id = n.id)
            LIMIT :limit FOR UPDATE SKIP LOCKED))""",
-    "DELETE FROM gpuledger.gap_rows WHERE cluster = :cluster AND ended_at < :cutoff",
+    "DELETE FROM gpuledger.gap_rows WHERE cluster = :cluster AND ended_at < :cutoff AND reason <> 'retention'",
     _superseded("quota_states", "later.id = s.id AND later.version > s.version"),
     _superseded("usable_gpu_states", "later.id = s.id AND later.version > s.version"),
     _superseded("setting_states", "later.cluster = s.cluster AND later.valid_from > s.valid_from"),

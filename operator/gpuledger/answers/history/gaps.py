@@ -32,7 +32,7 @@ WITH RECURSIVE oldest AS (
         WHERE platform = 'kubernetes' AND cluster > oldest.cluster ORDER BY cluster, created_at LIMIT 1) following
 )
 SELECT * FROM (
-    SELECT DISTINCT cluster, started_at, ended_at, reason FROM gpuledger.gap_rows
+    SELECT DISTINCT cluster, nullif(started_at, 'epoch') AS started_at, ended_at, reason FROM gpuledger.gap_rows
     WHERE started_at < :until AND ended_at >= :since
     UNION ALL
     SELECT cluster, since, NULL, 'not-recording' FROM gpuledger.recording, gpuledger.silent_since(cluster) since
