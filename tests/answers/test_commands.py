@@ -152,7 +152,7 @@ def test_the_documented_analyst_can_ask_everything_and_change_nothing(history, g
     role = f"analyst_{secrets.token_hex(4)}"
     page = (Path(__file__).parents[2] / "docs" / "answers.md").read_text()
     [grants] = [block for block in re.findall(r"```sql\n(.*?)```", page, re.DOTALL) if "CREATE ROLE" in block]
-    history.sql(grants.replace("gpuledger_analyst", role))
+    history.sql(grants.replace("gpuledger_analyst", role) + f"ALTER ROLE {role} PASSWORD 'change-me'")
     url = make_url(database_url).set(username=role, password="change-me").render_as_string(hide_password=False)
     for question in QUESTIONS:
         assert gpuledger(*question, "--database-url", url, "-o", "json").json
