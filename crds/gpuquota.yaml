@@ -479,17 +479,17 @@ spec:
                   description: GPU-hours used in the budget's present period.
                   type: number
                 gpuDeviceClasses:
-                  description: The operator's --gpu-device-classes, by which the commands count claims as it does.
+                  description: The operator's --gpu-device-classes.
                   type: array
                   x-kubernetes-list-type: atomic
                   items: {type: string}
                 userFrom:
-                  description: The operator's --user-from, by which the commands read pods as it does.
+                  description: The operator's --user-from.
                   type: array
                   x-kubernetes-list-type: atomic
                   items: {type: string}
                 projectFrom:
-                  description: The operator's --project-from, by which the commands read pods as it does.
+                  description: The operator's --project-from.
                   type: array
                   x-kubernetes-list-type: atomic
                   items: {type: string}

@@ -101,8 +101,8 @@ def test_a_source_that_names_no_key_is_refused(text):
 
 
 def test_the_conventions_come_back_from_a_quotas_status():
-    assert read_conventions([{}, SITE.to_status()]) == SITE
-    assert read_conventions([NO_CONVENTIONS.to_status(), {"userFrom": ["later:kind"]}]) == NO_CONVENTIONS
+    assert read_conventions(SITE.to_status()) == SITE
+    assert read_conventions(NO_CONVENTIONS.to_status() | {"userFrom": ["later:kind"]}) == NO_CONVENTIONS
 
 
 @pytest.mark.parametrize("where", ["labels", "annotations"])

@@ -34,7 +34,7 @@ async def of_cluster(namespace: str | None, flags: Overrides) -> AsyncIterator[F
             yield await _asked("rights", install.rights(api))
             settings = (await read_settings(api)).overridden(flags)
             yield await _asked("resource-quotas", quotas.resource_quotas(api, settings.resources))
-            for finding in await _of_quotas(api, settings):
+            for finding in await _of_quotas(api, flags):
                 yield finding
     except UserError as error:
         yield Finding("cluster", "problem", str(error))
@@ -79,10 +79,9 @@ async def _asked(name: str, check: Awaitable[Verdict]) -> Finding:
         return Finding(name, "unknown", str(error), "Run this as a cluster admin." if lacks_a_right else None)
 
 
-async def _of_quotas(api: Api, settings: OperatorSettings) -> list[Finding]:
+async def _of_quotas(api: Api, flags: Overrides) -> list[Finding]:
     try:
-        classes = settings.conventions.gpu_device_classes
-        cluster = await read_snapshot(api, api.clock.now(), resources=settings.resources, gpu_device_classes=classes)
+        cluster = await read_snapshot(api, api.clock.now(), flags)
     except UserError as error:
         return [Finding(name, "unknown", str(error)) for name in ("coverage", "quotas")]
     return [Finding("coverage", *quotas.coverage(cluster)), Finding("quotas", *quotas.as_written(cluster))]

@@ -34,7 +34,6 @@ class Conventions(NamedTuple):
     gpu_device_classes: tuple[str, ...] = ()
 
     def to_status(self) -> Json:
-        """Every quota's status has them, so that the commands read pods as the operator does, with no flag."""
         return {
             "userFrom": list(map(str, self.user_from)) or None,
             "projectFrom": list(map(str, self.project_from)) or None,
@@ -54,14 +53,9 @@ def sources_in(texts: Iterable[str], flag: str) -> tuple[Source, ...]:
     return tuple(sources)
 
 
-def read_conventions(statuses: Iterable[Json]) -> Conventions:
-    """From the first quota that has any. One that the operator has yet to see has none."""
-    for status in statuses:
-        classes = tuple(status.get("gpuDeviceClasses") or ())
-        found = Conventions(_readable(status.get("userFrom")), _readable(status.get("projectFrom")), classes)
-        if any(found):
-            return found
-    return NO_CONVENTIONS
+def read_conventions(fields: Json) -> Conventions:
+    classes = tuple(fields.get("gpuDeviceClasses") or ())
+    return Conventions(_readable(fields.get("userFrom")), _readable(fields.get("projectFrom")), classes)
 
 
 def _readable(texts: list[str] | None) -> tuple[Source, ...]:

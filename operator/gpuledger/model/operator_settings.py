@@ -19,6 +19,9 @@ class Overrides(NamedTuple):
     reserve_after: float | None = None
 
 
+NO_OVERRIDES = Overrides()
+
+
 class OperatorSettings(NamedTuple):
     """Every user of the cluster may read these, so none may be a secret."""
 
@@ -59,7 +62,7 @@ def settings_on(lease: Json) -> OperatorSettings:
         fields = orjson.loads(lease["metadata"]["annotations"][names.SETTINGS])
         return OperatorSettings(
             gpu_resources=tuple(fields["gpuResources"]),
-            conventions=read_conventions([fields]),
+            conventions=read_conventions(fields),
             reserve_after=float(fields["reserveAfterSeconds"]),
             record_only=bool(fields["recordOnly"]),
             tolerations=tuple(fields["tolerations"]),

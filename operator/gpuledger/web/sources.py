@@ -20,7 +20,6 @@ from gpuledger.answers.live.unready import Unready
 from gpuledger.answers.sql import reading
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
-from gpuledger.kube.settings import read_settings
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.imports.people import Person
 from gpuledger.model.operator_settings import Overrides
@@ -78,16 +77,8 @@ class Now(NamedTuple):
 
 
 async def snapshot_of(api: Api, flags: Overrides) -> Snapshot:
-    """The settings are read each time, since the operator can be restarted with others."""
     await check_it_answers(api)
-    settings = (await read_settings(api)).overridden(flags)
-    return await read_snapshot(
-        api,
-        api.clock.now(),
-        resources=settings.resources,
-        gpu_device_classes=settings.conventions.gpu_device_classes,
-        reserve_after=settings.reserve_after,
-    )
+    return await read_snapshot(api, api.clock.now(), flags)
 
 
 class Sources:

@@ -1,18 +1,17 @@
 """Lists DRA's objects, for the commands that read the cluster once."""
 
-from collections.abc import Iterable
-
 from gpuledger.kube.api import CLAIM_TEMPLATES, CLAIMS, DEVICE_CLASSES, SLICES, Api, ApiError
 from gpuledger.model.claim_book import ClaimBook, key_of
 from gpuledger.model.claims import read_claim, read_template
 from gpuledger.model.devices import read_device_class, read_slice
 from gpuledger.model.inventory import Inventory
+from gpuledger.model.operator_settings import OperatorSettings
 
 
-async def read_claim_book(api: Api, gpu_classes: Iterable[str]) -> ClaimBook | None:
+async def read_claim_book(api: Api, settings: OperatorSettings) -> ClaimBook | None:
     """None where the cluster has no such API. Without the right to list claims, pods count as their charges say."""
-    inventory = Inventory(gpu_classes)
-    book = ClaimBook(inventory)
+    inventory = Inventory(settings.conventions.gpu_device_classes)
+    book = ClaimBook(inventory, settings.tolerations)
     try:
         async for body in api.items(DEVICE_CLASSES):
             inventory.set_class(body["metadata"]["name"], read_device_class(body))

@@ -1,6 +1,6 @@
 """Reads the cluster into the queue's state, as the operator's watches would."""
 
-from collections.abc import AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -8,18 +8,18 @@ from gpuledger.answers.live.claims import read_claim_book
 from gpuledger.errors import UserError
 from gpuledger.kube.api import NAMESPACES, NODES, PODS, QUOTAS, Api, ApiError
 from gpuledger.kube.groups import readable_sizes
-from gpuledger.model.attribution import read_conventions
+from gpuledger.kube.settings import read_settings
 from gpuledger.model.claim_book import ClaimBook
 from gpuledger.model.inventory import Inventory
 from gpuledger.model.namespaces import read_namespace
 from gpuledger.model.nodes import read_node
+from gpuledger.model.operator_settings import NO_OVERRIDES, Overrides
 from gpuledger.model.pods import Pod, PodReader
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.requests import request_of
-from gpuledger.model.resources import GpuResources
 from gpuledger.model.saved import read_saved
 from gpuledger.model.values import Json
-from gpuledger.queue.state import DEFAULT_RESERVE_AFTER, QueueState
+from gpuledger.queue.state import QueueState
 from gpuledger.queue.tallies import Entry
 
 Names = Mapping[str, str]
@@ -68,21 +68,14 @@ async def check_it_answers(api: Api) -> None:
             raise explained(error) from None
 
 
-async def read_snapshot(
-    api: Api,
-    now: float,
-    *,
-    resources: GpuResources | None = None,
-    gpu_device_classes: Iterable[str] = (),
-    reserve_after: float = DEFAULT_RESERVE_AFTER,
-) -> Snapshot:
+async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -> Snapshot:
     """Lists the whole cluster: a quota can span namespaces."""
-    state, pods, ended = QueueState(reserve_after=reserve_after), {}, []
+    settings = (await read_settings(api)).overridden(flags)
+    state, pods, ended = QueueState(reserve_after=settings.reserve_after, enforce=not settings.record_only), {}, []
     state.advance(now)
     try:
         statuses = await read_rules(api, state)
-        reader = PodReader(resources, conventions=read_conventions(statuses.values()))
-        book = await read_claim_book(api, (*gpu_device_classes, *reader.conventions.gpu_device_classes))
+        reader, book = settings.reader(), await read_claim_book(api, settings)
         inventory = book.inventory if book else Inventory()
         reader.resources = reader.resources.including(inventory.extended_resources())
         async for body in api.items(NODES):

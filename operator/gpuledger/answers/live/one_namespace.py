@@ -12,12 +12,12 @@ from gpuledger.answers.live.queue import Queue, QuotaUse, Waiter, waiter_of
 from gpuledger.answers.live.unready import unready
 from gpuledger.answers.live.why import Blocker, Why, holders_in, not_queued, timeouts_of
 from gpuledger.kube.api import NAMESPACES, QUOTAS, Api, ApiError, pod_path
-from gpuledger.model.attribution import read_conventions
+from gpuledger.kube.settings import read_settings
 from gpuledger.model.namespaces import read_namespace
-from gpuledger.model.pods import Pod, PodReader
+from gpuledger.model.operator_settings import Overrides
+from gpuledger.model.pods import Pod
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.requests import request_of
-from gpuledger.model.resources import GpuResources
 from gpuledger.model.values import Json
 from gpuledger.queue.explain import reason_in
 from gpuledger.queue.state import QueueState
@@ -43,7 +43,8 @@ class OneNamespace(NamedTuple):
         return f"{source} and on the quotas. Places in line and other namespaces' pods are unknown."
 
 
-async def read_one(api: Api, name: str, now: float, resources: GpuResources) -> OneNamespace:
+async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneNamespace:
+    reader = (await read_settings(api)).overridden(flags).reader()
     state, pods, in_path = QueueState(), {}, quote(name, safe="")
     state.advance(now)
     with suppress(ApiError):  # It only pins the project.
@@ -52,7 +53,6 @@ async def read_one(api: Api, name: str, now: float, resources: GpuResources) -> 
         quotas = await _readable_quotas(api)
         for body in quotas or ():
             state.set_quota(body["metadata"]["name"], read_quota(body))
-        reader = PodReader(resources, conventions=read_conventions(each.get("status") or {} for each in quotas or ()))
         async for body in api.items(pod_path(in_path)):
             if pod := reader.read(body):
                 state.put(request_of(pod))

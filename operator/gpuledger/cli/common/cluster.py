@@ -45,24 +45,14 @@ def overrides_of(
 async def own_namespace(api: "Api", namespace: str | None, flags: Overrides) -> "OneNamespace":
     """For someone who may not list the whole cluster."""
     from gpuledger.answers.live.one_namespace import read_one
-    from gpuledger.kube.settings import read_settings
 
-    settings = (await read_settings(api)).overridden(flags)
-    return await read_one(api, namespace or api.credentials.namespace(), api.clock.now(), settings.resources)
+    return await read_one(api, namespace or api.credentials.namespace(), api.clock.now(), flags)
 
 
 async def current_snapshot(api: "Api", flags: Overrides) -> "Snapshot":
     from gpuledger.answers.live.cluster import read_snapshot
-    from gpuledger.kube.settings import read_settings
 
-    settings = (await read_settings(api)).overridden(flags)
-    return await read_snapshot(
-        api,
-        api.clock.now(),
-        resources=settings.resources,
-        gpu_device_classes=settings.conventions.gpu_device_classes,
-        reserve_after=settings.reserve_after,
-    )
+    return await read_snapshot(api, api.clock.now(), flags)
 
 
 def names_and_ids(database_url: str | None, user: str | None) -> tuple[dict[str, str], list[str]]:

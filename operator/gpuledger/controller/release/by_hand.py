@@ -8,11 +8,11 @@ from gpuledger.controller.release.gate import PATCH_SECONDS, clear_mark, read_ag
 from gpuledger.errors import UserError
 from gpuledger.kube import patches
 from gpuledger.kube.access import is_allowed
-from gpuledger.kube.api import PODS, QUOTAS, Api, ApiError, pod_path
+from gpuledger.kube.api import PODS, Api, ApiError, pod_path
+from gpuledger.kube.settings import read_settings
 from gpuledger.model.actions import Action, Signature, read_actions
-from gpuledger.model.attribution import NO_CONVENTIONS, Conventions, read_conventions
 from gpuledger.model.charge import read_release
-from gpuledger.model.pods import Pod, PodReader
+from gpuledger.model.pods import Pod
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json
 from gpuledger.queue.charges import charge_for
@@ -33,7 +33,8 @@ async def signature_for(api: Api, reason: str | None) -> Signature:
 
 async def held_pods(api: Api, namespace: str | None) -> AsyncIterator[Pod]:
     """Also those that only still show Queued, as when the gate was removed with kubectl."""
-    reader = PodReader(conventions=await _conventions(api))
+    settings = await read_settings(api)
+    reader = settings.reader()
     with_claims = []
     async for body in api.items(pod_path(namespace) if namespace else PODS):
         if (pod := reader.read(body)) and pod.claims:
@@ -41,23 +42,13 @@ async def held_pods(api: Api, namespace: str | None) -> AsyncIterator[Pod]:
         elif pod and _shows_held(pod):
             yield pod
     if any(map(_shows_held, with_claims)):
-        book = await read_claim_book(api, reader.conventions.gpu_device_classes)
+        book = await read_claim_book(api, settings)
         for pod in filter(_shows_held, book.count_in(with_claims) if book else with_claims):
             yield pod
 
 
 def _shows_held(pod: Pod) -> bool:
     return pod.held or pod.queued_message is not None
-
-
-async def _conventions(api: Api) -> Conventions:
-    """Midway through an uninstall the CRD is gone, and a bump needs no right to list quotas."""
-    try:
-        return read_conventions([body.get("status") or {} async for body in api.items(QUOTAS)])
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-        return NO_CONVENTIONS
 
 
 async def release_by_hand(api: Api, rules: QueueState, pod: Pod, signature: Signature, now: float) -> Action | None:
