@@ -12,9 +12,9 @@ from gpuledger.bundled import MANIFESTS
 from gpuledger.kube import patches
 from gpuledger.kube.api import PAGE_SIZE, PODS, status_path
 from gpuledger.model.pods import PodReader
-from gpuledger.sandbox.control_plane import ControlPlane
 from gpuledger.sandbox.postgres import Postgres
 from tests.support.cluster import Cluster
+from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 LIMIT = 8

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gpuledger.bundled import MANIFESTS
-from gpuledger.sandbox.control_plane import ControlPlane
 from tests.support.cluster import Cluster
+from tests.support.control_plane import ControlPlane
 from tests.support.postgres import Postgres
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"

@@ -7,9 +7,9 @@ import pytest
 
 from gpuledger.kube.api import pod_path
 from gpuledger.sandbox import lifecycle
-from gpuledger.sandbox.control_plane import ControlPlane
 from tests.support.builders import node, pod, quota
 from tests.support.cluster import LEASE, Cluster
+from tests.support.control_plane import ControlPlane
 from tests.support.ledger import TAKE_TURN, gaps, query, states, wait_recorded_until, wait_row
 from tests.support.skewed_clock import skewed_by
 from tests.support.waiting import eventually

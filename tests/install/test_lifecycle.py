@@ -4,7 +4,6 @@ import pytest
 
 from gpuledger.model import names
 from gpuledger.sandbox.client import object_path
-from gpuledger.sandbox.control_plane import ControlPlane
 from tests.install.installing import (
     SECRETS,
     WEBHOOK,
@@ -16,6 +15,7 @@ from tests.install.installing import (
 )
 from tests.support.builders import node, pod, quota
 from tests.support.cluster import POLICIES, Cluster
+from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
 (BASE,) = blocks_under("install.md", "Apply the manifests", "yaml")

@@ -11,11 +11,11 @@ from gpuledger.controller.admission.policy import policy_specs
 from gpuledger.kube.admission import LATE_WEBHOOKS
 from gpuledger.kube.api import ADMISSION
 from gpuledger.model.resources import GpuResources
-from gpuledger.sandbox.control_plane import ControlPlane
 from tests.install.installing import admitted, start_as_deployed, wait_for_the_policy
 from tests.support.builders import node, pod, quota
 from tests.support.claims import claiming
 from tests.support.cluster import POLICIES, Cluster
+from tests.support.control_plane import ControlPlane
 from tests.support.devices import device_class
 from tests.support.queue import gpuledger, wait_queued
 from tests.support.waiting import eventually

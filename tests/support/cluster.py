@@ -21,7 +21,7 @@ from gpuledger.model.names import GATE, HOME_NAMESPACE
 from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.client import collection_path, object_path
 from gpuledger.sandbox.kubelet import Kubelet
-from gpuledger.sandbox.operator_process import Operator
+from tests.support.control_plane import Operator
 from tests.support.waiting import consistently, eventually
 
 ADMISSION = "/apis/admissionregistration.k8s.io"

@@ -9,10 +9,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from gpuledger.sandbox import lifecycle
-from gpuledger.sandbox.control_plane import ControlPlane
 from tests.install.installing import blocks_under, run_as_written
 from tests.support.builders import node, pod, quota
 from tests.support.cluster import Cluster
+from tests.support.control_plane import ControlPlane
 from tests.support.ledger import query, wait_recorded_until, wait_row
 from tests.support.queue import leads, wait_queued
 from tests.support.waiting import eventually

@@ -13,7 +13,7 @@ from gpuledger.kube.api import Api, ApiError
 from gpuledger.kube.credentials import Credentials
 from gpuledger.kube.settings import read_settings
 from gpuledger.ledger.database import Database
-from gpuledger.model.operator_settings import OperatorSettings, Overrides
+from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.access import Access
 from gpuledger.prometheus.client import Prometheus
 

@@ -175,33 +175,6 @@ class ControlPlane:
             credentials = {"token": self.token_for(service_account)}
         return self._write_kubeconfig(f"kubeconfig-{next(self._numbers)}", credentials, server or self.server)
 
-    def restart_apiserver(self) -> None:
-        """Kills it and starts it on the same port. Objects stay; open watches and the watch history go."""
-        self.apiserver.kill()
-        self.start_apiserver()
-
-    def back_up_etcd(self) -> Path:
-        """A snapshot for `restore_etcd`."""
-        return self._etcd.back_up(self.directory / f"etcd-{next(self._numbers)}.snapshot")
-
-    def restore_etcd(self, backup: Path) -> None:
-        """Puts every object back as it was, so resource versions go backwards and are given out again.
-
-        All four servers restart on the same ports, as Kubernetes advises, since their caches hold the lost future.
-        """
-        for process in (self.controller_manager, self.scheduler, self.apiserver, self.etcd):
-            process.kill()
-        self._etcd.restore(backup)
-        self._start()
-
-    def restore(self) -> None:
-        """Thaws whatever is frozen, and starts the API server if it was killed."""
-        for process in (self.etcd, self.apiserver, self.scheduler, self.controller_manager):
-            if process.exit_code is None:
-                process.thaw()
-        if self.apiserver.exit_code is not None:
-            self.start_apiserver()
-
     def start_apiserver(self) -> None:
         tokens = self._workspace.write("tokens.csv", f"{self.admin_token},admin,admin,system:masters\n")
         self.apiserver = self._spawn(

@@ -1,6 +1,5 @@
 """`gpuledger run` as a child process, out of cluster and under the installed ServiceAccount."""
 
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Self
 
 import urllib3
-from prometheus_client.parser import text_string_to_metric_families
 
 from gpuledger.sandbox.control_plane import ControlPlane
 from gpuledger.sandbox.processes import LOOPBACK, START_SECONDS, Process, Workspace, environment_without
@@ -64,23 +62,6 @@ class Operator(Process):
 
     def wait_ready(self, timeout: float = START_SECONDS) -> None:
         self.wait_until(lambda: self.status("/readyz") == 200, timeout)
-
-    def metrics(self) -> dict[str, list[tuple[dict[str, str], float]]]:
-        """For each sample name, such as `gpuledger_releases_total`, the labels and value of every series."""
-        series: dict[str, list[tuple[dict[str, str], float]]] = {}
-        for family in text_string_to_metric_families(self._get("/metrics").data.decode()):
-            for sample in family.samples:
-                series.setdefault(sample.name, []).append((sample.labels, sample.value))
-        return series
-
-    def metric_names(self) -> set[str]:
-        """Also of those that have no series yet."""
-        return set(re.findall(r"^# TYPE (\w+)", self._get("/metrics").data.decode(), re.MULTILINE))
-
-    def metric(self, name: str, /, **labels: str) -> float | None:
-        """The sum of the series that have these labels; None if there is none."""
-        values = [value for found, value in self.metrics().get(name, []) if labels.items() <= found.items()]
-        return sum(values) if values else None
 
     def _get(self, path: str) -> urllib3.BaseHTTPResponse:
         return urllib3.request("GET", self.metrics_url + path, headers=self._scraper, retries=False, timeout=10)

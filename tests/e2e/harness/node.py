@@ -11,6 +11,7 @@ from tests.e2e.harness import images, namespaces
 from tests.e2e.harness.debian import TOOL_ENVIRONMENT, TOOLS
 from tests.e2e.harness.files import run
 from tests.e2e.harness.namespaces import API_ADDRESS, NODE_ADDRESS, NODE_NAME
+from tests.support.control_plane import ControlPlane
 
 INSTANCE_TYPE = "p4d.24xlarge"
 GPUS = 8
@@ -48,7 +49,7 @@ _KUBELET = {
 
 
 def reachable_control_plane():
-    return control_plane.ControlPlane(
+    return ControlPlane(
         port=443,
         addresses=[API_ADDRESS],
         run_own_pods=True,
