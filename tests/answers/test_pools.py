@@ -9,8 +9,6 @@ from gpuledger.kube.api import QUOTAS
 from gpuledger.model import names
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import rfc3339
-from gpuledger.queue.accounts import Account
-from gpuledger.queue.step import step
 from gpuledger.sandbox import lifecycle
 from tests.queue.world import READER, World
 from tests.support.builders import node, pod, quota
@@ -29,38 +27,38 @@ def member(name, guaranteed, **spec):
 def lent_out(pool=RECLAIM, a=(), lent=8):
     """A pool of 8 on one node. Teams a and b have 4 each, and b holds them all."""
     world = World()
-    world.state.advance(world.now)
+    world.queue.advance(world.now)
     world.node("n1")
     world.quota("main", 8, **pool)
     world.quota("a", 8, **member("a", 4, **dict(a)))
     world.quota("b", 8, **member("b", 4))
     for index in range(lent):
-        world.add(f"b-{index}", project="b")
+        world.create(f"b-{index}", project="b")
     for name in world.settle():
-        world.change(name, spec={"nodeName": "n1"})
+        world.edit(name, spec={"nodeName": "n1"})
     return world
 
 
 def snapshot(world, **conditions):
-    world.state.advance(world.now)
-    return Snapshot(world.state, {name: READER.read(body) for name, body in world.pods.items()}, conditions)
+    world.queue.advance(world.now)
+    return Snapshot(world.queue, {name: READER.read(body) for name, body in world.bodies.items()}, conditions)
 
 
 def explain(world, name, **conditions):
-    return why(snapshot(world, **conditions), world.pods[name], None, {})
+    return why(snapshot(world, **conditions), world.bodies[name], None, {})
 
 
 def test_a_pod_within_its_guarantee_is_told_when_reclaim_starts_and_then_it_does():
     world = lent_out()
-    world.add("mine", 2, project="a")
+    world.create("mine", 2, project="a")
     outlook = explain(world, "mine").outlook
     assert (outlook.claim, outlook.loan_warning) == ("guarantee", None)
     assert outlook.reclaim.startswith("Reclaim starts in 9m59s")
 
     world.now = outlook.reclaim_at.timestamp()
-    assert step(world.state, world.now - 1) is None
+    assert world.queue.step(world.now - 1) is None
     assert explain(world, "mine").outlook.reclaim.startswith("Reclaim is due. ")
-    victim, _ = step(world.state, world.now).requests
+    victim, _ = world.queue.step(world.now).requests
     assert "giving back 2 GPUs" in explain(world, "mine").outlook.reclaim
     assert explain(world, victim.name).outlook.sentences() == [
         'gpuledger is evicting it (Reclaimed). Its GPUs were lent, and team "a" needs its guarantee in pool "main".'
@@ -78,32 +76,34 @@ def test_a_pod_within_its_guarantee_is_told_when_reclaim_starts_and_then_it_does
 )
 def test_or_why_it_will_not(pool, conditions, options, expected):
     world = lent_out(pool)
-    world.add("mine", 2, project="a", **options)
+    world.create("mine", 2, project="a", **options)
     world.now += 3600
     assert expected in explain(world, "mine", main=conditions).outlook.reclaim
 
 
 def test_a_team_that_backs_off_is_told_for_how_long():
     world = lent_out()
-    world.add("mine", project="a")
-    world.state.memory.backoffs[Account("main", "team", "a")] = world.now + 90
+    world.create("mine", project="a")
+    saved = world.save()
+    saved["main"]["saved"]["backoffs"] = [{"name": "a", "until": rfc3339(world.now + 90)}]
+    world.restart(saved)
     assert "The back-off ends in 1m30s" in explain(world, "mine").outlook.reclaim
 
 
 def test_no_reclaim_is_promised_where_the_pool_has_room_or_the_pods_own_limit_holds_it():
     world = lent_out(a={"perUserLimit": 1}, lent=7)
-    world.add("first", project="a", user="x")
-    world.add("second", project="a", user="x")
-    world.add("third", project="a", user="y")
+    world.create("first", project="a", user="x")
+    world.create("second", project="a", user="x")
+    world.create("third", project="a", user="y")
     reclaims = {name: explain(world, name).outlook.reclaim for name in ("first", "second", "third")}
     assert [name for name, text in reclaims.items() if text] == ["third"]
 
 
 def test_a_borrower_is_warned_only_where_it_can_be_evicted():
     world = lent_out()
-    world.add("fits", 4, project="a")
-    world.add("behind", project="a")
-    world.add("stranger", project="c")
+    world.create("fits", 4, project="a")
+    world.create("behind", project="a")
+    world.create("stranger", project="c")
     for name in ("b-0", "behind", "stranger"):
         outlook = explain(world, name).outlook
         assert (outlook.claim, "may be evicted" in outlook.loan_warning) == ("loan", True)
@@ -118,8 +118,8 @@ def test_a_borrower_is_warned_only_where_it_can_be_evicted():
 def test_an_unevictable_pod_is_no_loan_and_the_next_is_told_how_to_borrow():
     world = lent_out(lent=0)
     for name in ("kept", "one-more"):
-        world.add(name, 3, project="a", labels={names.EVICTABLE: "false"})
-    world.add("ordinary", 2, project="a")
+        world.create(name, 3, project="a", labels={names.EVICTABLE: "false"})
+    world.create("ordinary", 2, project="a")
     assert world.settle() == ["kept", "ordinary"]
     kept, waiting = explain(world, "kept").outlook, explain(world, "one-more")
     assert (kept.claim, kept.loan_warning, "never reclaimed" in kept.share) == ("guarantee", None, True)
@@ -129,9 +129,9 @@ def test_an_unevictable_pod_is_no_loan_and_the_next_is_told_how_to_borrow():
 
 def test_free_gpus_that_are_kept_name_their_pod_and_a_crowded_out_pod_goes_last():
     world = lent_out(lent=6)
-    world.add("large", 7, project="c")
-    world.add("small", project="b")
-    world.add("mine", 3, project="a")
+    world.create("large", 7, project="c")
+    world.create("small", project="b")
+    world.create("mine", 3, project="a")
     assert world.settle() == []
     found = live.queue(snapshot(world))
     assert [(each.position, each.pod_name, each.claim, each.reason, each.kept_for) for each in found.waiting] == [
@@ -147,8 +147,8 @@ def test_free_gpus_that_are_kept_name_their_pod_and_a_crowded_out_pod_goes_last(
 
 def test_a_team_whose_eviction_was_refused_is_told_what_to_do():
     world = lent_out(lent=6)
-    world.state.evidence.note_refusal(request_of(READER.read(world.pods["b-0"])), world.now + 30)
-    world.add("more", project="b")
+    world.queue.note_refusal(request_of(READER.read(world.bodies["b-0"])), world.now + 30)
+    world.create("more", project="b")
     waiter = explain(world, "more").waiter
     assert (waiter.reason, "PodDisruptionBudget" in waiter.advice) == ("eviction-refused", True)
 
@@ -156,7 +156,7 @@ def test_a_team_whose_eviction_was_refused_is_told_what_to_do():
 def test_time_outs_are_those_of_the_release_for_as_long_as_the_quota_has_any():
     idle = {"belowPercent": 5, "for": "2h"}
     world = lent_out(a={"timeouts": {"start": "30m", "run": "12h", "idle": idle}}, lent=0)
-    world.add("mine", project="a")
+    world.create("mine", project="a")
 
     def timeouts(**conditions):
         found = explain(world, "mine", **conditions).outlook.quota_timeouts
@@ -169,7 +169,7 @@ def test_time_outs_are_those_of_the_release_for_as_long_as_the_quota_has_any():
     world.now += 100
     assert timeouts()["start"] == (1800, 1700)
     running = {"name": "main", "state": {"running": {"startedAt": rfc3339(world.now)}}}
-    world.change("mine", spec={"nodeName": "n1"}, status={"phase": "Running", "containerStatuses": [running]})
+    world.edit("mine", spec={"nodeName": "n1"}, status={"phase": "Running", "containerStatuses": [running]})
     world.quota("a", 8, **member("a", 4, timeouts={"run": "12m"}))
     assert timeouts() == {"run": (43200, 43200)}
     assert "nothing is evicted" in explain(world, "mine", a={"CannotEvict"}).outlook.quota_timeouts[0].message

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from gpuledger.model.controllers import Controller
 from gpuledger.model.groups import Group
-from gpuledger.queue.step import Release
-from tests.queue.farm import Farm
+from gpuledger.queue import Release
+from tests.queue.world import World
 from tests.support.leaks import items_in
 
 JOB = Controller("Job", "any")
@@ -38,30 +38,30 @@ class Gang:
 
 class Play:
     def __init__(self, groups, spare, setup, random):
-        self.farm, self.random, self.gangs, self.limit = Farm(), random, [], 0
+        self.world, self.random, self.gangs, self.limit = World([1000]), random, [], 0
         for index, (stages, is_declared) in enumerate(groups):
             sizes = [gpus for stage in stages for gpus in stage]
             self.limit = max(self.limit, sum(sizes) + spare)
             group = Group(f"g{index}", len(sizes), sum(sizes) if is_declared else 0)
             self.gangs.append(Gang(group, "ab"[index % 2], list(stages)))
         spec = {"allowance": {"perUserLimit": self.limit}, "fair": {"order": "FairShare"}}.get(setup, {})
-        self.farm.quota("main", 100 if setup == "allowance" else self.limit, **spec)
+        self.world.quota("main", 100 if setup == "allowance" else self.limit, **spec)
         for team in "ab" if setup == "pool" else ():
-            self.farm.team(team, self.limit // 3)
-        self.farm.before_action = self.check
+            self.world.team(team, self.limit // 3)
+        self.world.before_action = self.check
 
     def check(self, action):
-        assert not isinstance(action, Release) or self.farm.used() + action.request.gpus <= self.limit
+        assert not isinstance(action, Release) or self.world.used() + action.request.gpus <= self.limit
 
     def create(self, gang, gpus):
-        gang.pods.append(self.farm.add(gang.project, gpus, group=gang.group, controller=JOB))
+        gang.pods.append(self.world.add(gang.project, gpus, group=gang.group, controller=JOB))
 
     def end(self, gang, name, outcome):
         gang.pods.remove(name)
-        self.farm.change(name, stage="ended", outcome=outcome)
+        self.world.change(name, stage="ended", outcome=outcome)
 
     def running(self, gang):
-        return [name for name in gang.pods if not self.farm.pods[name].held]
+        return [name for name in gang.pods if not self.world.pods[name].held]
 
     def go_on(self, gang):
         running = self.running(gang)
@@ -78,17 +78,17 @@ class Play:
         if not (running := self.running(gang)):
             return
         name, how = self.random.choice(running), self.random.choice(["failed", "drained", "removed"])
-        gpus = self.farm.pods[name].gpus
+        gpus = self.world.pods[name].gpus
         if how == "failed":
             self.end(gang, name, "failed")
         else:
             gang.pods.remove(name)
             if how == "drained":
-                self.farm.change(name, deletion_deadline=self.farm.now + 30)
+                self.world.change(name, deletion_deadline=self.world.now + 30)
                 self.create(gang, gpus)
-                self.farm.wait(1)
-            self.farm.end(name)
-        self.farm.wait(1)
+                self.world.wait(1)
+            self.world.delete(name)
+        self.world.wait(1)
         if how != "drained":
             self.create(gang, gpus)
 
@@ -101,16 +101,16 @@ class Play:
                 disturbances -= 1
                 self.disturb(gang)
             elif dice < 0.25:
-                self.farm.add(self.random.choice("ab"), self.random.choice([1, 2]), lasts=3)
+                self.world.add(self.random.choice("ab"), self.random.choice([1, 2]), lasts=3)
             elif dice < 0.28:
-                self.farm.restart()
+                self.world.restart()
             else:
                 self.go_on(gang)
-            self.farm.wait(1)
+            self.world.wait(1)
         for _ in range(100):  # A rare order of events may need more turns, or a vacancy to run out.
             for gang in self.gangs:
                 self.go_on(gang)
-            self.farm.wait(3)
+            self.world.wait(3)
             if all(gang.is_done for gang in self.gangs):
                 return
 
@@ -122,9 +122,9 @@ def test_if_each_group_fits_alone_all_finish(groups, spare, setup, disturbances,
     play.run(disturbances)
     assert [gang for gang in play.gangs if not gang.is_done] == []
 
-    farm = play.farm
-    farm.end(*list(farm.pods))
-    for name in list(farm.quotas):
-        farm.delete_quota(name)
-    farm.state.set_node("n0", None)
-    assert items_in(farm.state) == {}
+    world = play.world
+    world.delete(*list(world.pods))
+    for name in list(world.quotas):
+        world.delete_quota(name)
+    world.queue.set_node("n0", None)
+    assert items_in(world.queue) == {}

@@ -8,12 +8,11 @@ from gpuledger.model import names
 from gpuledger.model.controllers import Controller
 from gpuledger.model.group_sizes import Size
 from gpuledger.model.values import rfc3339
-from gpuledger.queue.bookings import LAPSE_SECONDS
-from gpuledger.queue.explain import reason_in
-from gpuledger.queue.promises import PATIENCE_SECONDS
-from gpuledger.queue.sizing import GATHER_SECONDS
-from gpuledger.queue.vacancies import KEEP_SECONDS
-from tests.queue.farm import GRACE, Farm
+from gpuledger.queue.groups.bookings import LAPSE_SECONDS
+from gpuledger.queue.groups.holds import PATIENCE_SECONDS
+from gpuledger.queue.groups.sizing import GATHER_SECONDS
+from gpuledger.queue.groups.vacancies import KEEP_SECONDS
+from tests.queue.world import GRACE, World
 from tests.queue.world import READER, World
 from tests.support.workloads import mpi_labels
 
@@ -24,38 +23,38 @@ def world():
 
 
 def told(world, name):
-    world.state.advance(world.now)
-    cluster = Snapshot(world.state, {uid: READER.read(body) for uid, body in world.pods.items()}, {})
+    world.queue.advance(world.now)
+    cluster = Snapshot(world.queue, {uid: READER.read(body) for uid, body in world.bodies.items()}, {})
     return next(each for each in queue(cluster).waiting if each.pod_name == name)
 
 
 def replica(world, name, revision="abc"):
-    world.add(name, labels={"pod-template-hash": revision}, restartPolicy="Always")
+    world.create(name, labels={"pod-template-hash": revision}, restartPolicy="Always")
     owner = {"kind": "ReplicaSet", "name": f"web-{revision}", "controller": True}
-    world.change(name, metadata={"ownerReferences": [owner]})
+    world.edit(name, metadata={"ownerReferences": [owner]})
 
 
 def terminate(world, name):
-    world.change(name, metadata={"deletionTimestamp": rfc3339(world.now + 30)})
+    world.edit(name, metadata={"deletionTimestamp": rfc3339(world.now + 30)})
 
 
 def answer(world, size):
-    for lookup in list(world.state.sizing.wanted):
-        world.state.set_size(lookup, size)
+    for lookup in list(world.queue.sizing.wanted):
+        world.queue.set_size(lookup, size)
 
 
 @pytest.mark.parametrize("is_staged", [False, True])
 def test_two_groups_of_a_small_head_and_a_large_worker_run_in_turn(world, is_staged):
     world.quota("cap", 9)
     for group in "ab":
-        world.add(f"{group}-head", group=(group, 2))
+        world.create(f"{group}-head", group=(group, 2))
     if is_staged:
         assert world.settle() == ["a-head"]
         assert names.GROUP_GPUS in told(world, "b-head").advice
     for group in "ba":
-        world.add(f"{group}-worker", 8, group=(group, 2))
+        world.create(f"{group}-worker", 8, group=(group, 2))
     assert world.settle() == ["a-head", "a-worker"][is_staged:]
-    assert world.waits("b-head")[0].message.startswith('Waiting for 9 GPUs for group "b" of 2 pods')
+    assert world.message("b-head").startswith('Waiting for 9 GPUs for group "b" of 2 pods')
     world.finish("a-head", "a-worker")
     assert world.settle() == ["b-head", "b-worker"]
 
@@ -64,26 +63,26 @@ def test_two_groups_of_a_small_head_and_a_large_worker_run_in_turn(world, is_sta
 def test_staged_groups_start_side_by_side_where_they_cannot_block_each_other(world, limit, labels, booked):
     world.quota("cap", limit)
     for group in "ab":
-        world.add(group, group=(group, 2), labels=labels)
+        world.create(group, group=(group, 2), labels=labels)
     assert (world.settle(), world.standing("cap").booked) == (["a", "b"], booked)
 
 
 def test_a_large_head_whose_fellows_do_not_come_starts_if_small_ones_would_fit(world):
     world.quota("cap", 5)
-    world.add("head", 4, group=("g", 3))
+    world.create("head", 4, group=("g", 3))
     assert (world.settle(), world.waits("head")[0].reason) == ([], "too-large")
     world.now += PATIENCE_SECONDS
-    assert (world.settle(), world.waits("head")[0].message[:12]) == ([], "Needs 6 GPUs")
+    assert (world.settle(), world.message("head")[:12]) == ([], "Needs 6 GPUs")
     world.quota("cap", 7)
     assert (world.settle(), world.standing("cap").booked) == (["head"], 3)
 
 
 def test_a_booking_follows_the_sizes_that_come_and_survives_a_restart(world):
     world.quota("cap", 20)
-    world.add("head", group=("g", 3))
+    world.create("head", group=("g", 3))
     world.settle()
-    world.add("large", 8, group=("g", 3))
-    world.add("larger", 9, group=("g", 3))
+    world.create("large", 8, group=("g", 3))
+    world.create("larger", 9, group=("g", 3))
     assert world.step() == "large"
     world.restart()
     assert world.standing("cap").booked == 9
@@ -95,24 +94,24 @@ def test_a_booking_follows_the_sizes_that_come_and_survives_a_restart(world):
 def test_a_booking_that_no_member_can_use_is_given_up(world):
     world.quota("cap", 2)
     world.quota("heads", 2, match={"project": "heads"})
-    world.add("head", project="heads", group=("g", 2))
+    world.create("head", project="heads", group=("g", 2))
     world.settle()
-    world.add("worker", group=("g", 2))
+    world.create("worker", group=("g", 2))
     assert world.settle() == ["worker"]
 
 
 def test_a_retry_books_nothing_for_members_that_have_succeeded_and_a_new_run_books_all(world):
     world.quota("cap", 4)
     for name in "abcd":
-        world.add(name, group=("g", 4))
+        world.create(name, group=("g", 4))
     world.settle()
     world.finish(*"abc")
-    world.change("d", status={"phase": "Failed"})
-    world.add("other", 3)
-    world.add("retry", group=("g", 4))
+    world.edit("d", status={"phase": "Failed"})
+    world.create("other", 3)
+    world.create("retry", group=("g", 4))
     assert (world.settle(), world.standing("cap").booked) == (["other", "retry"], 0)
     world.finish("other", "retry")
-    world.add("next-run", group=("g", 4))
+    world.create("next-run", group=("g", 4))
     assert (world.settle(), world.standing("cap").booked) == (["next-run"], 3)
 
 
@@ -120,7 +119,7 @@ def test_mpi_jobs_that_are_created_in_turn_are_sized_by_their_pods(world):
     world.quota("cap", 4)
     for index in range(3):
         for job in "ab":
-            world.add(f"{job}{index}", labels=mpi_labels(job, index))
+            world.create(f"{job}{index}", labels=mpi_labels(job, index))
             assert world.settle() == []
     assert told(world, "b0").reason == "gathering"
     world.now += GATHER_SECONDS
@@ -128,26 +127,26 @@ def test_mpi_jobs_that_are_created_in_turn_are_sized_by_their_pods(world):
 
 
 def test_a_group_waits_for_its_object_and_keeps_that_size_once_released(world):
-    world.state.sizing.awaits_answers = True
+    world.queue.sizing.awaits_answers = True
     world.quota("cap", 8)
-    world.add("a0", 2, labels=mpi_labels("a", 0))
+    world.create("a0", 2, labels=mpi_labels("a", 0))
     world.now += 60
     assert world.settle() == []
     answer(world, Size(3, 7))
     assert (world.settle(), world.standing("cap").booked) == (["a0"], 5)
-    assert READER.read(world.pods["a0"]).group[:2] == ("mpijob/a", 3)
-    assert not world.state.sizing.answers
+    assert READER.read(world.bodies["a0"]).group[:2] == ("mpijob/a", 3)
+    assert not world.queue.sizing.answers
 
 
 def test_a_pod_groups_minimum_counts_its_members_without_gpus(world):
     world.quota("cap", 16)
     member = {"annotations": {"pod-group-name": "pg"}}
     for name in "ab":
-        world.add(name, 8, **member)
+        world.create(name, 8, **member)
     answer(world, Size(3, 0, "all-pods"))
     world.now += GATHER_SECONDS
     assert world.waits("a")[0].reason == "too-large"
-    world.add("launcher", 0, gates=(), **member)
+    world.create("launcher", 0, gates=(), **member)
     assert (world.settle(), world.standing("cap").booked) == (["a", "b"], 0)
 
 
@@ -155,7 +154,7 @@ def test_a_pod_groups_minimum_counts_its_members_without_gpus(world):
 def test_pods_of_a_pod_group_go_singly_unless_it_is_known_to_need_several(world, size):
     world.quota("cap", 2)
     for name in "abc":
-        world.add(name, annotations={"scheduling.k8s.io/group-name": "pg"})
+        world.create(name, annotations={"scheduling.k8s.io/group-name": "pg"})
     answer(world, size)
     world.now += GATHER_SECONDS
     assert world.settle() == ["a", "b"]
@@ -172,12 +171,12 @@ def test_groups_of_unknown_size_that_block_each_other_are_told_so(world, labels,
     world.quota("cap", 4)
     for index in range(3):
         for job in "ab":
-            world.add(f"{job}{index}", labels=labels(job, index))
+            world.create(f"{job}{index}", labels=labels(job, index))
             world.now += GATHER_SECONDS
             world.settle()
     assert told(world, "b2").advice.startswith(opening)
     world.quota("cap", 5)
-    world.add("bystander", gates=())
+    world.create("bystander", gates=())
     assert told(world, "b2").advice is None
 
 
@@ -187,7 +186,7 @@ def serving(world):
     for name in ("web-1", "web-2"):
         replica(world, name)
     world.settle()
-    world.add("batch", priority=5)
+    world.create("batch", priority=5)
     return world
 
 
@@ -215,7 +214,7 @@ def test_a_place_is_kept_only_for_a_short_time(serving):
 
 
 def test_no_place_is_kept_for_a_replica_that_is_already_replaced(serving):
-    serving.change("batch", spec={"containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]})
+    serving.edit("batch", spec={"containers": [{"name": "main", "resources": {"limits": {"nvidia.com/gpu": "2"}}}]})
     serving.quota("cap", 3)
     terminate(serving, "web-1")
     replica(serving, "web-3")
@@ -228,71 +227,71 @@ def test_a_replacement_whose_release_fails_has_its_place_back(serving):
     serving.delete("web-1")
     replica(serving, "web-3")
     assert serving.settle() == ["web-3"]
-    serving.change("web-3", spec={"schedulingGates": [{"name": names.GATE}]})
+    serving.edit("web-3", spec={"schedulingGates": [{"name": names.GATE}]})
     assert serving.settle() == ["web-3"]
 
 
 def test_a_running_groups_replacement_keeps_its_place_and_a_late_one_goes_first(world):
     world.quota("cap", 3)
     for name in ("g0", "g1"):
-        world.add(name, group=("g", 2))
+        world.create(name, group=("g", 2))
     for name in ("running", "batch-1", "batch-2"):
-        world.add(name)
+        world.create(name)
     world.settle()
-    world.change("g1", status={"phase": "Failed"})
+    world.edit("g1", status={"phase": "Failed"})
     assert world.settle() == []
-    world.add("g2", group=("g", 2))
+    world.create("g2", group=("g", 2))
     assert world.settle() == ["g2"]
-    world.change("g2", status={"phase": "Failed"})
+    world.edit("g2", status={"phase": "Failed"})
     world.now += LAPSE_SECONDS
     assert world.settle() == ["batch-1"]
-    world.add("g3", group=("g", 2))
+    world.create("g3", group=("g", 2))
     world.finish("running")
     assert world.settle() == ["g3"]
 
 
 @pytest.mark.parametrize("in_pool", [False, True])
 def test_freed_gpus_are_kept_at_once_for_a_group_that_has_started(in_pool):
-    farm = Farm()
-    farm.quota("main", 3)
+    world = World([1000])
+    world.quota("main", 3)
     for team in "ab" if in_pool else ():
-        farm.team(team)
-    first, second = farm.run("b", count=2)
-    farm.end(first)
-    farm.run("a", group=("g", 2))
-    farm.add("b", name="urgent", priority=5)
-    farm.wait(LAPSE_SECONDS - 1)
-    farm.add("a", 2, name="worker", group=("g", 2))
-    farm.wait(10)
-    assert (farm.held(), farm.standing("main").booked) == (["urgent", "worker"], 0)
-    farm.end(second)
-    assert farm.settle() == ["worker"]
+        world.team(team)
+    first, second = world.run("b", count=2)
+    world.delete(first)
+    world.run("a", group=("g", 2))
+    world.add("b", name="urgent", priority=5)
+    world.wait(LAPSE_SECONDS - 1)
+    world.add("a", 2, name="worker", group=("g", 2))
+    world.wait(10)
+    assert (world.gated(), world.standing("main").booked) == (["urgent", "worker"], 0)
+    world.delete(second)
+    assert world.settle() == ["worker"]
 
 
 def test_a_replica_that_was_evicted_leaves_no_place_to_its_replacement():
-    farm = Farm()
-    farm.quota("main", 1, reclaim={"after": "1m"})
-    farm.team("a", 1)
+    world = World([1000])
+    world.quota("main", 1, reclaim={"after": "1m"})
+    world.team("a", 1)
     service = {"kind": "service", "controller": Controller("Deployment", "web")}
-    (borrower,) = farm.run("b", **service)
-    (owed,) = farm.run("a")
-    farm.wait(61)
-    farm.run("b", **service)
-    farm.wait(GRACE)
-    assert (farm.evicted(), farm.running()) == ([borrower], [owed])
+    (borrower,) = world.run("b", **service)
+    (owed,) = world.run("a")
+    world.wait(61)
+    world.run("b", **service)
+    world.wait(GRACE)
+    assert (world.evicted(), world.running()) == ([borrower], [owed])
 
 
 def test_a_rollout_that_blocks_itself_says_what_to_set(serving):
     replica(serving, "scaled-up")
     replica(serving, "surge", "def")
     assert serving.settle() == []
-    (wait,) = serving.waits("surge")
-    assert 'The rollout of Deployment "web" blocks itself' in wait.message and "maxUnavailable: 1" in wait.message
-    assert reason_in(wait.message) == wait.reason == "full"
-    assert "rollout" not in serving.waits("scaled-up")[0].message
+    (message,) = serving.messages("surge")
+    assert 'The rollout of Deployment "web" blocks itself' in message and "maxUnavailable: 1" in message
+    assert serving.reason("surge") == "full"
+    assert "rollout" not in serving.message("scaled-up")
     serving.delete("scaled-up")
     terminate(serving, "web-1")
-    assert "rollout" not in serving.waits("surge")[0].message
+    assert "rollout" not in serving.message("surge")
     serving.delete("web-1")
     assert serving.settle() == ["surge"]
 
@@ -301,23 +300,23 @@ def test_a_rollout_that_waits_for_a_task_does_not_block_itself(serving):
     serving.quota("cap", 3)
     assert serving.settle() == ["batch"]
     replica(serving, "surge", "def")
-    assert "rollout" not in serving.waits("surge")[0].message
+    assert "rollout" not in serving.message("surge")
 
 
 def test_a_start_timeout_takes_a_group_whole_where_only_some_members_find_a_node():
-    farm = Farm(nodes=(8, 8, 8))
-    farm.quota("cap", 40, timeouts={"start": "10m"})
-    members = farm.run("a", 8, count=5, group=("g", 5))
-    assert [farm.pods[name].unschedulable for name in members] == [False] * 3 + [True] * 2
-    farm.wait(601)
-    assert sorted(farm.evicted()) == members
+    world = World(nodes=(8, 8, 8))
+    world.quota("cap", 40, timeouts={"start": "10m"})
+    members = world.run("a", 8, count=5, group=("g", 5))
+    assert [world.pods[name].unschedulable for name in members] == [False] * 3 + [True] * 2
+    world.wait(601)
+    assert sorted(world.evicted()) == members
 
 
 def test_reclaim_clears_nodes_for_the_members_real_sizes():
-    farm = Farm(nodes=(8, 8))
-    farm.quota("main", 16, reclaim={"after": "1m"})
-    farm.team("a", 9)
-    farm.run("b", count=16)
-    members = [farm.add("a", gpus, group=("g", 2)) for gpus in (8, 1)]
-    farm.wait(600)
-    assert len(farm.evicted()) == 9 and all(farm.pods[name].node_name for name in members)
+    world = World(nodes=(8, 8))
+    world.quota("main", 16, reclaim={"after": "1m"})
+    world.team("a", 9)
+    world.run("b", count=16)
+    members = [world.add("a", gpus, group=("g", 2)) for gpus in (8, 1)]
+    world.wait(600)
+    assert len(world.evicted()) == 9 and all(world.pods[name].node_name for name in members)

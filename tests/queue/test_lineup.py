@@ -3,8 +3,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuledger.queue.lineup import line_up
-from gpuledger.queue.order import place_of
+from gpuledger.model.values import rfc3339
+from gpuledger.queue.lanes.places import place_of
 from tests.queue.world import World
 
 POOL = 40
@@ -35,19 +35,19 @@ def names(spots):
 
 def full_pool(teams, earlier=()):
     world = World()
-    world.state.advance(world.now)
+    world.queue.advance(world.now)
     world.quota("main", POOL)
     for name, spec in teams.items():
         world.quota(name, pool="main", match={"project": name}, **{"limit": 1000} | spec)
     for index, options in enumerate(earlier):
-        world.add(f"earlier-{index}", **options)
+        world.create(f"earlier-{index}", **options)
     world.settle()
     world.now += 3600
-    world.state.advance(world.now)
-    for name in list(world.pods)[::2] + [name for name in world.pods if world.state.entries[name].request.held]:
-        if name in world.pods:
+    world.queue.advance(world.now)
+    for name in list(world.bodies)[::2] + [name for name in world.bodies if world.queue.entries[name].request.held]:
+        if name in world.bodies:
             world.delete(name)
-    world.add("filler", POOL - world.standing("main").used or 1, project="filler", gates=())
+    world.create("filler", POOL - world.standing("main").used or 1, project="filler", gates=())
     return world
 
 
@@ -55,19 +55,19 @@ def full_pool(teams, earlier=()):
 def test_a_pool_that_grows_releases_in_the_order_that_was_foretold(teams, earlier, waiting):
     world = full_pool(teams, earlier)
     for index, options in enumerate(waiting):
-        world.add(f"pod-{index}", **options)
+        world.create(f"pod-{index}", **options)
     # The forecast leaves out the reservations that would only begin once a team's own limit had filled up.
     if any(teams.get(each["project"], {}).get("limit") == 5 and each["gpus"] > 1 for each in waiting):
         for name, spec in teams.items():
             world.quota(name, pool="main", match={"project": name}, **spec | {"limit": 1000})
     assert world.settle() == []
-    foretold = line_up(world.state)
+    foretold = world.explain().line_up()
     assert sorted(names(foretold)) == sorted(f"pod-{index}" for index in range(len(waiting)))
 
     world.quota("main", 1000)
     for spot in (each for each in foretold if not each.passed_over):
         assert world.step() == spot.place.name
-        room = world.state.room(world.state.entries[spot.place.id].line.team)
+        room = world.queue.balance(world.queue.entries[spot.place.id].team)
         assert spot.claim == ("guarantee" if room.used <= room.limit else "loan")
     assert world.step() is None
 
@@ -77,13 +77,13 @@ def test_a_fair_quota_outside_any_pool_does_too(earlier, waiting):
     world = World()
     world.quota("fair", 1000, order="FairShare")
     for index, options in enumerate(earlier):
-        world.add(f"earlier-{index}", **options)
+        world.create(f"earlier-{index}", **options)
     world.settle()
-    world.add("filler", 1000, gates=())
+    world.create("filler", 1000, gates=())
     for index, options in enumerate(waiting):
-        world.add(f"pod-{index}", **options)
+        world.create(f"pod-{index}", **options)
     assert world.settle() == []
-    foretold = names(line_up(world.state))
+    foretold = names(world.explain().line_up())
     world.quota("fair", 2000, order="FairShare")
     assert world.settle() == foretold
 
@@ -93,19 +93,19 @@ def test_plain_quotas_keep_the_order_of_priority_and_age(waiting):
     world = World()
     world.quota("all", 0)
     for index, options in enumerate(waiting):
-        world.add(f"pod-{index}", **options)
-    places = sorted(place_of(entry.request) for entry in world.state.entries.values())
-    assert line_up(world.state) == [(place, None, False) for place in places]
+        world.create(f"pod-{index}", **options)
+    places = sorted(place_of(entry.request) for entry in world.queue.entries.values())
+    assert world.explain().line_up() == [(place, None, False) for place in places]
 
 
 def test_a_group_goes_together_and_is_a_loan_if_any_of_it_is():
     world = full_pool({"a": {"guaranteed": 3}, "b": {}})
-    world.add("first", 2, group=("g", 2), project="a")
-    world.add("other-team", project="b")
-    world.add("second", 2, group=("g", 2), project="a")
-    world.add("small", project="a")
+    world.create("first", 2, group=("g", 2), project="a")
+    world.create("other-team", project="b")
+    world.create("second", 2, group=("g", 2), project="a")
+    world.create("small", project="a")
     assert world.settle() == []
-    foretold = line_up(world.state)
+    foretold = world.explain().line_up()
     assert [(spot.place.name, spot.claim) for spot in foretold] == [
         ("small", "guarantee"),
         ("first", "loan"),
@@ -118,33 +118,36 @@ def test_a_group_goes_together_and_is_a_loan_if_any_of_it_is():
 
 def test_the_pod_for_which_free_gpus_are_kept_is_first():
     world = full_pool({"a": {"guaranteed": 4}})
-    world.add("holder", 2, project="a", gates=())
-    world.add("large", 4, project="a")
-    world.add("small", project="a")
+    world.create("holder", 2, project="a", gates=())
+    world.create("large", 4, project="a")
+    world.create("small", project="a")
     world.now += 600
     world.quota("main", POOL + 3)
     assert world.settle() == []
-    assert names(line_up(world.state)) == ["large", "small"]
+    assert names(world.explain().line_up()) == ["large", "small"]
 
 
 def test_a_pod_behind_a_reservation_in_its_own_quota_does_not_have_the_pools_turn():
     world = full_pool({"a": {"limit": 4, "weight": 100}})
-    world.add("holder", 1, project="a", gates=())
-    world.add("large", 4, project="a")
-    world.add("small", project="a")
-    world.add("other-team", project="b")
+    world.create("holder", 1, project="a", gates=())
+    world.create("large", 4, project="a")
+    world.create("small", project="a")
+    world.create("other-team", project="b")
     world.now += 600
     assert world.settle() == []
-    assert names(line_up(world.state)) == ["other-team", "large", "small"]
+    assert names(world.explain().line_up()) == ["other-team", "large", "small"]
     world.quota("main", 1000)
     assert world.settle() == ["other-team"]
 
 
 def test_a_pod_that_the_pool_reclaims_for_goes_before_an_older_guarantee():
     world = full_pool({"a": {"guaranteed": 1}, "b": {"guaranteed": 1}})
-    world.add("older", project="a")
-    world.add("reclaiming", project="b")
-    world.state.memory.note_needs("main", ["reclaiming"], world.now)
-    assert names(line_up(world.state)) == ["reclaiming", "older"]
+    world.create("older", project="a")
+    world.create("reclaiming", project="b")
+    world.quota("main", POOL, reclaim={"after": "1m"})
+    saved = world.save()
+    saved["main"]["saved"]["needs"] = [{"uid": "reclaiming", "since": rfc3339(world.now)}]
+    world.restart(saved)
+    assert names(world.explain().line_up()) == ["reclaiming", "older"]
     world.quota("main", 1000, reclaim={"after": "1m"})
     assert world.settle() == ["reclaiming", "older"]

@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 
 from gpuledger.model import names
 from gpuledger.model.values import rfc3339, seconds
-from gpuledger.queue.explain import reason_in
 from tests.queue.world import RESERVE_AFTER, World
 from tests.support.leaks import items_in
 
@@ -62,9 +61,9 @@ WITH_GROUPS = histories([None, None, ("g", 2), ("h", 3)])
 
 
 def apply(world, kind, value):
-    live = [name for name in world.pods if kind == "delete" or name in running(world)]
+    live = [name for name in world.bodies if kind == "delete" or name in running(world)]
     if kind == "add":
-        world.add(f"pod-{world.now}", **value)
+        world.create(f"pod-{world.now}", **value)
     elif kind == "quota":
         world.quota(**value)
     elif kind == "delete_quota":
@@ -76,25 +75,25 @@ def apply(world, kind, value):
 
 
 def held(world):
-    return [name for name, pod in world.pods.items() if pod["spec"]["schedulingGates"]]
+    return [name for name, pod in world.bodies.items() if pod["spec"]["schedulingGates"]]
 
 
 def running(world):
     return [
-        n for n, pod in world.pods.items() if not pod["spec"]["schedulingGates"] and pod["status"]["phase"] == "Pending"
+        n for n, pod in world.bodies.items() if not pod["spec"]["schedulingGates"] and pod["status"]["phase"] == "Pending"
     ]
 
 
 def gpus(world, name):
-    return int(world.pods[name]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
+    return int(world.bodies[name]["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"])
 
 
 def limits(world, name):
-    labels, found = world.pods[name]["metadata"]["labels"], {}
+    labels, found = world.bodies[name]["metadata"]["labels"], {}
     for quota, body in world.quotas.items():
         spec, match = body["spec"], body["spec"]["match"]
         # A pod stays charged to a quota whose selector it matched on release.
-        charged = f'"{quota}"' in world.pods[name]["metadata"]["annotations"].get(names.CHARGE, "")
+        charged = f'"{quota}"' in world.bodies[name]["metadata"]["annotations"].get(names.CHARGE, "")
         selected = "selector" not in match or "tier" in labels or charged
         if spec.get("mode") != "Observe" and selected and match.get("project") in (None, labels[names.PROJECT]):
             holders = {"limit": None, "perUserLimit": labels.get(names.USER), "perProjectLimit": labels[names.PROJECT]}
@@ -112,10 +111,10 @@ def lacking(world, name, more):
 
 def first_that_may_start(world):
     def created(name):
-        return seconds(world.pods[name]["metadata"]["creationTimestamp"])
+        return seconds(world.bodies[name]["metadata"]["creationTimestamp"])
 
     kept = set()
-    for name in sorted(held(world), key=lambda name: (-world.pods[name]["spec"]["priority"], created(name))):
+    for name in sorted(held(world), key=lambda name: (-world.bodies[name]["spec"]["priority"], created(name))):
         short = lacking(world, name, gpus(world, name))
         if not short and not kept & limits(world, name).keys():
             return name
@@ -153,18 +152,16 @@ def test_every_pod_left_waiting_has_a_reason_and_every_one_that_can_fit_starts_i
     for step in history:
         apply(world, *step)
         world.settle()
-        assert all(world.waits(name) for name in held(world))
-        for wait in (wait for name in held(world) for wait in world.waits(name) if wait.reason != "reserved"):
-            assert reason_in(wait.message) == wait.reason
+        assert all(world.message(name) for name in held(world))
     while running(world):
         world.finish(running(world)[0])
         world.settle()
 
     def group_of(name):
-        return world.pods[name]["metadata"]["labels"].get(names.GROUP, name)
+        return world.bodies[name]["metadata"]["labels"].get(names.GROUP, name)
 
     def too_large(name):
-        size = int(world.pods[name]["metadata"]["labels"].get(names.GROUP_SIZE, 1))
+        size = int(world.bodies[name]["metadata"]["labels"].get(names.GROUP_SIZE, 1))
         return lacking(world, name, size * gpus(world, name))
 
     assert {group_of(name) for name in held(world)} == {group_of(name) for name in held(world) if too_large(name)}
@@ -175,12 +172,12 @@ def test_a_stream_of_small_pods_cannot_starve_a_large_one(limit, picks):
     world = World()
     world.quota("cap", limit)
     for index in range(limit):
-        world.add(f"first-{index}")
-    world.add("large", limit)
+        world.create(f"first-{index}")
+    world.create("large", limit)
     world.settle()
     for index, pick in enumerate(picks):
         world.now += RESERVE_AFTER // 10
-        world.add(f"small-{index}")
+        world.create(f"small-{index}")
         apply(world, "finish", pick)
         world.settle()
     assert "large" not in held(world)
@@ -206,10 +203,10 @@ def test_nothing_is_kept_in_any_index_of_pods_and_quotas_that_are_gone(history, 
         world.settle()
     for pick in terminating if running(world) else ():
         name, deadline = running(world)[pick % len(running(world))], rfc3339(world.now + 30)
-        world.change(name, spec={"nodeName": "n"}, metadata={"deletionTimestamp": deadline})
-    assert items_in(world.state) or not (world.quotas or running(world))
+        world.edit(name, spec={"nodeName": "n"}, metadata={"deletionTimestamp": deadline})
+    assert items_in(world.queue) or not (world.quotas or running(world))
     for name in list(world.quotas):
         world.delete_quota(name)
-    for name in list(world.pods):
+    for name in list(world.bodies):
         world.delete(name)
-    assert items_in(world.state) == {}
+    assert items_in(world.queue) == {}

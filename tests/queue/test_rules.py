@@ -2,10 +2,11 @@
 
 import pytest
 
+from gpuledger.kube import patches
 from gpuledger.model import names
 from gpuledger.model.values import rfc3339
-from gpuledger.queue.bookings import LAPSE_SECONDS
-from tests.queue.world import RESERVE_AFTER, World
+from gpuledger.queue.groups.bookings import LAPSE_SECONDS
+from tests.queue.world import READER, RESERVE_AFTER, World
 
 
 @pytest.fixture
@@ -14,11 +15,11 @@ def world():
 
 
 def test_order_is_priority_then_creation_then_name(world):
-    world.add("old")
-    world.add("tie-b")
+    world.create("old")
+    world.create("tie-b")
     world.now -= 1
-    world.add("tie-a", 2)
-    world.add("urgent", priority=10)
+    world.create("tie-a", 2)
+    world.create("urgent", priority=10)
     assert world.settle() == ["urgent", "old", "tie-a", "tie-b"]
 
 
@@ -43,7 +44,7 @@ def test_order_is_priority_then_creation_then_name(world):
 def test_every_field_of_a_match_must_hold(world, match, held):
     world.quota("paused", 0, match=match)
     selector = {"node.kubernetes.io/instance-type": "p5.48xlarge"}
-    world.add("a", project="vision", labels={"tier": "research"}, nodeSelector=selector)
+    world.create("a", project="vision", labels={"tier": "research"}, nodeSelector=selector)
     assert world.settle() == ([] if held else ["a"])
 
 
@@ -52,12 +53,12 @@ def test_room_in_several_quotas_at_once_goes_to_the_oldest_pods_that_no_large_on
     projects = [f"project-{number}" for number in range(quotas)]
     for project in projects:
         world.quota(project, 2, match={"project": project})
-        world.add(f"{project}-stays", project=project)
-        world.add(f"{project}-ends", project=project)
+        world.create(f"{project}-stays", project=project)
+        world.create(f"{project}-ends", project=project)
     world.settle()
-    world.add("large", 2, project=projects[1])
+    world.create("large", 2, project=projects[1])
     for project in reversed(projects):
-        world.add(project, project=project)
+        world.create(project, project=project)
     world.now += RESERVE_AFTER
     assert world.settle() == []
     world.finish(*(f"{project}-ends" for project in projects))
@@ -68,9 +69,9 @@ def test_a_pod_needs_room_in_every_quota_and_names_the_full_one(world):
     world.quota("cap", 3)
     world.quota("vision", 1, match={"project": "vision"})
     for name, project in (("v1", "vision"), ("v2", "vision"), ("s1", "speech"), ("s2", "speech"), ("s3", "speech")):
-        world.add(name, project=project)
+        world.create(name, project=project)
     assert world.settle() == ["v1", "s1", "s2"]
-    assert [wait.message for wait in world.waits("s3")] == [
+    assert world.messages("s3") == [
         'Waiting for 1 GPU within the limit of 3 in GpuQuota "cap".'
     ]
 
@@ -78,26 +79,26 @@ def test_a_pod_needs_room_in_every_quota_and_names_the_full_one(world):
 def test_pods_with_no_user_share_one_allowance(world):
     world.quota("cap", 9, perUserLimit=1)
     for name, user in (("a1", "a"), ("a2", "a"), ("b1", "b"), ("x1", None), ("x2", None)):
-        world.add(name, user=user)
+        world.create(name, user=user)
     assert world.settle() == ["a1", "b1", "x1"]
-    assert 'per-user limit of 1 for user "a"' in world.waits("a2")[0].message
-    assert "no known user" in world.waits("x2")[0].message
+    assert 'per-user limit of 1 for user "a"' in world.message("a2")
+    assert "no known user" in world.message("x2")
 
 
 def test_a_per_project_limit_is_a_default_for_every_project(world):
     world.quota("cap", 9, perProjectLimit="2")
     for name in ("a1", "a2", "a3", "b1"):
-        world.add(name, project=name[0])
+        world.create(name, project=name[0])
     assert world.settle() == ["a1", "a2", "b1"]
 
 
 def test_observe_counts_and_holds_nothing_until_it_is_enforced(world):
     world.quota("cap", 1, mode="Observe")
-    world.add("a", 4)
+    world.create("a", 4)
     assert world.settle() == ["a"]
     assert world.standing("cap").used == 4
     world.quota("cap", 1)
-    world.add("b")
+    world.create("b")
     assert world.settle() == []
 
 
@@ -114,22 +115,22 @@ def test_a_percentage_follows_ready_schedulable_gpus_and_rounds_down(world):
 def test_a_pod_that_names_no_model_counts_once_bound_to_one(world):
     world.quota("h100", 1, match={"gpuModel": "H100"})
     world.node("n", "p5.48xlarge")
-    world.add("any", 2)
+    world.create("any", 2)
     assert world.settle() == ["any"]
-    world.change("any", spec={"nodeName": "n"})
-    world.add("picky", nodeSelector={"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"})
+    world.edit("any", spec={"nodeName": "n"})
+    world.create("picky", nodeSelector={"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"})
     assert world.settle() == []
     assert world.standing("h100").used == 2
 
 
 def test_small_pods_pass_a_large_one_only_for_a_while(world):
     world.quota("cap", 2)
-    world.add("first")
-    world.add("large", 2)
-    world.add("passes")
+    world.create("first")
+    world.create("large", 2)
+    world.create("passes")
     assert world.settle() == ["first", "passes"]
     world.now += RESERVE_AFTER
-    world.add("late")
+    world.create("late")
     world.finish("first")
     assert world.settle() == []
     assert world.waits("late")[0].reason == "reserved"
@@ -140,53 +141,53 @@ def test_small_pods_pass_a_large_one_only_for_a_while(world):
 
 def test_a_reservation_does_not_hold_back_a_higher_priority(world):
     world.quota("cap", 2)
-    world.add("first")
-    world.add("large", 2)
+    world.create("first")
+    world.create("large", 2)
     world.settle()
     world.now += RESERVE_AFTER
-    world.add("urgent", priority=1)
+    world.create("urgent", priority=1)
     assert world.settle() == ["urgent"]
 
 
 def test_a_large_pod_reserves_nothing_where_it_has_room_or_while_its_user_is_at_the_limit(world):
     world.quota("cap", 6, perUserLimit=4)
-    world.add("a1", 3, user="a")
-    world.add("a2", 3, user="a")
+    world.create("a1", 3, user="a")
+    world.create("a2", 3, user="a")
     world.settle()
     world.now += RESERVE_AFTER
     for name in ("a3", "b1", "b2", "b3"):
-        world.add(name, user=name[0])
+        world.create(name, user=name[0])
     assert world.settle() == ["b1", "b2", "b3"]
 
 
 def test_an_oversize_pod_blocks_nobody_and_starts_when_the_limit_is_raised(world):
     world.quota("cap", 3)
-    world.add("huge", 5)
+    world.create("huge", 5)
     world.now += RESERVE_AFTER
-    world.add("small", 2)
+    world.create("small", 2)
     assert world.settle() == ["small"]
-    assert world.waits("huge")[0].message.startswith("Needs 5 GPUs, which exceeds the limit of 3")
+    assert world.message("huge").startswith("Needs 5 GPUs, which exceeds the limit of 3")
     world.quota("cap", 7)
     assert world.settle() == ["huge"]
 
 
 def test_a_pod_behind_another_gate_waits_uncounted(world):
     world.quota("cap", 1)
-    world.add("gated", gates=("example.com/data", names.GATE))
-    world.add("not-by-us", gates=("example.com/data",))
+    world.create("gated", gates=("example.com/data", names.GATE))
+    world.create("not-by-us", gates=("example.com/data",))
     assert world.settle() == []
     assert world.standing("cap")[:5] == (1, 0, 0, 0, 0)
-    assert "example.com/data" in world.waits("gated")[0].message
-    world.change("gated", spec={"schedulingGates": [{"name": names.GATE}]})
+    assert "example.com/data" in world.message("gated")
+    world.edit("gated", spec={"schedulingGates": [{"name": names.GATE}]})
     assert world.settle() == ["gated"]
 
 
 def test_a_terminating_pod_counts_until_its_deadline_has_passed_on_a_dead_node(world):
     world.quota("cap", 1)
     world.node("n")
-    world.add("old", gates=(), nodeName="n")
-    world.add("new")
-    world.change("old", metadata={"deletionTimestamp": rfc3339(world.now + 30)})
+    world.create("old", gates=(), nodeName="n")
+    world.create("new")
+    world.edit("old", metadata={"deletionTimestamp": rfc3339(world.now + 30)})
     world.node("n", ready="Unknown")
     assert world.settle() == []
     world.node("n")
@@ -198,8 +199,8 @@ def test_a_terminating_pod_counts_until_its_deadline_has_passed_on_a_dead_node(w
 
 def test_a_held_pod_that_is_being_deleted_leaves_the_queue(world):
     world.quota("cap", 0)
-    world.add("a")
-    world.change("a", metadata={"deletionTimestamp": rfc3339(world.now)})
+    world.create("a")
+    world.edit("a", metadata={"deletionTimestamp": rfc3339(world.now)})
     assert world.standing("cap").queued_pods == 0
     world.delete_quota("cap")
     assert world.settle() == []
@@ -208,9 +209,9 @@ def test_a_held_pod_that_is_being_deleted_leaves_the_queue(world):
 def test_relabelling_frees_nothing(world):
     world.quota("q", 9, perUserLimit=1, match={"project": "vision", "selector": {"matchLabels": {"tier": "x"}}})
     for name in ("a", "b"):
-        world.add(name, project="vision", user="u", labels={"tier": "x"})
+        world.create(name, project="vision", user="u", labels={"tier": "x"})
     assert world.settle() == ["a"]
-    world.change("a", metadata={"labels": {names.PROJECT: "other", names.USER: "other"}})
+    world.edit("a", metadata={"labels": {names.PROJECT: "other", names.USER: "other"}})
     world.restart()
     assert world.settle() == []
 
@@ -218,13 +219,13 @@ def test_relabelling_frees_nothing(world):
 @pytest.mark.parametrize("charge", ['{"project": "other"}', "[" * 100_000, "null", '{"project": 1, "booking": 3}'])
 def test_a_charge_written_by_a_held_pods_author_is_ignored(world, charge):
     world.quota("q", 0, match={"project": "team"})
-    world.add("a", annotations={names.CHARGE: charge})
+    world.create("a", annotations={names.CHARGE: charge})
     assert world.settle() == []
 
 
 def test_the_namespace_pins_the_project_and_can_exempt(world):
     world.quota("vision", 0, match={"project": "vision"})
-    world.add("a", project="elsewhere")
+    world.create("a", project="elsewhere")
     world.label_namespace(project="vision")
     assert world.settle() == []
     world.label_namespace(project="vision", exempt=True)
@@ -234,30 +235,32 @@ def test_the_namespace_pins_the_project_and_can_exempt(world):
 
 def test_a_refused_pod_blocks_nobody_and_reserves_nothing(world):
     world.quota("cap", 4)
-    world.add("holder")
-    world.add("large", 4)
+    world.create("holder")
+    world.create("large", 4)
     world.settle()
     world.now += RESERVE_AFTER
-    world.add("small")
+    world.create("small")
     assert world.settle() == []
-    world.change("large", status={"reason": "Queued", "message": f"{names.REFUSED} HTTP 403: no"})
+    mark = patches.mark(READER.read(world.bodies["large"]), f"{names.REFUSED} HTTP 403: no", "refused", None)
+    world.edit("large", status=mark["status"])
     assert world.settle() == ["small"]
-    assert [(wait.reason, wait.message[-12:]) for wait in world.waits("large")] == [("refused", "HTTP 403: no")]
+    assert [wait.reason for wait in world.waits("large")] == ["refused"]
+    assert world.message("large").endswith("HTTP 403: no")
     assert world.standing("cap").queued_pods == 1
 
 
 def test_groups_that_come_in_stages_do_not_deadlock(world):
     world.quota("cap", 4)
-    world.add("a0", group=("a", 3))
-    world.add("b0", group=("b", 3))
-    world.add("single")
-    world.add("one-too-many")
+    world.create("a0", group=("a", 3))
+    world.create("b0", group=("b", 3))
+    world.create("single")
+    world.create("one-too-many")
     assert world.settle() == ["a0", "single"]
     assert world.standing("cap")[:3] == (4, 2, 2)
     world.restart()
-    world.add("a1", group=("a", 3))
-    world.add("a2", group=("a", 3))
-    world.add("surplus", group=("a", 3))
+    world.create("a1", group=("a", 3))
+    world.create("a2", group=("a", 3))
+    world.create("surplus", group=("a", 3))
     assert world.settle() == ["a1", "a2"]
     world.delete("surplus")
     world.finish("a0", "a1", "a2")
@@ -266,14 +269,14 @@ def test_groups_that_come_in_stages_do_not_deadlock(world):
 
 def test_a_booking_lapses_and_a_late_member_then_books_only_what_is_missing(world):
     world.quota("cap", 3)
-    world.add("g0", group=("g", 3))
-    world.add("single")
+    world.create("g0", group=("g", 3))
+    world.create("single")
     assert world.settle() == ["g0"]
     world.now += LAPSE_SECONDS - 1
     assert world.settle() == []
     world.now += 1
     assert world.settle() == ["single"]
-    world.add("g1", group=("g", 3))
+    world.create("g1", group=("g", 3))
     assert world.settle() == []
     world.finish("single")
     assert world.settle() == ["g1"]
@@ -283,19 +286,19 @@ def test_a_booking_lapses_and_a_late_member_then_books_only_what_is_missing(worl
 def test_deleting_members_does_not_reopen_a_spent_booking(world):
     world.quota("cap", 3)
     for name in ("g0", "g1", "g2"):
-        world.add(name, group=("g", 3))
+        world.create(name, group=("g", 3))
     world.settle()
     world.delete("g2")
     world.delete("g1")
-    world.add("other", 2)
+    world.create("other", 2)
     assert world.settle() == ["other"]
 
 
 def test_a_booking_covers_no_member_of_other_quotas_and_ends_with_its_members(world):
     world.quota("a", 2, match={"project": "a"})
     world.quota("b", 0, match={"project": "b"})
-    world.add("g0", project="a", group=("g", 2))
-    world.add("g1", project="b", group=("g", 2))
+    world.create("g0", project="a", group=("g", 2))
+    world.create("g1", project="b", group=("g", 2))
     assert world.settle() == ["g0"]
     world.finish("g0")
     assert world.standing("a").booked == 0
@@ -305,18 +308,18 @@ def test_a_booking_covers_no_member_of_other_quotas_and_ends_with_its_members(wo
 def test_an_oversize_group_waits_whole_and_blocks_nobody(world, sizes):
     world.quota("cap", 3)
     for name, gpus in zip("ab", sizes, strict=True):
-        world.add(name, gpus, group=("g", 2))
+        world.create(name, gpus, group=("g", 2))
     world.now += RESERVE_AFTER
-    world.add("other", 3)
+    world.create("other", 3)
     assert world.settle() == ["other"]
     assert [world.waits(name)[0].reason for name in "ab"] == ["too-large", "too-large"]
 
 
 def test_a_half_started_group_passes_a_reservation_that_waits_for_its_gpus(world):
     world.quota("cap", 2)
-    world.add("g0", group=("g", 2))
-    world.add("large", 2)
+    world.create("g0", group=("g", 2))
+    world.create("large", 2)
     world.settle()
     world.now += LAPSE_SECONDS
-    world.add("g1", group=("g", 2))
+    world.create("g1", group=("g", 2))
     assert world.settle() == ["g1"]

@@ -1,102 +1,238 @@
-"""A cluster in memory. Pods are real bodies, read by the real reader and released by the real patch."""
+"""A cluster in memory, in which time passes, and pods are bound to nodes, end and are evicted.
+
+A pod is either a real body (`create`, `edit`), which the real reader reads and the real patch releases, or only the
+queue's record of one (`add`, `change`), which is far quicker.
+"""
+
+import json
+import math
+from collections import Counter
 
 from gpuledger.kube import patches
 from gpuledger.model import names
+from gpuledger.model.charge import read_charge
+from gpuledger.model.groups import Group
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.nodes import read_node
 from gpuledger.model.pods import PodReader
 from gpuledger.model.quotas import read_quota
-from gpuledger.model.requests import request_of
+from gpuledger.model.requests import Request, request_of
+from gpuledger.model.saved import read_saved
 from gpuledger.model.values import rfc3339
-from gpuledger.queue.explain import Explainer
-from gpuledger.queue.standings import standings
-from gpuledger.queue.state import QueueState
-from gpuledger.queue.step import Release, step
+from gpuledger.queue import Evict, Queue, Release
 from tests.support import builders
 
-READER = PodReader()
+MONDAY = 1_799_020_800
+"""2027-01-04, at midnight UTC."""
 RESERVE_AFTER = 300
+GRACE = 30
+REFUSAL_SECONDS = 30
+READER = PodReader()
 
 
 class World:
-    def __init__(self):
-        self.now = 1_800_000_000
-        self.pods, self.quotas, self.nodes, self.namespaces = {}, {}, {}, {}
-        self.state = QueueState(reserve_after=RESERVE_AFTER)
+    def __init__(self, nodes=()):
+        """Released pods are bound to these nodes, which are given by their GPUs. With none, nothing binds them."""
+        self.now = MONDAY
+        self.pods, self.bodies, self.quotas, self.nodes, self.namespaces = {}, {}, {}, {}, {}
+        self.ends_at, self.lasts = {}, {}
+        self.protected, self.never_start, self.hanging = set(), set(), set()
+        self.retries, self.evicts = False, True
+        self.log = []
+        """The time, `release` or the reason of an eviction, and the pod."""
+        self.before_action = lambda action: None
+        self._count, self._binds = 0, bool(nodes)
+        self._start_queue()
+        for index, gpus in enumerate(nodes):
+            self.node(f"n{index}", gpus=gpus, labels={"name": f"n{index}"})
 
-    def restart(self):
-        self.state = QueueState(reserve_after=RESERVE_AFTER)
-        for name in sorted(self.pods, reverse=True):
-            self.state.put(request_of(READER.read(self.pods[name])))
-        for name, body in self.quotas.items():
-            self.state.set_quota(name, read_quota(body))
-        for name, body in self.nodes.items():
-            self.state.set_node(name, read_node(body, READER.resources))
+    def _start_queue(self):
+        self.queue = Queue(reserve_after=RESERVE_AFTER)
+        self.queue.advance(self.now)
+        for request in reversed(self.pods.values()):
+            self.queue.put(request._replace(charge=request.charge and read_charge(request.charge.to_text())))
+        for name, body in reversed(self.quotas.items()):
+            self.queue.set_quota(name, read_quota(body))
+        for name, node in self.nodes.items():
+            self.queue.set_node(name, node)
         for name, namespace in self.namespaces.items():
-            self.state.set_namespace(name, namespace)
+            self.queue.set_namespace(name, namespace)
+
+    def save(self):
+        """Each quota's status, through JSON."""
+        saved = {name: self.queue.save(name) for name in self.quotas}
+        return json.loads(json.dumps({name: each.to_status() if each else {} for name, each in saved.items()}))
+
+    def restart(self, statuses=None, ended=()):
+        statuses = statuses or self.save()
+        self._start_queue()
+        self.queue.restore({name: read_saved(status) for name, status in statuses.items()}, ended)
 
     def quota(self, name, limit, **spec):
         self.quotas[name] = builders.quota(name, limit, **spec)
-        self.state.set_quota(name, read_quota(self.quotas[name]))
+        self.queue.set_quota(name, read_quota(self.quotas[name]))
+
+    def team(self, name, guaranteed=0, limit=1000, **spec):
+        self.quota(name, limit, match={"project": name}, pool="main", guaranteed=guaranteed, **spec)
 
     def delete_quota(self, name):
         self.quotas.pop(name, None)
-        self.state.set_quota(name, None)
+        self.queue.set_quota(name, None)
 
     def node(self, name, *shape, ready="True", unschedulable=False, **options):
-        body = self.nodes[name] = builders.node(name, *shape, **options)
+        body = builders.node(name, *shape, **options)
         body["status"]["conditions"][0]["status"] = ready
         body["spec"]["unschedulable"] = unschedulable
-        self.state.set_node(name, read_node(body, READER.resources))
+        self.nodes[name] = read_node(body, READER.resources)
+        self.queue.set_node(name, self.nodes[name])
 
     def label_namespace(self, name="team", **fields):
         self.namespaces[name] = Namespace(**fields)
-        self.state.set_namespace(name, self.namespaces[name])
+        self.queue.set_namespace(name, self.namespaces[name])
 
-    def add(self, name, gpus=1, *, group=None, gates=(names.GATE,), namespace="team", labels=(), **options):
-        labels = dict(labels) | ({names.GROUP: group[0], names.GROUP_SIZE: str(group[1])} if group else {})
+    def create(self, name, gpus=1, *, group=None, gates=(names.GATE,), namespace="team", labels=(), **options):
+        """It takes a second."""
+        labels = dict(labels) | (builders.group(*group) if group else {})
         gates = [{"name": gate} for gate in gates]
         body = builders.pod(name, gpus, namespace=namespace, labels=labels, schedulingGates=gates, **options)
-        self.pods[name] = body | {"status": {"phase": "Pending"}}
-        self.change(name, metadata={"uid": name, "creationTimestamp": rfc3339(self.now)})
+        self.bodies[name] = body | {"status": {"phase": "Pending"}}
+        self.edit(name, metadata={"uid": name, "creationTimestamp": rfc3339(self.now)})
         self.now += 1
 
-    def change(self, name, **parts):
+    def edit(self, name, **parts):
         for part, fields in parts.items():
-            self.pods[name][part].update(fields)
-        self.state.put(request_of(READER.read(self.pods[name])))
+            self.bodies[name][part].update(fields)
+        self._put(request_of(READER.read(self.bodies[name])))
 
     def finish(self, *pods):
         for name in pods:
-            self.change(name, status={"phase": "Succeeded"})
+            self.edit(name, status={"phase": "Succeeded"})
 
-    def delete(self, name):
-        del self.pods[name]
-        self.state.remove(name)
+    def add(self, project, gpus=1, *, name=None, lasts=math.inf, group=None, **fields):
+        """Pods of one second are in the order of their making."""
+        self._count += 1
+        name, group = name or f"{project}-{self._count}", group and Group(*group)
+        self.lasts[name] = lasts
+        self._put(Request(name, "waiting", gpus, self.now, "ns", f"{self._count:06}", project, group=group, **fields))
+        return name
+
+    def run(self, project, gpus=1, count=1, **options):
+        """Adds pods and settles. Returns their names."""
+        added = [self.add(project, gpus, **options) for _ in range(count)]
+        self.settle()
+        return added
+
+    def change(self, name, **fields):
+        self._put(self.pods[name]._replace(**fields))
+
+    def delete(self, *pods):
+        for name in pods:
+            request = self.pods.pop(name)
+            self.bodies.pop(name, None)
+            self.ends_at.pop(name, None)
+            self.queue.remove(name)
+            if request.eviction and self.retries:
+                self.add(request.project, request.gpus, group=request.group, priority=request.priority)
 
     def step(self):
-        """Makes the next release, if there is one, and returns the pod's name."""
-        while action := step(self.state, self.now):
-            pod = READER.read(self.pods[action.request.id])
+        """Goes on until a pod is released, and returns its name. None if there is nothing more to do."""
+        self._bind()
+        while action := self.queue.step(self.now, evict=self.evicts):
+            self.before_action(action)
+            if isinstance(action, Evict):
+                self._evict(action)
+                continue
+            self._write(action)
             if isinstance(action, Release):
-                assert self.state.entries[pod.uid].seat == self.state.seat_of(action.request)
-                self.pods[pod.name]["spec"]["schedulingGates"] = []
-                self._annotate(pod.name, patches.release(pod, action.charge, self.now))
-                return pod.name
-            self._annotate(pod.name, patches.recharge(pod, action.charge))
+                self.log.append((self.now, "release", action.request.id))
+                self._bind()
+                return action.request.id
         return None
-
-    def _annotate(self, name, patch):
-        annotations = self.pods[name]["metadata"]["annotations"] | patch["metadata"]["annotations"]
-        self.change(name, metadata={"annotations": annotations})
 
     def settle(self):
         return list(iter(self.step, None))
 
+    def wait(self, seconds, tick=math.inf):
+        """Looks again only when the queue says that something is due, or a pod ends, or at each `tick`."""
+        until = self.now + seconds
+        self.settle()
+        while self.now < until:
+            self.now = min(until, self.now + tick, self.queue.next_due(), *self.ends_at.values())
+            self.queue.advance(self.now)
+            self.delete(*[name for name, at in self.ends_at.items() if at <= self.now])
+            self.settle()
+
+    def _put(self, request):
+        self.pods[request.id] = request
+        self.queue.put(request)
+
+    def _write(self, action):
+        name = action.request.id
+        if not (body := self.bodies.get(name)):
+            self.pods[name] = action.request
+            return
+        pod = READER.read(body)
+        patch = patches.release(pod, action.charge, self.now) if pod.held else patches.recharge(pod, action.charge)
+        annotations = body["metadata"]["annotations"] | patch["metadata"]["annotations"]
+        self.edit(name, metadata={"annotations": annotations}, spec={"schedulingGates": []})
+
+    def _bind(self):
+        unbound = [pod for pod in self.pods.values() if self._binds and pod.stage == "holding" and not pod.node_name]
+        free = Counter({name: node.usable_gpus for name, node in self.nodes.items()})
+        for pod in self.pods.values() if unbound else ():
+            free[pod.node_name] -= pod.gpus * (pod.stage == "holding")
+        for pod in unbound:
+            allowed = [n for n, node in self.nodes.items() if not pod.constraints or pod.constraints.allow(node)]
+            if not (node := min((n for n in allowed if free[n] >= pod.gpus), key=free.get, default=None)):
+                self.change(pod.id, unschedulable=True)
+                continue
+            free[node] -= pod.gpus
+            started_at = None if pod.id in self.never_start else self.now
+            self.change(pod.id, node_name=node, unschedulable=False, bound_at=self.now, started_at=started_at)
+            self.ends_at.setdefault(pod.id, self.now + self.lasts[pod.id])
+
+    def _evict(self, action):
+        if refused := [each for each in action.requests if each.id in self.protected]:
+            for request in action.requests:
+                self.queue.put(self.pods[request.id])
+            self.queue.note_refusal(refused[0], self.now + REFUSAL_SECONDS)
+            return
+        for request in action.requests:
+            deadline = self.now + min(GRACE, action.max_grace)
+            self.ends_at[request.id] = math.inf if request.id in self.hanging else deadline
+            self._put(request._replace(deletion_deadline=deadline))
+            self.log.append((self.now, action.eviction.reason, request.id))
+
+    def gated(self, project=None):
+        return [name for name, pod in self.pods.items() if pod.held and project in (None, pod.project)]
+
+    def running(self, project=None):
+        return [name for name, pod in self.pods.items() if pod.stage == "holding" and project in (None, pod.project)]
+
+    def used(self, project=None):
+        return sum(self.pods[name].gpus for name in self.running(project))
+
+    def evicted(self):
+        return [name for _, what, name in self.log if what != "release"]
+
+    def released_at(self, name):
+        return next((at for at, what, each in self.log if (what, each) == ("release", name)), None)
+
+    def explain(self):
+        self.queue.advance(self.now)
+        return self.queue.explain()
+
     def waits(self, name):
-        self.state.advance(self.now)
-        return Explainer(self.state).waits_of(name)
+        return self.explain().verdict(name).lasting
+
+    def reason(self, name):
+        return self.waits(name)[0].reason
+
+    def message(self, name):
+        return self.messages(name)[0]
+
+    def messages(self, name):
+        return [self.explain().message(name, wait) for wait in self.waits(name)]
 
     def standing(self, quota):
-        self.state.advance(self.now)
-        return standings(self.state)[quota]
+        return self.explain().standings()[quota]

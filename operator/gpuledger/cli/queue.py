@@ -24,7 +24,7 @@ from gpuledger.formats.wording import counted, span
 
 if TYPE_CHECKING:
     from gpuledger.answers.live.evicted import Evicted
-    from gpuledger.answers.live.queue import Queue, QuotaUse, Turn, Waiter
+    from gpuledger.answers.live.queue import Overview, QuotaUse, Turn, Waiter
 
 EVICTIONS_SHOWN = STUCK_SHOWN = QUOTAS_SHOWN = 10
 PODS_SHOWN = 100
@@ -117,7 +117,7 @@ def queue(
     evicted = merged(whole.evicted, _recorded_evictions(database_url, user) if database_url and may_evict else [])
     waiting = [waiter for waiter in whole.waiting if wanted(waiter) and (quota is None or waiter.waits_in(quota))]
     quotas = [use for use in whole.quotas if quota in (None, use.quota, use.pool)]
-    found = live.Queue(
+    found = live.Overview(
         quotas,
         waiting,
         [holding for holding in whole.uncovered if wanted(holding) and not quota],
@@ -138,7 +138,7 @@ def queue(
         _print_data(found, output, hint)
 
 
-def _for_a_screen(found: "Queue", limit: int, *, only_theirs: bool) -> "Queue":
+def _for_a_screen(found: "Overview", limit: int, *, only_theirs: bool) -> "Overview":
     """Of many quotas, those that the pods that were asked about wait in, the longest wait first."""
     if not limit or len(found.quotas) <= QUOTAS_SHOWN:
         return found
@@ -162,7 +162,7 @@ def _recorded_evictions(database_url: str, user: str | None) -> list["Evicted"]:
         return []
 
 
-def _print_data(found: "Queue", output: Output, hint: str) -> None:
+def _print_data(found: "Overview", output: Output, hint: str) -> None:
     """JSON has all of it, and CSV the waiting pods."""
     from gpuledger.answers.live.queue import Waiter
 
@@ -177,7 +177,7 @@ def _print_data(found: "Queue", output: Output, hint: str) -> None:
         note(f"{_uncovered(found)}: see -o json.")
 
 
-def _print_tables(found: "Queue", hint: str, limit: int) -> None:
+def _print_tables(found: "Overview", hint: str, limit: int) -> None:
     if len(found.waiting) > LONG_QUEUE:
         remark("table", _longest_wait(found.waiting))
     if found.quotas:
@@ -199,14 +199,14 @@ def _print_tables(found: "Queue", hint: str, limit: int) -> None:
         print_section(f"{_uncovered(found)}:", _UNCOVERED, found.uncovered)
 
 
-def _remark_on_room(found: "Queue", output: Output) -> None:
+def _remark_on_room(found: "Overview", output: Output) -> None:
     from gpuledger.answers.live.queue import IF_IT_STAYS
 
     if any(waiter.reason == "has-room" and waiter.queued_seconds > 10 for waiter in found.waiting):
         remark(output, f"A pod with room should be released at once. {IF_IT_STAYS}")
 
 
-def _uncovered(found: "Queue") -> str:
+def _uncovered(found: "Overview") -> str:
     return f"No quota covers {counted(sum(holding.gpus for holding in found.uncovered), 'GPU')} in use"
 
 

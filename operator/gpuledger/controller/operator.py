@@ -49,7 +49,7 @@ from gpuledger.model.operator_settings import OperatorSettings
 from gpuledger.model.pods import PodReader
 from gpuledger.model.resources import GpuResources
 from gpuledger.prometheus.client import Prometheus
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 from gpuledger.serving import serve
 
 log = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class Operator:
         self._prometheus = Prometheus.at(settings.prometheus) if settings.prometheus else None
 
         reader = PodReader(GpuResources(settings.gpu_resources), settings.keep_annotations, settings.conventions)
-        queue = QueueState(reserve_after=settings.reserve_after, enforce=not settings.record_only)
+        queue = Queue(reserve_after=settings.reserve_after, enforce=not settings.record_only)
         view = self._view = View(api, queue, reader, settings.tolerations)
         self._group_sizes = GroupSizes(api, view, reader)
         published = OperatorSettings(

@@ -1,6 +1,7 @@
 """A GpuQuota's spec. The CRD has already refused what would not parse."""
 
 import math
+from datetime import UTC, datetime, timedelta
 from typing import Literal, NamedTuple
 
 from gpuledger.formats.periods import stored_duration
@@ -32,6 +33,10 @@ class Match(NamedTuple):
     selector: tuple[Requirement, ...] = ()
     gpu_model: str | None = None
 
+    @property
+    def specificity(self) -> int:
+        return sum(map(bool, self))
+
     def encloses(self, other: "Match") -> bool:
         """Whether it covers every pod that `other` does, as far as their text alone shows."""
         return (
@@ -59,6 +64,18 @@ class Budget(NamedTuple):
     gpu_hours: float
     per: Literal["month", "week"] = "month"
     holds: bool = True
+
+    def is_spent_by(self, gpu_hours: float) -> bool:
+        return round(gpu_hours, 9) >= self.gpu_hours
+
+    def period_around(self, now: float) -> tuple[float, float]:
+        """In UTC. A week begins on Monday."""
+        today = datetime.fromtimestamp(now // 86_400 * 86_400, UTC)
+        if self.per == "week":
+            began = today - timedelta(days=today.weekday())
+            return began.timestamp(), (began + timedelta(weeks=1)).timestamp()
+        began = today.replace(day=1)
+        return began.timestamp(), (began + timedelta(days=32)).replace(day=1).timestamp()
 
 
 class Reclaim(NamedTuple):

@@ -1,6 +1,6 @@
 """The queue's one input. A pod, a row of the ledger and a line of a trace all give it alike."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import MappingProxyType
 from typing import Literal, NamedTuple
 
@@ -11,9 +11,13 @@ from gpuledger.model.controllers import Controller
 from gpuledger.model.groups import Group
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.pods import Pod, PodKind
+from gpuledger.model.quotas import Timeouts
 
-Stage = Literal["gated", "refused", "waiting", "holding", "ended"]
-"""The first two are held and not in line: behind another controller's gate, or until a release can succeed."""
+Stage = Literal["other-gate", "claim", "refused", "waiting", "holding", "ended"]
+"""The first three are gated and not in line: they await another controller, a ResourceClaim, or a trial release."""
+
+UNNAMED = "other"
+"""In place of a resource name, for the GPUs of claims, fractions and traces."""
 
 GroupKey = tuple[str, str]
 """Namespace and name."""
@@ -38,7 +42,7 @@ class Request(NamedTuple):
     gpu_models: tuple[str, ...] = ()
     group: Group | None = None
     obstacle: str | None = None
-    """The other gates of a gated request, why a refused one was refused, or what keeps a released one from starting."""
+    """The other gates of a request, why a refused one was refused, or what keeps a released one from starting."""
     charge: Charge | None = None
     released_at: float | None = None
     node_name: str | None = None
@@ -54,10 +58,13 @@ class Request(NamedTuple):
     """Only of a service or a member of a group."""
     outcome: Outcome | None = None
     """Of one that has ended by itself."""
+    amounts: tuple[tuple[str, int], ...] = ()
+    """Those of its GPUs that it asks for by resource name."""
+    bound_at: float | None = None
 
     @property
     def held(self) -> bool:
-        return self.stage in ("gated", "refused", "waiting")
+        return self.stage not in ("holding", "ended")
 
     @property
     def charged_group(self) -> GroupKey | None:
@@ -75,7 +82,7 @@ class Request(NamedTuple):
         return controller and (self.namespace, f"{controller.kind}/{controller.name}")
 
     @property
-    def gpus_with_fellows(self) -> int:
+    def gpus_with_group(self) -> int:
         """As far as this one request tells."""
         return (self.group.gpus or self.gpus * self.group.size) if self.group else self.gpus
 
@@ -91,25 +98,24 @@ class Request(NamedTuple):
     def holds_since(self) -> float:
         return self.released_at or self.created_at
 
-    def released(self, charge: Charge, at: float) -> "Request":
-        """A simulation does this for every task, and `_replace` takes several times as long."""
-        values = list(self)
-        values[_STAGE], values[_CHARGE], values[_RELEASED_AT] = "holding", charge, at
-        return tuple.__new__(Request, values)
+    def amounts_by_resource(self) -> Iterator[tuple[str, int]]:
+        rest = self.gpus
+        for resource, amount in self.amounts:
+            rest -= amount
+            yield resource, amount
+        if rest:
+            yield UNNAMED, rest
 
-    def started(self, node_name: str, at: float) -> "Request":
-        values = list(self)
-        values[_NODE_NAME], values[_STARTED_AT], values[_UNSCHEDULABLE] = node_name, at, False
-        return tuple.__new__(Request, values)
+    def deadline_under(self, timeouts: Timeouts) -> float | None:
+        if self.started_at is None:
+            return timeouts.start and self.holds_since + timeouts.start
+        # A node's clock may be slow, but no pod starts before its release.
+        return timeouts.run and max(self.started_at, self.holds_since) + timeouts.run
 
     def project_in(self, namespace: Namespace) -> str:
         if self.charge:
             return self.charge.project
         return namespace.project or self.project or self.namespace
-
-
-_STAGE, _CHARGE, _RELEASED_AT = map(Request._fields.index, ("stage", "charge", "released_at"))
-_NODE_NAME, _STARTED_AT, _UNSCHEDULABLE = map(Request._fields.index, ("node_name", "started_at", "unschedulable"))
 
 
 def request_of(pod: Pod) -> Request:
@@ -142,6 +148,8 @@ def request_of(pod: Pod) -> Request:
         constraints=pod.constraints,
         controller=pod.controller,
         outcome=_OUTCOMES.get(pod.life.state),
+        amounts=pod.gpu_amounts,
+        bound_at=pod.holding.since,
     )
 
 
@@ -158,9 +166,9 @@ def _stage_of(pod: Pod) -> tuple[Stage, str | None]:
     if pod.ended or pod.deletion_deadline is not None:
         return "ended", None
     if pod.other_gates:
-        return "gated", ", ".join(pod.other_gates)
+        return "other-gate", ", ".join(pod.other_gates)
     if pod.claimed and pod.claimed.awaits:
-        return "gated", pod.claimed.awaits
-    if pod.queued_message and pod.queued_message.startswith(names.REFUSED):
+        return "claim", pod.claimed.awaits
+    if pod.queued_message and pod.queued_reason == "refused":
         return "refused", pod.queued_message.removeprefix(names.REFUSED).strip()
     return "waiting", None

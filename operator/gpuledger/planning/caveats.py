@@ -6,7 +6,7 @@ from gpuledger.formats.wording import counted, span
 from gpuledger.model.quotas import Match, Quota
 from gpuledger.planning.replay import Policy, Run
 from gpuledger.planning.workload import Caveat, Task, Workload
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 
 def notes_on(workload: Workload, policy: Policy, run: Run) -> list[str]:
@@ -68,10 +68,10 @@ def _of_the_replay(workload: Workload, policy: Policy, run: Run) -> Iterator[Cav
 def _uncovered(tasks: list[Task], quotas: list[Quota]) -> list[Task]:
     if any(quota.enforced and quota.match == Match() for quota in quotas):
         return []
-    state = QueueState()
+    queue = Queue()
     for position, quota in enumerate(quotas):  # Every spec that a quota has had, side by side.
-        state.set_quota(str(position), Quota(str(position), quota.limit, quota.match, enforced=quota.enforced))
-    return [task for task in tasks if not state.seat_of(task.request).enforced]
+        queue.set_quota(str(position), Quota(str(position), quota.limit, quota.match, enforced=quota.enforced))
+    return [task for task in tasks if not queue.assignment_of(task.request).enforced]
 
 
 def _on_the_input(workload: Workload) -> Iterator[str]:

@@ -8,7 +8,6 @@ from gpuledger.formats.wording import counted, span
 from gpuledger.model.quotas import Match
 from gpuledger.planning.caveats import notes_on
 from gpuledger.planning.figures import Figures, Grouping, Line, Use, figures_of, use_of, worse_off
-from gpuledger.planning.garbage import without_collecting
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.workload import Attempt, Workload
 
@@ -32,7 +31,6 @@ class Outcome(NamedTuple):
         return f"the GPUs are {percent:.0f}% busy: tasks hold {mean:,.1f} of {round(present, 1):,.10g} on average"
 
 
-@without_collecting()
 def simulated(
     title: str, workload: Workload, policy: Policy, by: Grouping = "project", progress: Progress | None = None
 ) -> Outcome:

@@ -13,11 +13,8 @@ from typing import NamedTuple
 from gpuledger.model.nodes import Machine, Node
 from gpuledger.model.quotas import Limit, Quota
 from gpuledger.model.requests import Request
-from gpuledger.planning.garbage import without_collecting
 from gpuledger.planning.workload import Attempt, QuotaChange, Task, Workload
-from gpuledger.queue.evictions import Evict
-from gpuledger.queue.state import DEFAULT_RESERVE_AFTER, QueueState
-from gpuledger.queue.step import Release, next_due, step, take_in
+from gpuledger.queue import DEFAULT_RESERVE_AFTER, Evict, Queue, Release
 
 Progress = Callable[[float], None]
 """Is told the part that is done, from 0 to 1."""
@@ -60,7 +57,6 @@ class _Resize(NamedTuple):
 _Change = QuotaChange | _Resize
 
 
-@without_collecting()
 def replay(workload: Workload, policy: Policy, progress: Progress | None = None) -> Run:
     return _Replay(workload, policy).run(progress)
 
@@ -74,15 +70,10 @@ def _limits_of(quota: Quota) -> Iterable[Limit | None]:
 class _Replay:
     def __init__(self, workload: Workload, policy: Policy) -> None:
         self._workload = workload
-        self._state = QueueState(reserve_after=policy.reserve_after)
+        self._queue = Queue(reserve_after=policy.reserve_after)
         self._size = self._free = workload.gpus or _UNLIMITED
-        self._evicts = any(quota.evicts for quota in policy.every_quota)
-        self._minds_models = any(quota.match.gpu_model for quota in policy.every_quota)
         self._run = Run([], [], [])
         self._live: dict[str, Attempt] = {}
-        self._held = 0
-        self._arrivals: list[Request] = []
-        """Those of this moment, which the queue has yet to take in."""
         self._ends: list[tuple[float, str]] = []
         self._unplaced: defaultdict[int, list[tuple[int, float, str]]] = defaultdict(list)
         """Released tasks for which the cluster has no room, by size, in the scheduler's order."""
@@ -94,7 +85,7 @@ class _Replay:
         self._changes = sorted(every, key=lambda change: change.at)[::-1]
 
     def run(self, progress: Progress | None) -> Run:
-        state, ends, changes, tasks = self._state, self._ends, self._changes, self._workload.tasks
+        queue, ends, changes, tasks = self._queue, self._ends, self._changes, self._workload.tasks
         arrivals = [*(task.arrives_at for task in tasks), math.inf]
         arrived, due, last_event = 0, math.inf, self._workload.since
         next_report = _REPORT_EVERY if progress else math.inf
@@ -110,7 +101,7 @@ class _Replay:
                 now = due
             else:
                 break
-            state.advance(now)
+            queue.advance(now)
             while changes and changes[-1].at <= now:
                 self._apply(changes.pop())
             while ends and ends[0][0] <= now:
@@ -127,9 +118,9 @@ class _Replay:
 
     def _apply(self, change: _Change) -> None:
         if isinstance(change, QuotaChange):
-            self._state.set_quota(change.name, change.quota)
+            self._queue.set_quota(change.name, change.quota)
         else:
-            self._state.set_node(_NODE, Node(_NODE, _NODE, 0, None, Machine(), usable_gpus=change.gpus))
+            self._queue.set_node(_NODE, Node(_NODE, _NODE, 0, None, Machine(), usable_gpus=change.gpus))
 
     def _arrive(self, task: Task, now: float) -> None:
         request = task.request
@@ -137,48 +128,34 @@ class _Replay:
             self._run.attempts.append(Attempt(task, now, None, now))
         elif task.under_way:
             self._live[request.id] = Attempt(task, now, None, task.deleted_at)
-            self._state.put(request.started(_NODE, now)._replace(stage="holding"))
-            self._start(request.id, now)
+            self._start(request._replace(stage="holding"), now)
         else:
             self._join(task, request, now)
 
     def _join(self, task: Task, request: Request, now: float) -> None:
         self._live[request.id] = Attempt(task, now, None, task.deleted_at)
-        self._held += 1
-        # Only evictions ask whether a holder runs. Most start when released, so saying so now saves a second `put`.
-        # The queue counts a run from the start or the release, whichever is later.
-        self._arrivals.append(request.started(_NODE, now) if self._evicts else request)
+        self._queue.put(request)
         if task.deleted_at < math.inf:
             heappush(self._ends, (max(task.deleted_at, now), request.id))
 
     def _settle(self, now: float) -> float:
         """Does all that can be done now, and returns when time alone could next change that."""
-        state, evicts = self._state, self._evicts
-        if self._unplaced:
-            self._place(now)
-        while self._held or state.holders.deadlines or state.memory.needs or state.bookings.outdated:
-            if arrivals := self._arrivals:
-                self._arrivals = []
-                for release in take_in(state, arrivals):
-                    self._take_up(release.request, now)
-            elif (action := step(state, now, evict=evicts)) is None:
-                return next_due(state)
-            elif isinstance(action, Release):
+        self._place(now)
+        while action := self._queue.step(now):
+            if isinstance(action, Release):
                 self._take_up(action.request, now)
             elif isinstance(action, Evict):
                 self._evict(action, now)
-        return math.inf
+        return self._queue.next_due()
 
     def _take_up(self, request: Request, now: float) -> None:
-        self._held -= 1
         self._run.releases.append(task := self._live[request.id].task)
         if request.gpus <= self._free:
-            self._start(request.id, now)
-            return
-        self._run.crowded_out.append(task)
-        heappush(self._unplaced[request.gpus], (-request.priority, request.created_at, request.id))
-        if self._evicts:
-            self._state.put(request._replace(node_name=None, started_at=None, unschedulable=True))
+            self._start(request, now)
+        else:
+            self._run.crowded_out.append(task)
+            heappush(self._unplaced[request.gpus], (-request.priority, request.created_at, request.id))
+            self._queue.put(request._replace(unschedulable=True))
 
     def _place(self, now: float) -> None:
         while firsts := [(line[0], gpus) for gpus, line in self._unplaced.items() if gpus <= self._free]:
@@ -187,36 +164,35 @@ class _Replay:
             if not self._unplaced[gpus]:
                 del self._unplaced[gpus]
             if request_id in self._live:
-                self._state.put(self._state.entries[request_id].request.started(_NODE, now))
-                self._start(request_id, now)
+                self._start(self._queue.entries[request_id].request, now)
 
-    def _start(self, request_id: str, now: float) -> None:
-        attempt = self._live[request_id]
+    def _start(self, request: Request, now: float) -> None:
+        attempt = self._live[request.id]
         task, attempt.started_at = attempt.task, now
-        self._free -= task.request.gpus
-        heappush(self._ends, (now + task.seconds, request_id))
-        if task.model and self._minds_models:  # As on a real node, it then counts for the model that it has.
-            self._state.put(self._state.entries[request_id].request._replace(gpu_models=(task.model,)))
+        self._free -= request.gpus
+        heappush(self._ends, (now + task.seconds, request.id))
+        models = (task.model,) if task.model else request.gpu_models  # As on a real node, it counts for what it has.
+        bound = request._replace(node_name=_NODE, bound_at=now, started_at=now, unschedulable=False, gpu_models=models)
+        self._queue.put(bound)
 
     def _end(self, request_id: str, now: float, *, evicted: bool = False) -> None:
         if not (attempt := self._live.pop(request_id, None)):
             return  # It was evicted or deleted before its time.
         attempt.ended_at, attempt.evicted = now, evicted
         self._run.attempts.append(attempt)
-        state = self._state
-        request = state.entries[request_id].request
+        queue = self._queue
+        request = queue.entries[request_id].request
         if attempt.started_at is not None:
             self._free += request.gpus
-        elif request.held:
-            self._held -= 1
         if not (group := request.charged_group):
-            state.remove(request_id)
+            queue.remove(request_id)
             return
         # It still tells how much of its group's booking is spent.
-        state.put(request._replace(stage="ended", outcome=None if evicted else request.outcome))
-        if not state.bookings.live_members(group) and request.outcome != "failed":  # Or a retry may follow.
-            for member in [each for each in state.bookings.members(group) if each not in self._live]:
-                state.remove(member)
+        queue.put(request._replace(stage="ended", outcome=None if evicted else request.outcome))
+        members = queue.members_of(group)
+        if request.outcome != "failed" and self._live.keys().isdisjoint(members):  # Or a retry may follow.
+            for member in members:
+                queue.remove(member)
 
     def _evict(self, action: Evict, now: float) -> None:
         tasks = [self._live[request.id].task for request in action.requests]

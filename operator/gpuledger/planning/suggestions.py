@@ -17,7 +17,7 @@ from gpuledger.planning.quota_files import API_VERSION
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.schema import problems_of
 from gpuledger.planning.workload import MAX_GPUS, Task, Workload
-from gpuledger.queue.state import DEFAULT_RESERVE_AFTER
+from gpuledger.queue import DEFAULT_RESERVE_AFTER
 
 _BISECTIONS = 60
 
@@ -128,7 +128,7 @@ def _team(tasks: list[Task]) -> _Team:
 
 def _sizes(tasks: list[Task]) -> list[int]:
     """A group needs its GPUs together."""
-    return [task.request.gpus_with_fellows for task in tasks]
+    return [task.request.gpus_with_group for task in tasks]
 
 
 def _peak(tasks: list[Task]) -> int:

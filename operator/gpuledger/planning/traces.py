@@ -10,7 +10,6 @@ from gpuledger.formats.sheets import Purpose, Sheet, read_rows, read_sheet, requ
 from gpuledger.model.gpu_models import model_of_product
 from gpuledger.model.requests import Request
 from gpuledger.model.values import shared
-from gpuledger.planning.garbage import without_collecting
 from gpuledger.planning.workload import MAX_GPUS, MAX_TASKS, Attempt, Task, Workload
 
 TRACE = Purpose(128 * 2**20, MAX_TASKS, "The trace cannot be read.", "Take a shorter period.")
@@ -37,12 +36,10 @@ _NO_LABELS = Request._field_defaults["labels"]
 _Reader = Callable[[str], float]
 
 
-@without_collecting()
 def trace_sheet(data: bytes, encoding: str | None = None) -> Sheet:
     return read_sheet(data, COLUMNS, REQUIRED, encoding, TRACE)
 
 
-@without_collecting()
 def read_trace(sheet: Sheet) -> Workload:
     lines = sorted(read_rows(sheet, _line_reader(sheet)), key=lambda line: line[0].arrives_at)
     tasks = [task for task, _ in lines]

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from gpuledger.answers.history.compare import Timing
 from gpuledger.answers.history.tasks import TaskRow
-from gpuledger.answers.live.queue import Holding, QuotaUse, TeamUse
+from gpuledger.answers.live.queue import Holding, QuotaUse
 from gpuledger.formats import wording
+from gpuledger.queue import TeamUse
 
 COLOURS = 7
 NAMED_TASKS = 30

@@ -25,7 +25,6 @@ from gpuledger.ledger.imports.people import Person
 from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.prometheus.usage import live_usage
-from gpuledger.queue.lineup import line_up
 from gpuledger.web.recent import Reading, Recent
 
 Answer = TypeVar("Answer")
@@ -45,7 +44,7 @@ class _Ledger(NamedTuple):
 
 
 class _Cluster(NamedTuple):
-    queue: live.Queue
+    queue: live.Overview
     running: list[TaskRow]
     outlooks: Outlooks
     quotas_of_holders: dict[str, set[str]]
@@ -56,7 +55,7 @@ class Now(NamedTuple):
     """What is None has a problem beside it that says why."""
 
     taken_at: float
-    queue: live.Queue | None
+    queue: live.Overview | None
     cluster_problem: str | None
     running: list[TaskRow] | None
     ledger_problem: str | None
@@ -157,9 +156,9 @@ class Sources:
         names = {each.username: each.name for each in ledger.value.people} if ledger.value else {}
 
         def answer() -> _Cluster:
-            spots = line_up(cluster.state)
-            outlooks = Outlooks(cluster.state, cluster.conditions, spots)
-            holders = (entry for entry in cluster.state.entries.values() if entry.holding)
+            explainer = cluster.state.explain()
+            spots, outlooks = explainer.line_up(), Outlooks(cluster, explainer)
+            holders = (entry for entry in cluster.state.entries.values() if entry.uses_gpus)
             quotas = {entry.request.id: {account.quota for account in entry.accounts} for entry in holders}
             queue = live.queue(cluster, names, spots)
             return _Cluster(queue, running_on(cluster, names), outlooks, quotas, set(cluster.state.nodes))

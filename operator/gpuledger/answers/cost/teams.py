@@ -14,7 +14,7 @@ from gpuledger.answers.demand.limits import Spec, cluster_sizes, specs_in
 from gpuledger.answers.sql import with_steps
 from gpuledger.formats.periods import Period
 from gpuledger.model.quotas import Quota
-from gpuledger.queue.accounts import PROJECT_TEAM
+from gpuledger.queue import PROJECT_TEAM
 
 SEAT = """t.cluster, t.project, t.quotas, s.gpu_model,
     coalesce(width_bucket(coalesce(t.valid_from, t.scheduled_at, t.created_at), CAST(:changes AS timestamptz[])), 0)

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from gpuledger.answers.demand.limits import Spec
 from gpuledger.formats.periods import Period
+from gpuledger.model.nodes import Machine, Node
 from gpuledger.model.quotas import Limit, Quota
-from gpuledger.queue.accounts import PROJECT_TEAM
-from gpuledger.queue.meters import period_around
-from gpuledger.queue.rules import Rules, specificity
+from gpuledger.queue import PROJECT_TEAM, Queue
 
 
 class Seat(NamedTuple):
@@ -52,7 +51,9 @@ class Terms:
             return members[0]
         if any(self._was_pool(seat, name) for name in pools):
             return PROJECT_TEAM + (seat.project or "")
-        narrowest = max(quotas, key=lambda each: (any(each.match), bool(each.budget), specificity(each)), default=None)
+        narrowest = max(
+            quotas, key=lambda each: (any(each.match), bool(each.budget), each.match.specificity), default=None
+        )
         return narrowest.name if narrowest else None
 
     def within(self, period: Period, cluster: str | None) -> list[Spec]:
@@ -90,7 +91,7 @@ def budgets(specs: Sequence[Spec], period: Period) -> dict[str, float]:
         if quota.budget and quota.budget.per == latest[cluster, quota.name]:
             at = valid.since.timestamp()
             while at < valid.until.timestamp():
-                began, at = period_around(at, quota.budget)
+                began, at = quota.budget.period_around(at)
                 inside = (min(at, until) - max(began, since)) / (at - began)
                 parts[quota.name, cluster, began] = quota.budget.gpu_hours * inside
     totals: dict[str, float] = defaultdict(float)
@@ -110,14 +111,15 @@ def guarantees(
     starts = [(at, spec.quota.name, spec.quota) for spec in specs for at in spec.turning_points]
     events: list[tuple[datetime, str | int, Quota | None]] = [*ends, *starts]
     events += [(stretch.since, gpus, None) for stretch, gpus in sizes]
-    rules, before = Rules(), dict[str, int]()
+    queue, before = Queue(), dict[str, int]()
     for at, together in groupby(sorted(events, key=itemgetter(0)), itemgetter(0)):
+        queue.advance(at.timestamp())
         for _, subject, quota in together:
             if isinstance(subject, int):
-                rules.set_cluster_gpus(subject)
+                queue.set_node("all", Node("", "all", 0, None, Machine(), usable_gpus=subject))
             else:
-                rules.set_quota(subject, quota, at.timestamp())
-        for name in before.keys() | rules.guarantees.keys():
-            if before.get(name) != rules.guarantees.get(name):
-                yield at, name, rules.guarantees.get(name)
-        before = dict(rules.guarantees)
+                queue.set_quota(subject, quota)
+        for name in before.keys() | queue.guarantees.keys():
+            if before.get(name) != queue.guarantees.get(name):
+                yield at, name, queue.guarantees.get(name)
+        before = dict(queue.guarantees)

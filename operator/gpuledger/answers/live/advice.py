@@ -1,12 +1,9 @@
 """What each of the reasons that pools, budgets and groups bring means, and what the pod's owner can do about it."""
 
 from gpuledger.model import names
-from gpuledger.queue.explain import Reason, Wait
-from gpuledger.queue.fit import risks_deadlock
-from gpuledger.queue.lanes import Lane
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Entry, Queue, Wait
 
-_ADVICE: dict[Reason, str] = {
+_ADVICE = {
     "budget": (
         "The budget is spent, so nothing more is released in this period. Running pods go on. To start sooner, ask "
         "an admin to raise `budget.gpuHours`."
@@ -44,18 +41,17 @@ _GUESSED = (
 _NO_GROUP = f'If its pods do not need each other, give them {names.GROUP_SIZE}: "1", and they start one by one.'
 
 
-def advice_for(reason: Reason, *, in_pool: bool) -> str | None:
+def advice_for(reason: str, *, in_pool: bool) -> str | None:
     """None where the pod's own message says it all."""
     return _RESERVED_IN_A_POOL if reason == "reserved" and in_pool else _ADVICE.get(reason)
 
 
-def advice_for_group(state: QueueState, lane: Lane, wait: Wait) -> str | None:
-    group, demand = lane.need.group, lane.demand
-    if not (group and wait.account):
+def advice_for_group(state: Queue, entry: Entry, wait: Wait) -> str | None:
+    if not ((group := entry.group) and (demand := entry.demand) and wait.account):
         return None
-    room = state.room(wait.account)
+    balance = state.balance(wait.account)
     if wait.reason != "too-large":
-        return _UNSETTLED if risks_deadlock(demand, room) else None
-    if demand.gpus > room.limit:
+        return _UNSETTLED if balance.risks_deadlock(demand) else None
+    if demand.gpus > balance.limit:
         return None
     return _GUESSED if demand.at_most else _NO_GROUP if group.source else None

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from gpuledger.formats.wording import span
 from gpuledger.ledger.encoding import moment
-from gpuledger.queue.meters import period_around
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 
 class BudgetUse(NamedTuple):
@@ -26,11 +25,11 @@ class BudgetUse(NamedTuple):
         return _figures(self.used_gpu_hours, self.gpu_hours)
 
 
-def budget_of(state: QueueState, quota: str) -> BudgetUse | None:
-    if not (spending := state.memory.spending.get(quota)):
+def budget_of(state: Queue, quota: str) -> BudgetUse | None:
+    if not (budget := state.quotas[quota].budget):
         return None
-    budget, used, spent = spending.budget, spending.value(state.now), spending.is_spent(state.now)
-    _, renews_at = period_around(state.now, budget)
+    used, (_, renews_at) = state.budget_used(quota), budget.period_around(state.now)
+    spent = budget.is_spent_by(used)
     holds = budget.holds and state.quotas[quota].enforced
     then = "" if holds and spent else " Once it is spent, new pods wait." if holds else " It only warns."
     message = (

@@ -19,8 +19,7 @@ from gpuledger.model.quotas import read_quota
 from gpuledger.model.requests import request_of
 from gpuledger.model.saved import read_saved
 from gpuledger.model.values import Json
-from gpuledger.queue.state import QueueState
-from gpuledger.queue.tallies import Entry
+from gpuledger.queue import Entry, Queue
 
 Names = Mapping[str, str]
 """A person's name for each username that has one."""
@@ -34,7 +33,7 @@ class NotAllowed(UserError):
 
 
 class Snapshot(NamedTuple):
-    state: QueueState
+    state: Queue
     pods: dict[str, Pod]
     """Of each entry in the state."""
     conditions: Mapping[str, set[str]]
@@ -44,7 +43,7 @@ class Snapshot(NamedTuple):
         return ((entry, self.pods[uid]) for uid, entry in self.state.entries.items())
 
 
-async def read_rules(api: Api, state: QueueState, *, quotas_optional: bool = False) -> dict[str, Json]:
+async def read_rules(api: Api, state: Queue, *, quotas_optional: bool = False) -> dict[str, Json]:
     """Namespaces and quotas, which say whom a pod is charged to. Midway through an uninstall, the CRD is gone.
 
     Returns each quota's status.
@@ -71,7 +70,7 @@ async def check_it_answers(api: Api) -> None:
 async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -> Snapshot:
     """Lists the whole cluster: a quota can span namespaces."""
     settings = (await read_settings(api)).overridden(flags)
-    state, pods, ended = QueueState(reserve_after=settings.reserve_after, enforce=not settings.record_only), {}, []
+    state, pods, ended = Queue(reserve_after=settings.reserve_after, enforce=not settings.record_only), {}, []
     state.advance(now)
     try:
         statuses = await read_rules(api, state)

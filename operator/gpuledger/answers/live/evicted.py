@@ -59,7 +59,7 @@ def being_evicted(cluster: Snapshot, names: Names) -> list[Evicted]:
             stopping=True,
         )
         for entry, pod in cluster.entries()
-        if entry.holding and (eviction := pod.eviction)
+        if entry.uses_gpus and (eviction := pod.eviction)
     ]
 
 

@@ -1,6 +1,5 @@
 """The queue for someone who may read only one namespace: from what the operator wrote on its pods and on the quotas."""
 
-import re
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -8,7 +7,7 @@ from urllib.parse import quote
 from gpuledger.answers.live.advice import advice_for
 from gpuledger.answers.live.cluster import Names, Snapshot, explained
 from gpuledger.answers.live.outlook import NO_OUTLOOK
-from gpuledger.answers.live.queue import Queue, QuotaUse, Waiter, waiter_of
+from gpuledger.answers.live.queue import Overview, QuotaUse, Waiter, waiter_of
 from gpuledger.answers.live.unready import unready
 from gpuledger.answers.live.why import Blocker, Why, holders_in, not_queued, timeouts_of
 from gpuledger.kube.api import NAMESPACES, QUOTAS, Api, ApiError, pod_path
@@ -19,13 +18,10 @@ from gpuledger.model.pods import Pod
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json
-from gpuledger.queue.explain import reason_in
-from gpuledger.queue.state import QueueState
-from gpuledger.queue.tallies import Entry
+from gpuledger.queue import LACK_OF_ROOM, Entry, Queue
 
 _UNMARKED = "It is held, and the operator has yet to write why. If that lasts, see that the operator is running."
-_QUOTA_IN_MESSAGE = re.compile(r' in GpuQuota "([a-z0-9.-]+)"')
-_SCOPES = {"user-limit": "user", "project-limit": "project", "unevictable-limit": "unevictable"}
+_SCOPES: dict[str, str] = {reason: scope for scope, reason in LACK_OF_ROOM.items()}
 
 
 class OneNamespace(NamedTuple):
@@ -45,7 +41,7 @@ class OneNamespace(NamedTuple):
 
 async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneNamespace:
     reader = (await read_settings(api)).overridden(flags).reader()
-    state, pods, in_path = QueueState(), {}, quote(name, safe="")
+    state, pods, in_path = Queue(), {}, quote(name, safe="")
     state.advance(now)
     with suppress(ApiError):  # It only pins the project.
         state.set_namespace(name, read_namespace(await api.get(f"{NAMESPACES}/{in_path}")))
@@ -63,11 +59,11 @@ async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneName
     return OneNamespace(name, Snapshot(state, pods, {}), uses)
 
 
-def queue(seen: OneNamespace, names: Names) -> Queue:
+def queue(seen: OneNamespace, names: Names) -> Overview:
     now = seen.part.state.now
     waiting = [_waiter(entry, pod, now, names) for entry, pod in seen.part.entries() if pod.life.state == "queued"]
     waiting.sort(key=lambda waiter: (waiter.created_at, waiter.pod_name))
-    return Queue(seen.quotas or [], waiting, [], [], unready(seen.part, names))
+    return Overview(seen.quotas or [], waiting, [], [], unready(seen.part, names))
 
 
 def why(seen: OneNamespace, body: Json, job: Json | None, names: Names) -> Why:
@@ -108,10 +104,9 @@ def _use(body: Json) -> QuotaUse:
 
 
 def _waiter(entry: Entry, pod: Pod, now: float, names: Names) -> Waiter:
-    message = pod.queued_message or _UNMARKED
-    reason, named = reason_in(message), _QUOTA_IN_MESSAGE.findall(message)[-1:]
-    return waiter_of(pod, entry.project, reason or "quota", message, now, names)._replace(
-        quota=next(iter(named), None),
-        quotas=sorted({*named, *(account.quota for account in entry.accounts)}),
-        advice=advice_for(reason, in_pool=False) if reason else None,
+    reason, quota = pod.queued_reason or "quota", pod.queued_in
+    return waiter_of(pod, entry.project, reason, pod.queued_message or _UNMARKED, now, names)._replace(
+        quota=quota,
+        quotas=sorted(filter(None, {quota, *(account.quota for account in entry.accounts)})),
+        advice=advice_for(reason, in_pool=False),
     )

@@ -1,7 +1,7 @@
 """The queue as it stands, worked out from the cluster's objects by the operator's own rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -14,16 +14,10 @@ from gpuledger.answers.live.evicted import Evicted, being_evicted
 from gpuledger.answers.live.unready import Unready, unready
 from gpuledger.ledger.encoding import moment as datetime_of
 from gpuledger.model.pods import Pod
-from gpuledger.queue.accounts import Account
-from gpuledger.queue.explain import Explainer, Wait
-from gpuledger.queue.lineup import Claim, Spot, line_up
-from gpuledger.queue.standings import standings
-from gpuledger.queue.state import QueueState
-from gpuledger.queue.tallies import Entry
+from gpuledger.queue import Claim, Entry, Queue, Spot, TeamUse, Wait
 
 IF_IT_STAYS = "If it stays, see that the operator is running."
 HAS_ROOM = f"It has room, and should be released at once. {IF_IT_STAYS}"
-GATHERING = f"It waits a few seconds for the rest of its group to be created, to learn the size. {IF_IT_STAYS}"
 
 
 class Waiter(NamedTuple):
@@ -42,7 +36,7 @@ class Waiter(NamedTuple):
     created_at: datetime
     queued_seconds: float
     reason: str
-    """A `Reason` of the queue's, `has-room` or `gathering`."""
+    """A `Reason` of the queue's, or `has-room`."""
     message: str
     pool: str | None = None
     team: str | None = None
@@ -71,14 +65,6 @@ class Holding(NamedTuple):
     person: str | None
     pods: int
     gpus: int
-
-
-class TeamUse(NamedTuple):
-    team: str
-    guaranteed_gpus: int
-    used_gpus: int
-    borrowed_gpus: int
-    weight: float
 
 
 class Turn(NamedTuple):
@@ -112,9 +98,10 @@ class QuotaUse(NamedTuple):
     """Of a pool: its members, and the projects that hold its GPUs with no member of their own."""
     turn: Turn | None = None
     budget: BudgetUse | None = None
+    used_by_resource: Mapping[str, int] | None = None
 
 
-class Queue(NamedTuple):
+class Overview(NamedTuple):
     quotas: list[QuotaUse]
     waiting: list[Waiter]
     """In the order of release."""
@@ -124,13 +111,14 @@ class Queue(NamedTuple):
     unready: list[Unready]
 
 
-def queue(cluster: Snapshot, names: Names | None = None, spots: Sequence[Spot] | None = None) -> Queue:
+def queue(cluster: Snapshot, names: Names | None = None, spots: Sequence[Spot] | None = None) -> Overview:
     """`spots` is `line_up` of the cluster, for a caller that has it already."""
     state, names = cluster.state, names or {}
-    spots = line_up(state) if spots is None else spots
+    explainer = state.explain()
+    spots = explainer.line_up() if spots is None else spots
     holders: defaultdict[str | None, list[Entry]] = defaultdict(list)
     for entry in state.entries.values():
-        if entry.holding:
+        if entry.uses_gpus:
             for quota in {account.quota for account in entry.accounts} or [None]:
                 holders[quota].append(entry)
     quotas = [
@@ -146,33 +134,34 @@ def queue(cluster: Snapshot, names: Names | None = None, spots: Sequence[Spot] |
             pool=standing.pool,
             guaranteed_gpus=standing.guaranteed,
             borrowed_gpus=standing.borrowed,
-            teams=_teams(state, name) if name in state.rules.pools else None,
-            turn=_turn(state, name, spots, standing.reserved_for) if name in state.rules.pools else None,
+            teams=standing.teams,
+            turn=_turn(state, name, spots, standing.reserved_for) if standing.teams else None,
             budget=budget_of(state, name),
+            used_by_resource=standing.used_by_resource,
         )
-        for name, standing in standings(state).items()
+        for name, standing in explainer.standings().items()
     ]
     quotas.sort(key=lambda use: (use.pool or use.quota, bool(use.pool), use.quota))
     waiting, uncovered = waiters(cluster, names, spots), _holdings(holders[None], names)
-    return Queue(quotas, waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))
+    return Overview(quotas, waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))
 
 
 def waiters(cluster: Snapshot, names: Names, spots: Iterable[Spot]) -> list[Waiter]:
     state = cluster.state
-    explainer, deadlocks = Explainer(state), Deadlocks(state, cluster.pods)
+    explainer, deadlocks = state.explain(), Deadlocks(state, cluster.pods)
     in_line: Counter[str] = Counter()
     found = []
     for spot in spots:
         entry, pod = state.entries[spot.place.id], cluster.pods[spot.place.id]
-        team = entry.line.team
-        waits = explainer.waits_of(pod.uid)
+        team = entry.team
+        waits = explainer.verdict(pod.uid).waits
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
         if stands := not wait or wait.in_line:
             in_line.update({account.quota for account in entry.accounts})
         advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
         advice = advice or (_advice(state, entry, wait) if wait else None)
-        reason, message = (wait.reason, wait.message) if wait else _without_a_wait(entry)
+        reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
         found.append(
             waiter_of(pod, entry.project, reason, message, state.now, names)._replace(
                 position=in_line[quota] if quota and stands else None,
@@ -210,29 +199,14 @@ def waiter_of(pod: Pod, project: str, reason: str, message: str, now: float, nam
     )
 
 
-def _without_a_wait(entry: Entry) -> tuple[str, str]:
-    is_gathering = entry.lane and entry.lane.deciding.need.is_gathering
-    return ("gathering", GATHERING) if is_gathering else ("has-room", HAS_ROOM)
+def _advice(state: Queue, entry: Entry, wait: Wait) -> str | None:
+    own = advice_for(wait.reason, in_pool=bool(entry.team))
+    return own or advice_for_group(state, entry, wait)
 
 
-def _advice(state: QueueState, entry: Entry, wait: Wait) -> str | None:
-    own = advice_for(wait.reason, in_pool=bool(entry.line.team))
-    return own or (advice_for_group(state, entry.lane.deciding, wait) if entry.lane else None)
-
-
-def _teams(state: QueueState, pool: str) -> list[TeamUse]:
-    members = {Account(pool, "team", member) for member in state.rules.pools[pool].members}
-    teams = members | {team for team in state.holders.of_team if team.quota == pool}
-    rooms = ((team, state.room(team)) for team in teams)
-    return sorted(
-        TeamUse(team.holder or "", room.limit, room.used, max(room.used - room.limit, 0), state.rules.weight_of(team))
-        for team, room in rooms
-    )
-
-
-def _turn(state: QueueState, pool: str, spots: Iterable[Spot], kept_for: str | None) -> Turn | None:
+def _turn(state: Queue, pool: str, spots: Iterable[Spot], kept_for: str | None) -> Turn | None:
     for place, claim, passed_over in spots:
-        if claim and not passed_over and (team := state.entries[place.id].line.team) and team.quota == pool:
+        if claim and not passed_over and (team := state.entries[place.id].team) and team.quota == pool:
             kept = kept_for == f"{place.namespace}/{place.name}"
             return Turn(place.namespace, place.name, place.id, team.holder, claim, kept)
     return None

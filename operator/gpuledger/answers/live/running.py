@@ -7,7 +7,7 @@ from gpuledger.answers.live.cluster import Names, Snapshot
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.rows import Source, placement_of
 from gpuledger.model.pods import Pod
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 
 def running_on(cluster: Snapshot, names: Names) -> list[TaskRow]:
@@ -18,7 +18,7 @@ def running_on(cluster: Snapshot, names: Names) -> list[TaskRow]:
     ]
 
 
-def _row(state: QueueState, pod: Pod, names: Names) -> TaskRow:
+def _row(state: Queue, pod: Pod, names: Names) -> TaskRow:
     facts: dict[str, Any] = (
         placement_of(pod, state.entries[pod.uid].project, state.now)._asdict() | Source("")._asdict()
     )

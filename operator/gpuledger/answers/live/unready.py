@@ -7,7 +7,7 @@ from gpuledger.answers.causes import Cause, cause_of
 from gpuledger.answers.live.cluster import Names, Snapshot
 from gpuledger.model.obstacles import Obstacle
 from gpuledger.model.pods import Pod
-from gpuledger.queue.timeouts import STUCK_SECONDS
+from gpuledger.queue import STUCK_SECONDS
 
 _CRASHING = Obstacle("CrashLoopBackOff", "Its main container keeps failing, and is started again each time.")
 
@@ -38,7 +38,7 @@ def unready(cluster: Snapshot, names: Names) -> list[Unready]:
     found = (
         unready_pod(pod, entry.project, (account.quota for account in entry.accounts), cluster.state.now, names)
         for entry, pod in cluster.entries()
-        if entry.holding
+        if entry.uses_gpus
     )
     return sorted(filter(None, found), key=lambda each: (not each.stuck, -each.held_seconds, each.pod_name))
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from gpuledger.answers.live.cluster import Names, Snapshot, explained
-from gpuledger.answers.live.outlook import Outlook, Outlooks, claim_of_holder
+from gpuledger.answers.live.outlook import Outlook, Outlooks
 from gpuledger.answers.live.queue import Waiter, waiters
 from gpuledger.answers.live.unready import held_seconds, is_stuck, obstacle_of, unready_cause
 from gpuledger.errors import UserError
@@ -18,10 +18,7 @@ from gpuledger.model.requests import Request
 from gpuledger.model.status import conditions_of, has_ended
 from gpuledger.model.timeouts import Timeout
 from gpuledger.model.values import Json
-from gpuledger.queue.accounts import Account
-from gpuledger.queue.explain import Explainer, Wait
-from gpuledger.queue.lineup import Claim, line_up
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Account, Claim, Queue, Wait
 
 
 class NoSuchPod(UserError):
@@ -94,12 +91,12 @@ async def find_pod(api: Api, name: str, namespace: str | None) -> tuple[Json, Js
 
 def why(cluster: Snapshot, body: Json, job: Json | None, names: Names) -> Why:
     metadata, state = body["metadata"], cluster.state
-    spots = line_up(state)
-    line, outlook = waiters(cluster, names, spots), Outlooks(state, cluster.conditions, spots).of(metadata["uid"])
+    explainer = state.explain()
+    line, outlook = waiters(cluster, names, explainer.line_up()), Outlooks(cluster, explainer).of(metadata["uid"])
     waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
     if not waiter:
         return Why(metadata["namespace"], metadata["name"], False, not_queued(body), None, [], [], [], [], outlook)
-    waits = Explainer(state).waits_of(waiter.pod_uid)
+    waits = explainer.verdict(waiter.pod_uid).waits
     account = waits[0].account if waits else None
     before = line[: line.index(waiter)] if account and waiter.position else []
     return Why(
@@ -108,7 +105,7 @@ def why(cluster: Snapshot, body: Json, job: Json | None, names: Names) -> Why:
         queued=True,
         message=waiter.message,
         waiter=waiter,
-        blockers=[_blocker(state, wait, wait.account) for wait in waits if wait.account],
+        blockers=[_blocker(state, w, w.account, explainer.message(waiter.pod_uid, w)) for w in waits if w.account],
         holders=holders_in(cluster, account, names) if account and waiter.reason != "budget" else [],
         ahead=[each for each in before if each.position and account in state.entries[each.pod_uid].accounts],
         timeouts=timeouts_of(body, job, state.entries[waiter.pod_uid].request),
@@ -122,21 +119,20 @@ def timeouts_of(body: Json, job: Json | None, request: Request) -> list[Timeout]
     return timeouts(body, job) + ([PROGRESS_DEADLINE.timeout(request.created_at)] if is_deployments else [])
 
 
-def _blocker(state: QueueState, wait: Wait, account: Account) -> Blocker:
-    keeper = wait.kept_for
-    room, kept_for = state.room(account), keeper and f"{keeper.namespace}/{keeper.name}"
-    return Blocker(
-        account.quota, account.scope, room.limit, room.used, room.booked, kept_for, wait.message, wait.reason
-    )
+def _blocker(state: Queue, wait: Wait, account: Account, message: str) -> Blocker:
+    balance, keeper = state.balance(account), wait.kept_for
+    figures, kept_for = (balance.limit, balance.used, balance.booked), keeper and f"{keeper.namespace}/{keeper.name}"
+    return Blocker(account.quota, account.scope, *figures, kept_for, message, wait.reason)
 
 
 def holders_in(cluster: Snapshot, account: Account, names: Names) -> list[Holder]:
+    explainer = cluster.state.explain()
     holders = (
         _holder(pod, cluster.state.now, names)._replace(
-            team=entry.line.team.holder if entry.line.team else None, claim=claim_of_holder(cluster.state, entry)
+            team=entry.team and entry.team.holder, claim=explainer.claim_of_holder(entry)
         )
         for entry, pod in cluster.entries()
-        if entry.holding and account in entry.accounts
+        if entry.uses_gpus and account in entry.accounts
     )
     return sorted(holders, key=lambda holder: (not holder.stuck, -holder.gpus, -holder.held_seconds, holder.pod_name))
 

@@ -116,10 +116,10 @@ async def act_on_each(
 async def release_all(api: "Api", wanted: Wanted, signature: "Signature") -> None:
     from gpuledger.answers.live.cluster import read_rules
     from gpuledger.controller.release.by_hand import held_pods, release_by_hand
-    from gpuledger.queue.state import QueueState
+    from gpuledger.queue import Queue
 
     pods = chosen([pod async for pod in held_pods(api, wanted.namespace)], wanted)
-    rules = QueueState()
+    rules = Queue()
     await read_rules(api, rules, quotas_optional=True)
     await act_on_each(api, pods, "released", lambda pod: release_by_hand(api, rules, pod, signature, api.clock.now()))
     if not pods:

@@ -81,7 +81,7 @@ def name_of(file: str) -> str:
 
 
 def reserve_seconds(flag: str | None, workload: "Workload") -> float:
-    from gpuledger.queue.state import DEFAULT_RESERVE_AFTER
+    from gpuledger.queue import DEFAULT_RESERVE_AFTER
 
     if flag is not None:
         return duration(flag, "--reserve-after")

@@ -10,8 +10,7 @@ from gpuledger.controller.watch.view import View
 from gpuledger.ledger.writer import Writer
 from gpuledger.model.names import TASK_INFO_LABELS
 from gpuledger.model.pods import Pod
-from gpuledger.queue.standings import standings
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 _QUOTA_GAUGES = {
     "limit": ("limit_gpus", "The limit, with a percentage worked out."),
@@ -28,8 +27,8 @@ _QUOTA_GAUGES = {
 }
 
 
-def queue_metrics(queue: QueueState) -> Iterator[Metric]:
-    quotas = standings(queue)
+def queue_metrics(queue: Queue) -> Iterator[Metric]:
+    quotas = queue.explain().standings()
     for field, (name, meaning) in _QUOTA_GAUGES.items():
         values = (((quota,), getattr(standing, field)) for quota, standing in quotas.items())
         yield _gauge(f"quota_{name}", meaning, ("quota",), (each for each in values if each[1] is not None))
@@ -51,7 +50,7 @@ def condition_metrics(view: View) -> Iterator[Metric]:
 
 def running_tasks(view: View) -> list[tuple[Pod, str]]:
     """Each running GPU pod, with its project."""
-    holders = ((view.pods.by_uid[uid], entry.project) for uid, entry in view.queue.entries.items() if entry.holding)
+    holders = ((view.pods.by_uid[uid], entry.project) for uid, entry in view.queue.entries.items() if entry.uses_gpus)
     return [holder for holder in holders if holder[0].life.state == "running"]
 
 

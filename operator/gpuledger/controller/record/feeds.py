@@ -14,7 +14,6 @@ from gpuledger.model.nodes import Node
 from gpuledger.model.pods import Pod
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json, seconds, version_of
-from gpuledger.queue.explain import Explainer, reason_in
 
 LOOK_EVERY_SECONDS = 1
 PODS_A_TURN = 100
@@ -50,11 +49,7 @@ class PodFeed(Feed[Placement]):
     def see(self, pod: Pod, gone: bool) -> None:
         if not _is_recorded(pod):
             return
-        wait = None if pod.life.state != "queued" and pod.uid in self._recorded else _wait_shown(pod)
-        # The queue knows of a wait before the pod shows it, and can tell kept GPUs from used ones.
-        queue = self._view.queue
-        if pod.held and self._view.listed and not queue.to_recount and (waits := Explainer(queue).waits_of(pod.uid)):
-            wait = _recordable(waits[0].reason, waits[0].message)
+        wait = self._wait_now(pod) or (None if pod.uid in self._recorded else _wait_shown(pod))
         row = self._placement(pod, wait)
         self._add_if_new(pod.uid, row, content_hash(row), gone)
         if pod.ended:
@@ -84,11 +79,19 @@ class PodFeed(Feed[Placement]):
         pod = await self._view.recall_pod(body, gone=gone)
         return self._placement(pod, _wait_shown(pod)) if pod and _is_recorded(pod) else None
 
+    def _wait_now(self, pod: Pod) -> tuple[str, str] | None:
+        """The queue knows of a wait before the pod shows it."""
+        if not (pod.held and self._view.listed) or self._view.queue.to_recount:
+            return None
+        explainer = self._view.queue.explain()
+        waits = explainer.verdict(pod.uid).lasting
+        return _recordable(waits[0].reason, explainer.message(pod.uid, waits[0])) if waits else None
+
     def _placement(self, pod: Pod, wait: tuple[str, str] | None) -> Placement:
         queue, request = self._view.queue, request_of(pod)
-        seat = queue.seat_of(request)
-        quotas = tuple(account.quota for account in seat.accounts)
-        return placement_of(pod, seat.scope.project, self._clock.now(), quotas=quotas, wait=wait)
+        assignment = queue.assignment_of(request)
+        quotas = tuple(account.quota for account in assignment.accounts)
+        return placement_of(pod, assignment.scope.project, self._clock.now(), quotas=quotas, wait=wait)
 
 
 class NodeFeed(Feed[NodeRow]):
@@ -136,8 +139,8 @@ def _spec_written_at(metadata: Json) -> float | None:
 
 
 def _wait_shown(pod: Pod) -> tuple[str, str] | None:
-    if pod.held and pod.queued_message and (reason := reason_in(pod.queued_message)):
-        return _recordable(reason, pod.queued_message)
+    if pod.held and pod.queued_message and pod.queued_reason:
+        return _recordable(pod.queued_reason, pod.queued_message)
     return None
 
 

@@ -15,8 +15,7 @@ from gpuledger.model.charge import read_release
 from gpuledger.model.pods import Pod
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json
-from gpuledger.queue.charges import charge_for
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 
 async def signature_for(api: Api, reason: str | None) -> Signature:
@@ -51,9 +50,9 @@ def _shows_held(pod: Pod) -> bool:
     return pod.held or pod.queued_message is not None
 
 
-async def release_by_hand(api: Api, rules: QueueState, pod: Pod, signature: Signature, now: float) -> Action | None:
+async def release_by_hand(api: Api, rules: Queue, pod: Pod, signature: Signature, now: float) -> Action | None:
     """`rules` has the quotas and namespaces, by which the pod is charged as the operator would."""
-    charge = charge_for(rules, request_of(pod))
+    charge = rules.charge_for(request_of(pod))
 
     async def release(current: Pod) -> Action | None:
         current = await clear_mark(api, current)

@@ -1,14 +1,12 @@
 """What is odd about a quota, as the conditions of its status. Each is there only while it is true."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gpuledger.formats.wording import counted, some_of
 from gpuledger.model.quotas import Quota
 from gpuledger.model.requests import Request
-from gpuledger.queue.accounts import Account
-from gpuledger.queue.standings import QuotaStanding
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import QuotaStanding
 
 
 class Condition(NamedTuple):
@@ -26,8 +24,10 @@ class Means(NamedTuple):
     idle_problem: str | None
 
 
-def conditions_of(state: QueueState, quota: Quota, standing: QuotaStanding, means: Means) -> list[Condition]:
-    return [*_of_use(quota, standing), *_of_pool(state, quota), *_of_eviction(quota, means)]
+def conditions_of(
+    quota: Quota, quotas: Mapping[str, Quota], standings: Mapping[str, QuotaStanding], means: Means
+) -> list[Condition]:
+    return [*_of_use(quota, standings[quota.name]), *_of_pool(quota, quotas, standings), *_of_eviction(quota, means)]
 
 
 def _of_use(quota: Quota, standing: QuotaStanding) -> Iterator[Condition]:
@@ -53,7 +53,7 @@ def _of_use(quota: Quota, standing: QuotaStanding) -> Iterator[Condition]:
         yield Condition(
             "Reserving", "LargePodWaited", f"Free GPUs are kept for {pod}, which smaller pods may not pass."
         )
-    if (budget := quota.budget) and round(standing.budget_used_gpu_hours or 0, 9) >= budget.gpu_hours:
+    if (budget := quota.budget) and budget.is_spent_by(standing.budget_used_gpu_hours or 0):
         then = (
             f"New pods wait for the next {budget.per} (UTC)." if budget.holds and quota.enforced else "Nothing is held."
         )
@@ -62,27 +62,23 @@ def _of_use(quota: Quota, standing: QuotaStanding) -> Iterator[Condition]:
         )
 
 
-def _of_pool(state: QueueState, quota: Quota) -> Iterator[Condition]:
-    rules = state.rules
-    if quota.pool and quota.pool not in rules.pools:
-        nested = quota.pool in rules.quotas
+def _of_pool(quota: Quota, quotas: Mapping[str, Quota], standings: Mapping[str, QuotaStanding]) -> Iterator[Condition]:
+    standing = standings[quota.name]
+    if quota.pool and not standing.pool:
+        nested = quota.pool in quotas
         cause = "is itself a member of a pool, and pools do not nest" if nested else "does not exist"
         message = f'GpuQuota "{quota.pool}" {cause}. Until that is mended, this quota is only a limit.'
         yield Condition("PoolMissing", "PoolIsAMember" if nested else "NoSuchQuota", message)
-    elif quota.pool:
-        if not rules.quotas[quota.pool].match.may_overlap(quota.match):
-            message = f'No pod can match both this quota and its pool "{quota.pool}", so it is only a limit.'
-            yield Condition("PoolMissing", "MatchesApart", message)
-        if state.overlapping.get(Account(quota.name)) or quota.name in rules.nested_members(quota.pool):
-            message = "Some pods match this and another member of its pool. They belong to the first by name."
-            yield Condition("MembersOverlap", "PodsMatchSeveralMembers", message)
-    if (pool := quota.pool or quota.name) in rules.pools:
-        promised, limit = rules.promised_in[pool], rules.gpus_allowed(Account(pool))
-        if promised > limit:
-            message = (
-                f'The guarantees in pool "{pool}" come to {promised}, above its limit of {limit}. All are scaled down.'
-            )
-            yield Condition("GuaranteesExceedPool", "GuaranteesScaledDown", message)
+    if standing.pool and not quotas[standing.pool].match.may_overlap(quota.match):
+        message = f'No pod can match both this quota and its pool "{quota.pool}", so it is only a limit.'
+        yield Condition("PoolMissing", "MatchesApart", message)
+    if standing.overlaps:
+        message = "Some pods match this and another member of its pool. They belong to the first by name."
+        yield Condition("MembersOverlap", "PodsMatchSeveralMembers", message)
+    pool = standings[name := standing.pool or quota.name]
+    if (pool.promised or 0) > pool.limit:
+        message = f'The guarantees in pool "{name}" come to {pool.promised}, above its limit of {pool.limit}.'
+        yield Condition("GuaranteesExceedPool", "GuaranteesScaledDown", f"{message} All are scaled down.")
 
 
 def _of_eviction(quota: Quota, means: Means) -> Iterator[Condition]:

@@ -13,8 +13,7 @@ from gpuledger.controller.watch.view import View
 from gpuledger.kube import patches
 from gpuledger.kube.api import Api, ApiError, pod_path
 from gpuledger.model.requests import Request
-from gpuledger.queue.evictions import Evict
-from gpuledger.queue.step import evictions_due
+from gpuledger.queue import Evict
 
 REFUSAL_SECONDS = 30
 """How long a pod whose eviction was refused is left alone, and its team borrows no more."""
@@ -68,7 +67,9 @@ class Attempt:
     def _is_still_due(self) -> bool:
         """The writes may have taken seconds, in which a pod can start, end or be given up."""
         self.withdraw(self._evict.requests)
-        is_due = any({each.id for each in due.requests} == self._pods.keys() for due in evictions_due(self._view.queue))
+        is_due = any(
+            {each.id for each in due.requests} == self._pods.keys() for due in self._view.queue.evictions_due()
+        )
         self._assume()
         return is_due
 
@@ -149,7 +150,7 @@ class Attempt:
         self._was_refused, queue = True, self._view.queue
         for each in self._evict.requests:
             if _unit_of(each) == _unit_of(request):
-                queue.evidence.note_refusal(each, queue.now + REFUSAL_SECONDS, whole_namespace=whole_namespace)
+                queue.note_refusal(each, queue.now + REFUSAL_SECONDS, whole_namespace=whole_namespace)
 
 
 def _unit_of(request: Request) -> object:

@@ -18,9 +18,7 @@ from gpuledger.kube.access import is_allowed
 from gpuledger.kube.api import Api
 from gpuledger.model.charge import Eviction
 from gpuledger.model.requests import Request
-from gpuledger.queue.evictions import Evict, must_finish, unfinished
-from gpuledger.queue.step import Recharge, Release, evictions_due, step
-from gpuledger.queue.timeouts import timed_out_under_observation
+from gpuledger.queue import Evict, Recharge, Release
 
 ROUND_SECONDS = 1
 RIGHT_SECONDS = 5
@@ -67,7 +65,7 @@ class Evictor:
             began_at = time.perf_counter()
             is_due = self._survey()
             pause = max(ROUND_SECONDS, (time.perf_counter() - began_at) / _PLANNING_SHARE)
-            if is_due or any(unfinished(self._view.queue)):
+            if is_due or any(self._view.queue.unfinished_evictions()):
                 await self._evict(self._leader.term)
 
     @property
@@ -84,11 +82,12 @@ class Evictor:
     def _survey(self) -> bool:
         """Reports what would be evicted and is not. Returns whether an eviction is due."""
         queue = self._view.queue
-        spared = list(timed_out_under_observation(queue))
+        queue.note_needs(evicts=self._evicts)
+        spared = list(queue.timed_out_under_observation())
         if self._only_reports:
-            spared += [(request, evict.eviction) for evict in evictions_due(queue) for request in evict.requests]
+            spared += [(request, evict.eviction) for evict in queue.evictions_due() for request in evict.requests]
         self._report(spared)
-        first = next(evictions_due(queue), None) if self._evicts else None
+        first = next(queue.evictions_due(), None) if self._evicts else None
         return self._evicted.rate_allows(len(first.requests)) if first else False
 
     def _report(self, spared: list[tuple[Request, Eviction]]) -> None:
@@ -122,10 +121,10 @@ class Evictor:
         def may_begin() -> bool:
             return self._leader.may_act(term) and time.monotonic() - proven_at < TIMELY_SECONDS - 1
 
-        for evict in list(unfinished(queue)):
+        for evict in list(queue.unfinished_evictions()):
             if may_begin() and all(request.id in queue.entries for request in evict.requests):
                 yield evict, True
-        while self._evicts and may_begin() and (action := step(queue, self._api.clock.now())):
+        while self._evicts and may_begin() and (action := queue.step(self._api.clock.now())):
             if isinstance(action, Evict):
                 yield action, False
             else:
@@ -143,7 +142,7 @@ class Evictor:
             return time.monotonic() - proven_at < allowed and rule_changes == self._view.rule_changes
 
         attempt, outcome = Attempt(self._api, self._view, self._evicted, evict, may_send), None
-        if resumed and self._evicts and must_finish(self._view.queue, evict):
+        if resumed and self._evicts and self._view.queue.must_finish(evict):
             outcome = await attempt.finish(is_timely)
         elif not resumed and self._evicted.rate_allows(len(evict.requests)) and not self._rests_on_a_release(evict):
             outcome = await attempt.begin(is_timely)
@@ -161,5 +160,5 @@ class Evictor:
         entries, unconfirmed = self._view.queue.entries, self._view.pods.unconfirmed_releases()
         if evict.eviction.reason != "Reclaimed":
             return any(each.id in unconfirmed for each in evict.requests)
-        teams = {entries[each.id].line.team for each in evict.requests}
-        return any(entries[uid].line.team in teams for uid in unconfirmed)
+        teams = {entries[each.id].team for each in evict.requests}
+        return any(entries[uid].team in teams for uid in unconfirmed)

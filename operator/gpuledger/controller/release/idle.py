@@ -17,7 +17,7 @@ from gpuledger.model.quotas import IdleRule
 from gpuledger.prometheus.client import Prometheus, PrometheusError
 from gpuledger.prometheus.idleness import Holder
 from gpuledger.prometheus.survey import Survey
-from gpuledger.queue.tallies import Entry
+from gpuledger.queue import Entry
 
 SHORTEST_ROUND_SECONDS = 2
 LONGEST_ROUND_SECONDS = 60
@@ -116,7 +116,7 @@ class IdleWatch:
         for holder in new:
             if pod := self._view.pods.by_uid.get(holder.uid):
                 self._events.note(pod, "Idle", warning_for(holder))
-        self._view.queue.evidence.set_idle(due, until=now + ROUNDS_IN_FORCE * round_seconds(self._rules()))
+        self._view.queue.set_idle(due, until=now + ROUNDS_IN_FORCE * round_seconds(self._rules()))
         self._view.changed.set()
 
     async def _holders(self) -> list[Holder]:
@@ -124,7 +124,7 @@ class IdleWatch:
         observing = (quota for quota in queue.quotas.values() if not quota.enforced)
         observed = {quota.name: quota.timeouts.idle for quota in observing if quota.timeouts.idle}
         for count, entry in enumerate(list(queue.entries.values()), 1):
-            if entry.holding and (pod := self._view.pods.by_uid.get(entry.request.id)):
+            if entry.uses_gpus and (pod := self._view.pods.by_uid.get(entry.request.id)):
                 holders += holders_of(entry, pod, observed)
             if count % ENTRIES_A_TURN == 0:
                 await asyncio.sleep(0)

@@ -13,7 +13,7 @@ from gpuledger.kube import patches
 from gpuledger.kube.api import Api, ApiError, status_path
 from gpuledger.model.pods import Pod
 from gpuledger.model.values import Json
-from gpuledger.queue.explain import Explainer
+from gpuledger.queue import Explainer
 
 BURST_PAUSE_SECONDS = 0.15
 """While pods keep coming, marks leave the API server to those who are creating them."""
@@ -63,7 +63,7 @@ class Marker:
             self.first_marks.add(pod.namespace, pod.uid)
 
     def _sweep(self, uids: list[str]) -> None:
-        explainer = Explainer(self._view.queue)
+        explainer = self._view.queue.explain()
         for pod in filter(None, map(self._view.pods.by_uid.get, uids)):
             if not self.first_marks.has(pod.namespace, pod.uid) and _is_wrong(pod, explainer):
                 (self.first_marks if _is_urgent(pod) else self.rewrites).add(pod.namespace, pod.uid)
@@ -79,15 +79,17 @@ class Marker:
 
     async def _correct(self, uid: str) -> bool:
         """Returns whether there was anything to write."""
-        explainer, pod = Explainer(self._view.queue), self._view.pods.by_uid.get(uid)
+        explainer, pod = self._view.queue.explain(), self._view.pods.by_uid.get(uid)
         if not (pod and self._leader.active and self._written.get(uid) != pod.version):
             return False
         is_being_released = time.monotonic() - self._view.pods.unmarked_at.get(uid, -math.inf) < BY_HAND_SECONDS
         if is_being_released or not _is_wrong(pod, explainer):
             return False
         if pod.held:
-            message = explainer.waits_of(uid)[0].message
-            if await self._write(pod, patches.mark(pod, message, keep_gated_reason=self._keep_gated_reason)):
+            wait = explainer.verdict(uid).waits[0]
+            message, quota = explainer.message(uid, wait), wait.account and wait.account.quota
+            mark = patches.mark(pod, message, wait.reason, quota, keep_gated_reason=self._keep_gated_reason)
+            if await self._write(pod, mark):
                 self._events.add_wait(pod, message)
         else:
             await self._write(pod, patches.unmark(pod))
@@ -110,8 +112,9 @@ class Marker:
 def _is_wrong(pod: Pod, explainer: Explainer) -> bool:
     if not pod.held:
         return pod.queued_message is not None
-    waits = explainer.waits_of(pod.uid)
-    return bool(waits) and all(wait.message != pod.queued_message for wait in waits)
+    waits = explainer.verdict(pod.uid).lasting
+    is_shown = (pod.queued_reason and explainer.message(pod.uid, wait) == pod.queued_message for wait in waits)
+    return bool(waits) and not any(is_shown)
 
 
 def _is_urgent(pod: Pod) -> bool:

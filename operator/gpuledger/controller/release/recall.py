@@ -64,7 +64,9 @@ class Recall:
             rows, recorded_until = await read_ended(min(each.at for each in saved.values() if each.at))
             queue = self._view.queue
             if self._lacks_ledger is saved:  # Or a new term has begun meanwhile.
-                ended = {row.id: row for row in rows if not (row.id in queue.entries and queue.entries[row.id].holding)}
+                ended = {
+                    row.id: row for row in rows if not (row.id in queue.entries and queue.entries[row.id].uses_gpus)
+                }
                 # Only use is made up. Back-offs and needs have moved on since they were restored.
                 use = {name: each._replace(backoffs={}, needs={}) for name, each in saved.items() if each.at}
                 queue.restore(use, (ended | self._ended).values())
@@ -74,7 +76,7 @@ class Recall:
         await asyncio.sleep(LEDGER_RETRY_SECONDS if self._lacks_ledger else 0)
 
     def _saved(self) -> dict[str, Saved]:
-        keeps = self._view.queue.memory.keeps_anything_of
+        keeps = self._view.queue.keeps_anything_of
         return {name: read_saved(quota.status) for name, quota in self._view.quota_objects.items() if keeps(name)}
 
     def _find_oldest_save(self) -> None:

@@ -14,7 +14,6 @@ from gpuledger.controller.release.sharing import Slots, WorkQueue
 from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.model.pods import Pod
-from gpuledger.queue.charges import charge_for
 
 MAX_BACKOFF_SECONDS = 30
 TROUBLE_SECONDS = 30
@@ -81,7 +80,7 @@ class Refusals:
         if uid not in pods.refused or not self._leader.active or not self._may_let_back(pod := pods.by_uid[uid]):
             return
         try:
-            await let_go(self._api, pod, charge_for(queue, queue.entries[uid].request), dry_run=True)
+            await let_go(self._api, pod, queue.charge_for(queue.entries[uid].request), dry_run=True)
         except ApiError as error:
             if error.status != 409 and uid in pods.refused:
                 report("release", f"{pod.namespace}/{pod.name}: {error}")

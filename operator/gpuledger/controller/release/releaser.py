@@ -21,9 +21,7 @@ from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api
 from gpuledger.model.pods import Pod
 from gpuledger.model.requests import Request
-from gpuledger.queue.evictions import Evict
-from gpuledger.queue.exposure import loan_warning
-from gpuledger.queue.step import Recharge, Release, step
+from gpuledger.queue import Evict, Recharge, Release
 
 log = logging.getLogger(__name__)
 
@@ -69,7 +67,7 @@ class Releaser:
                 await view.changed.wait()
                 view.changed.clear()
                 # Evictions need more than this loop knows, so the evictor takes those steps.
-                while self._leader.active and (action := step(view.queue, self._api.clock.now(), evict=False)):
+                while self._leader.active and (action := view.queue.step(self._api.clock.now(), evict=False)):
                     assert not isinstance(action, Evict)
                     self.carry_out(action)
                     await asyncio.sleep(0)  # Send this one before deciding on the next.
@@ -109,8 +107,8 @@ class Releaser:
     def _fits(self, request: Request) -> bool:
         """Since the decision, nodes may have gone or pods may have skipped the gate."""
         queue = self._view.queue
-        rooms = map(queue.room, queue.entries[request.id].seat.enforced)
-        return all(room.used <= room.limit for room in rooms)
+        balances = map(queue.balance, queue.entries[request.id].assignment.enforced)
+        return all(each.used <= each.limit for each in balances)
 
     def _decide_again(self, request: Request) -> None:
         """All that are unsent go back too, so that the GPUs that are left go to the earliest."""
@@ -139,7 +137,7 @@ class Releaser:
             self._fail(pod, action.request, failure)
         elif not delivery.pod_is_gone:
             self._refusals.note_success(pod)
-            if warning := loan_warning(self._view.queue, pod.uid):
+            if warning := self._view.queue.explain().loan_warning(pod.uid):
                 self._events.note(pod, "Borrowed", warning, warning=False)
             _RELEASES.inc()
             _WAIT.observe(max(self._api.clock.now() - action.request.created_at, 0))

@@ -12,7 +12,7 @@ from gpuledger.model.attribution import Conventions
 from gpuledger.model.quotas import Quota
 from gpuledger.model.saved import Saved, read_saved
 from gpuledger.model.values import Json, rfc3339
-from gpuledger.queue.standings import QuotaStanding, standings
+from gpuledger.queue import QuotaStanding
 
 ROUND_SECONDS = 1
 PAUSE_SECONDS = 0.02
@@ -79,12 +79,12 @@ async def keep_statuses(
 
 def _outdated(view: View, means: Means, conventions: Conventions) -> list[tuple[Quota, Json]]:
     queue, outdated = view.queue, []
-    for name, standing in standings(queue).items():
+    standings = queue.explain().standings()
+    for name, standing in standings.items():
         quota, shown = queue.quotas[name], view.quota_objects[name].status
-        status = status_of(quota, standing, conditions_of(queue, quota, standing, means), shown, queue.now)
+        status = status_of(quota, standing, conditions_of(quota, queue.quotas, standings, means), shown, queue.now)
         status |= conventions.to_status()
-        saved = queue.memory.save(name, queue.now) if queue.memory.keeps_anything_of(name) else None
-        if to_write := status_to_write(status, saved, shown):
+        if to_write := status_to_write(status, queue.save(name), shown):
             outdated.append((quota, to_write))
     return outdated
 

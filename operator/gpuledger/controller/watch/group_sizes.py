@@ -9,7 +9,7 @@ from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.kube.groups import AT_ONCE, look_up
 from gpuledger.model.pods import Pod, PodReader
-from gpuledger.queue.sizing import Lookup
+from gpuledger.queue import Lookup
 
 FIRST_RETRY_SECONDS = 1
 """A PodGroup may be created just after its first pod."""

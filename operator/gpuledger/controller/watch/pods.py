@@ -7,14 +7,13 @@ from collections.abc import Collection
 from gpuledger.model.charge import Charge, Eviction
 from gpuledger.model.pods import Pod
 from gpuledger.model.requests import GroupKey, Request, request_of
-from gpuledger.queue.charges import charge_for
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 _NO_ANNOTATIONS: dict[str, str] = {}
 
 
 class Pods:
-    def __init__(self, queue: QueueState) -> None:
+    def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self.by_uid: dict[str, Pod] = {}
         """Those that the queue counts, or that show a mark."""
@@ -139,7 +138,7 @@ class Pods:
         if uid in self._charges:
             request = request._replace(charge=self._charges[uid]._replace(eviction=request.eviction))
         if uid in self._evictions and not request.held and (request.charge or self._evictions[uid]):
-            charge = request.charge or charge_for(self._queue, request)
+            charge = request.charge or self._queue.charge_for(request)
             request = request._replace(charge=charge._replace(eviction=self._evictions[uid]))
         if uid in self._refusals and request.stage in ("waiting", "refused"):
             refusal = self._refusals[uid]

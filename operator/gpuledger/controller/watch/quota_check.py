@@ -41,7 +41,7 @@ class QuotaCheck:
         """Keeps ahead of need, so that a pod which has waited costs no list when its turn comes."""
         while True:
             await asyncio.sleep(_REPEAT_SECONDS)
-            if leading() and self._view.queue.waiting.lanes:
+            if leading() and self._view.queue.has_waiting:
                 async with self._checking:
                     await self._check()
 

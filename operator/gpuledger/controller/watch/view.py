@@ -17,7 +17,7 @@ from gpuledger.model.nodes import Node, read_node
 from gpuledger.model.pods import Pod, PodReader
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.values import Json
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 
 TICK_SECONDS = 0.5
 RECOUNTS_A_TURN = 50
@@ -31,7 +31,7 @@ class QuotaObject(NamedTuple):
 
 
 class View:
-    def __init__(self, api: Api, queue: QueueState, reader: PodReader, tolerations: Sequence[Json] = ()) -> None:
+    def __init__(self, api: Api, queue: Queue, reader: PodReader, tolerations: Sequence[Json] = ()) -> None:
         self._api = api
         self._reader = reader
         self.now = api.clock.now
@@ -202,7 +202,7 @@ class View:
         except (KeyError, TypeError, ValueError, UserError) as error:
             report("read", f"GpuQuota {name} is left as it was: {error!r}. Apply the CRD of this release.")
             return
-        if quota != self.queue.rules.declared.get(name):
+        if quota != self.queue.declared_quotas.get(name):
             self.queue.set_quota(name, quota)
             self._rules_changed()
 

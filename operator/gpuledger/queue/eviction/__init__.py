@@ -1,0 +1,1 @@
+"""Who must go: borrowers for a guarantee, and holders that have timed out."""

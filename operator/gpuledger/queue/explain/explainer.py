@@ -1,0 +1,80 @@
+"""The questions that people ask of the queue."""
+
+from typing import Literal, NamedTuple
+
+from gpuledger.queue.eviction.needs import Pause, pause_of, reclaims_from
+from gpuledger.queue.eviction.reclaim import reclaims
+from gpuledger.queue.explain.lineup import Claim, Spot, line_up
+from gpuledger.queue.explain.standings import QuotaStanding, standings
+from gpuledger.queue.explain.words import is_reclaimable, loan_warning, message_for
+from gpuledger.queue.lanes.lane import Entry
+from gpuledger.queue.policy.check import Verdict, Wait, check
+from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.snapshot import Snapshot
+
+
+class Prospect(NamedTuple):
+    """What reclaim will do for a request that waits within its guarantee."""
+
+    stage: Pause | Literal["not-yet", "under-way", "due", "futile"]
+    at: float
+    """When reclaim is due for it, or when its team's back-off ends."""
+    returning_gpus: int = 0
+
+
+class Explainer:
+    """For one moment, which it leaves as it is. Ask for a new one after any change."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot, self._state = snapshot, snapshot.state
+        self._verdicts: dict[object, Verdict] = {}
+
+    def verdict(self, request_id: str) -> Verdict:
+        if not (entry := self._state.entries.get(request_id)):
+            return Verdict()
+        if (key := entry.lane or request_id) not in self._verdicts:
+            self._verdicts[key] = check(entry.request, self._snapshot)
+        return self._verdicts[key]
+
+    def message(self, request_id: str, wait: Wait) -> str:
+        return message_for(self._state, self._state.entries[request_id], wait)
+
+    def line_up(self) -> list[Spot]:
+        return line_up(self._snapshot)
+
+    def standings(self) -> dict[str, QuotaStanding]:
+        return standings(self._snapshot)
+
+    def claim_of_holder(self, entry: Entry) -> Claim | None:
+        """`loan` while its team is above its guarantee, since any of the team's pods can then be taken."""
+        if not entry.team:
+            return None
+        return "guarantee" if entry.is_unevictable or self._state.balance(entry.team).free >= 0 else "loan"
+
+    def is_reclaimable(self, entry: Entry) -> bool:
+        return is_reclaimable(self._state, entry)
+
+    def loan_warning(self, request_id: str) -> str | None:
+        entry = self._state.entries.get(request_id)
+        return loan_warning(self._state, entry) if entry else None
+
+    def lacks_room_in_pool(self, entry: Entry) -> bool:
+        """For one within its guarantee, once those ahead of it have started. If not, nothing need be reclaimed."""
+        what_if, shared = self._snapshot.what_if(), entry.lane.key.shared if entry.lane else ()
+        for place, claim, passed_over in self.line_up():
+            if (other := self._state.entries[place.id]) is entry:
+                break
+            if claim == "guarantee" and not passed_over:
+                what_if.free(other.accounts, -other.request.gpus)
+        return any(wait.lacks and wait.account in shared for wait in check(entry.request, what_if).waits)
+
+    def prospect(self, entry: Entry, team: Account) -> Prospect:
+        """In a pool that reclaims."""
+        snapshot, state, pool = self._snapshot, self._state, team.quota
+        if pause := pause_of(state, team):
+            return Prospect(pause, state.memory.backoffs.get(team, 0))
+        if (due_at := reclaims_from(state, pool, entry.request.created_at)) > state.now:
+            return Prospect("not-yet", due_at)
+        if gpus := snapshot.being_reclaimed(pool):
+            return Prospect("under-way", due_at, gpus)
+        return Prospect("due" if any(reclaims(snapshot, pool)) else "futile", due_at)

@@ -1,0 +1,106 @@
+"""The order in which the waiting requests would be released, if room came and nothing else changed."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from heapq import merge
+from typing import Literal, NamedTuple
+
+from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.policy.borrowing import fits_beside_guarantees
+from gpuledger.queue.policy.check import check
+from gpuledger.queue.policy.order import place_in_line, rank_among_borrowers, rank_among_guarantees
+from gpuledger.queue.policy.turns import turn_in
+from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.snapshot import Snapshot, once
+
+Claim = Literal["guarantee", "loan"]
+_GUARANTEES, _LOANS = 1, 2
+"""The numbers of those rounds."""
+
+
+class Spot(NamedTuple):
+    place: Place
+    claim: Claim | None = None
+    """In a pool: whether it would start within its team's guarantee, after those of the team that are ahead of it."""
+    passed_over: bool = False
+    """Room in its pool would not start it, as a limit of its own, a budget or the others' guarantees would hold it."""
+
+
+class _Unit(NamedTuple):
+    """One request, or the waiting members of a group, which go together."""
+
+    lane: Lane
+    places: list[Place]
+
+
+_Ranked = tuple[tuple[int, float, Place], list[Spot]]
+
+
+@once
+def line_up(snapshot: Snapshot) -> list[Spot]:
+    """Every gated request. Outside pools and FairShare, that is the order of their places."""
+    plain, units = list[Spot](), defaultdict[Line, dict[object, _Unit]](dict)
+    for place, lane in sorted((place_of(e.request), e.lane) for e in snapshot.state.entries.values() if e.request.held):
+        if lane and any(lane.key.line):
+            whose = (lane.key.group and lane.key.owner) or place.id
+            units[lane.key.line].setdefault(whose, _Unit(lane, [])).places.append(place)
+        else:
+            plain.append(Spot(place))
+    teams_of = defaultdict(list)
+    for line, own in units.items():
+        teams_of[line.pool or line].append(_on_paper(snapshot.what_if(), line, list(own.values())))
+    lines = [plain]
+    for pool, teams in teams_of.items():
+        has_free_gpus = isinstance(pool, str) and snapshot.balance(Account(pool)).free > 0
+        turn = turn_in(snapshot, str(pool)) if has_free_gpus else None
+        # A merge compares only the heads, so each team keeps its own order.
+        turns = sorted(merge(*teams), key=lambda ranked: not turn or ranked[1][0].place.id != turn.place.id)
+        lines.append([spot for _, spots in turns for spot in spots])
+    return list(merge(*lines, key=lambda spot: spot.place))
+
+
+def _on_paper(what_if: Snapshot, line: Line, units: list[_Unit]) -> Iterator[_Ranked]:
+    """Releases one line in the rounds of a pool's turns. Limits that it shares with other lines are left out."""
+    team = line.team
+
+    def claim_of(lane: Lane) -> Claim | None:
+        return team and ("guarantee" if lane.demand.unbooked <= what_if.balance(team).free else "loan")
+
+    def may_start(lane: Lane) -> bool:
+        """Once the pool, or outside pools the FairShare quota, has room."""
+        awaited, waits = lane.key.shared or [Account(line.fair or "")], check(what_if.first_in(lane), what_if).waits
+        return all(wait.account in awaited and wait.reason not in ("too-large", "budget") for wait in waits)
+
+    def may_borrow(lane: Lane) -> bool:
+        return not team or fits_beside_guarantees(what_if, team, lane.demand)
+
+    rounds: list[Callable[[Lane], bool]] = [
+        lambda lane: lane.demand.jumps_the_line and may_start(lane),
+        lambda lane: claim_of(lane) == "guarantee" and may_start(lane),
+        lambda lane: may_borrow(lane) and may_start(lane),
+        may_borrow,
+        lambda _: True,
+    ]
+    for number, accepts in enumerate(rounds):
+        left = []
+        for unit in _by_turn(what_if, line, units):
+            if not accepts(unit.lane):
+                left.append(unit)
+                continue
+            rank = 0.0, unit.places[0].among_teams()
+            if team and number == _GUARANTEES:
+                rank = rank_among_guarantees(what_if, team, unit.places[0])
+            elif team and number >= _LOANS:
+                rank = rank_among_borrowers(what_if, team), rank[1]
+            yield (number, *rank), [Spot(place, claim_of(unit.lane), number > _LOANS) for place in unit.places]
+            what_if.release(unit.lane)
+        units = sorted(left, key=lambda unit: unit.places[0])
+
+
+def _by_turn(what_if: Snapshot, line: Line, units: list[_Unit]) -> Iterable[_Unit]:
+    """Lazily, so that under FairShare each user's next request counts what has been released until then."""
+    of_user = defaultdict(list)
+    for unit in units:
+        of_user[line.fair and what_if.first_in(unit.lane).user].append(unit)
+    return merge(*of_user.values(), key=lambda unit: place_in_line(what_if, unit.lane, unit.places[0]))

@@ -1,0 +1,1 @@
+"""Pods that need their GPUs together, and pods that replace others."""

@@ -1,0 +1,150 @@
+"""Finds the lanes that pass a test in all their accounts, in a time that does not grow with the number of lanes.
+
+Lanes form a tree: by pool, by line, by what they ask for, then by their accounts, from the broadest to the narrowest.
+When an account fills up, its branch drops out of its parent's list, and takes all the lanes below with it.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from heapq import heappop, heappush
+from operator import itemgetter
+from typing import NamedTuple
+
+from gpuledger.queue.counting import Sets
+from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.lanes.places import Place
+from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.quotas.fit import Balance, Demand
+
+Test = Callable[[Balance, Demand], bool]
+_PLACE = itemgetter(0)
+
+
+class Shape(NamedTuple):
+    """What all the lanes below a branch have in common. With one priority, their first request is also their oldest."""
+
+    line: Line = Line()
+    demand: Demand = Demand(0, 0, 0)
+    minus_priority: float = 0
+    crossed: bool = False
+
+
+class Branch:
+    __slots__ = ("children", "key", "listed", "listed_at", "parent", "passes", "shape")
+
+    def __init__(self, parent: "Branch | None", key: Hashable, shape: Shape) -> None:
+        self.parent, self.key, self.shape = parent, key, shape
+        self.passes = True
+        self.children: dict[Hashable, Branch] = {}
+        # Nearly all of these lists have one item, for which a SortedList takes five times the memory.
+        self.listed: list[tuple[Place, Branch | Lane]] = []
+        """Its own lanes, and its children that have a passing lane below them, by their first places."""
+        self.listed_at: Place | None = None
+
+    def first(self) -> Place:
+        return self.listed[0][0]
+
+    def passing(self) -> "list[Branch]":
+        return [below for _, below in self.listed if isinstance(below, Branch)]
+
+    def upwards(self) -> "Iterator[Branch]":
+        branch: Branch | None = self
+        while branch:
+            yield branch
+            branch = branch.parent
+
+    def deciding(self, account: Account) -> "Branch":
+        """The branch at or above this one in which all lanes ask the same of this account."""
+        return next(each for each in self.upwards() if each.key in (account, self.shape))
+
+    def unlist(self, place: Place) -> None:
+        del self.listed[bisect_left(self.listed, place, key=_PLACE)]
+
+
+def walk(tops: Iterable[Branch], closed_to: Callable[[Lane], Iterable[Account]] = lambda _: ()) -> Iterator[Lane]:
+    """The passing lanes, by place. After a lane to which an account is closed, it skips the like of it there."""
+    heap = sorted((top.first(), top, 0) for top in tops)
+    skipped: set[Branch] = set()
+    while heap:
+        place, branch, position = heappop(heap)
+        if skipped and not skipped.isdisjoint(branch.upwards()):
+            continue
+        if position + 1 < len(branch.listed):
+            heappush(heap, (branch.listed[position + 1][0], branch, position + 1))
+        if isinstance(below := branch.listed[position][1], Branch):
+            heappush(heap, (place, below, 0))
+        else:
+            yield below
+            skipped.update(map(branch.deciding, closed_to(below)))
+
+
+class LaneIndex:
+    def __init__(self, balance_of: Callable[[Account], Balance], *, in_quota: Test, in_allowance: Test) -> None:
+        self._balance_of = balance_of
+        self._in_quota, self._in_allowance = in_quota, in_allowance
+        self.root = Branch(None, None, Shape())
+        self.branches: Sets[Account, Branch] = Sets()
+        self._filed: dict[Lane, tuple[Branch, Place]] = {}
+
+    def file(self, lane: Lane, path: Iterable[Account]) -> None:
+        """Call it again whenever the lane's first request or its demand changes."""
+        line, before = lane.key.line, self._filed.get(lane)
+        branch, shape = self.root, Shape(line, lane.demand, lane.key.minus_priority, lane.crossed)
+        for key in filter(None, (line.pool, line, shape, *path)):
+            branch = branch.children.get(key) or self._grow(branch, key, shape)
+        if before:
+            before[0].unlist(before[1])
+        self._filed[lane] = branch, lane.first()
+        insort(branch.listed, (lane.first(), lane), key=_PLACE)
+        if before and before[0] is not branch:
+            self._pass_up(before[0])
+        self._pass_up(branch)
+
+    def drop(self, lane: Lane) -> None:
+        if lane in self._filed:
+            branch, place = self._filed.pop(lane)
+            branch.unlist(place)
+            self._pass_up(branch)
+
+    def review(self, account: Account) -> bool:
+        """Call it whenever the account's balance changes. Returns whether any branch has ceased to pass."""
+        if account not in self.branches:
+            return False
+        balance, test = self._balance_of(account), self._test_in(account)
+        turned = [branch for branch in self.branches[account] if test(balance, branch.shape.demand) != branch.passes]
+        for branch in turned:
+            branch.passes = not branch.passes
+            self._pass_up(branch)
+        return not all(branch.passes for branch in turned)
+
+    def fail(self, lane: Lane, account: Account) -> None:
+        """Has the lane and its like fail in this account, until that is next reviewed."""
+        branch = self._filed[lane][0].deciding(account)
+        branch.passes = False
+        self._pass_up(branch)
+
+    def _test_in(self, account: Account) -> Test:
+        return self._in_quota if account.scope == "total" else self._in_allowance
+
+    def _grow(self, parent: Branch, key: Hashable, shape: Shape) -> Branch:
+        child = parent.children[key] = Branch(parent, key, shape)
+        if isinstance(key, Account):
+            child.passes = self._test_in(key)(self._balance_of(key), shape.demand)
+            self.branches.count(key, child, +1)
+        return child
+
+    def _pass_up(self, branch: Branch) -> None:
+        """Tells each ancestor of the branch's new first place, and removes the branches that have become empty."""
+        while parent := branch.parent:
+            first = branch.first() if branch.passes and branch.listed else None
+            if not (branch.listed or branch.children):
+                del parent.children[branch.key]
+                if isinstance(branch.key, Account):
+                    self.branches.count(branch.key, branch, -1)
+            elif first == branch.listed_at:
+                return
+            if branch.listed_at:
+                parent.unlist(branch.listed_at)
+            if first:
+                insort(parent.listed, (first, branch), key=_PLACE)
+            branch.listed_at, branch = first, parent

@@ -1,0 +1,96 @@
+"""The lanes, and the indexes of them that a decision reads."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from gpuledger.model.requests import GroupKey
+from gpuledger.queue.counting import Sets
+from gpuledger.queue.lanes.index import Branch, LaneIndex
+from gpuledger.queue.lanes.lane import Lane, LaneKey
+from gpuledger.queue.lanes.places import Place
+from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.quotas.fit import Balance
+from gpuledger.queue.quotas.tree import QuotaTree
+
+
+class Waiting:
+    def __init__(self, tree: QuotaTree, balance_of: Callable[[Account], Balance]) -> None:
+        self._tree = tree
+        self.lanes: dict[LaneKey, Lane] = {}
+        self.of_owner: Sets[GroupKey, Lane] = Sets()
+        """The lanes of each group and service. Only `review_owner` files them, once their demands are known."""
+        self._with_room = LaneIndex(balance_of, in_quota=Balance.fits, in_allowance=Balance.fits)
+        # While a request's own allowance is used up, room kept for it in the whole quota would only stand idle.
+        self._quota_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.fits)
+        self._allowance_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.could_fit)
+        self._indexes = (self._with_room, self._quota_keepers, self._allowance_keepers)
+        self._set_aside: set[Account] = set()
+
+    def lines_with_room(self, pool: str | None = None) -> list[Branch]:
+        """The pools, and the lines outside them. Or the lines of one pool's teams, which need no room in the pool."""
+        top = self._with_room.root.children.get(pool) if pool else self._with_room.root
+        return top.passing() if top else []
+
+    def possible_keepers(self, account: Account) -> list[Branch]:
+        """The lanes that could start in the end, if this account's freed GPUs were kept for them."""
+        branches = (self._quota_keepers if account.scope == "total" else self._allowance_keepers).branches[account]
+        return [each for each in branches if each.listed and all(above.passes for above in each.upwards())]
+
+    def add(self, place: Place, key: LaneKey) -> Lane:
+        if (lane := self.lanes.get(key)) is None:
+            lane = self.lanes[key] = Lane(key, self._tree)
+            if key.owner:
+                self.of_owner.count(key.owner, lane, +1)
+        lane.places.add(place)
+        if lane.first() is place and not key.owner:
+            self._file(lane)
+        return lane
+
+    def remove(self, place: Place, lane: Lane) -> None:
+        was_first = lane.first() == place
+        lane.places.remove(place)
+        if was_first:
+            (self._file if lane.places and not lane.key.owner else self._drop)(lane)
+        if not lane.places:
+            del self.lanes[lane.key]
+            if lane.key.owner:
+                self.of_owner.count(lane.key.owner, lane, -1)
+
+    def set_aside(self, lane: Lane, account: Account) -> None:
+        """Leaves out the lane and its like, from which this account's room is kept, until that could have changed."""
+        self._with_room.fail(lane, account)
+        self._set_aside.add(account)
+
+    def bring_back(self, accounts: Iterable[Account] | None = None) -> None:
+        for account in self._set_aside.intersection(self._set_aside if accounts is None else accounts):
+            self._set_aside.remove(account)
+            self._with_room.review(account)
+
+    def review(self, account: Account) -> None:
+        """Call it whenever the account's balance changes."""
+        self._set_aside.discard(account)
+        self._with_room.review(account)
+        if self._quota_keepers.review(account) | self._allowance_keepers.review(account):
+            self.bring_back()  # A keeper has dropped out, and it may have kept room in any account.
+
+    def review_quotas(self, names: Collection[str]) -> None:
+        for account in {account for index in self._indexes for account in index.branches if account.quota in names}:
+            self.review(account)
+
+    def review_owner(self, owner: GroupKey) -> None:
+        for lane in self.of_owner[owner]:
+            (self._drop if lane.behind or lane.key.is_gathering else self._file)(lane)
+
+    def _file(self, lane: Lane) -> None:
+        key = lane.key
+        self._with_room.file(lane, (account for account in lane.path if account not in key.shared))
+        if key.gpus > 1 or key.group:  # No request is smaller than a single GPU, so none can pass that.
+            path = [account for account in lane.path if account not in key.shared[:1]]  # A pool has turns instead.
+            self._quota_keepers.file(lane, path)
+            if path and path[-1].scope != "total":
+                self._allowance_keepers.file(lane, path)
+        self.bring_back(key.enforced)
+
+    def _drop(self, lane: Lane) -> None:
+        for index in self._indexes:
+            index.drop(lane)
+        self.bring_back(lane.key.enforced)

@@ -1,0 +1,1 @@
+"""The rules of release. Each is a function of a snapshot."""

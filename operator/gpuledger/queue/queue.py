@@ -1,0 +1,98 @@
+"""What the operator, the commands, the site and the simulator see of the queue."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+
+from gpuledger.model.charge import Charge, Eviction
+from gpuledger.model.requests import GroupKey, Request
+from gpuledger.model.saved import Saved
+from gpuledger.queue import scheduler
+from gpuledger.queue.eviction.evictions import Evict, must_finish, unfinished
+from gpuledger.queue.eviction.needs import note_needs
+from gpuledger.queue.eviction.timeouts import timed_out_under_observation
+from gpuledger.queue.explain.explainer import Explainer
+from gpuledger.queue.scheduler import Action
+from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.state.state import State
+
+DEFAULT_RESERVE_AFTER = 300.0
+
+
+class Queue:
+    """Tell it what the cluster shows, and take its steps. It does no I/O and has no clock."""
+
+    def __init__(self, *, reserve_after: float = DEFAULT_RESERVE_AFTER, enforce: bool = True) -> None:
+        state = self._state = State(reserve_after=reserve_after, enforce=enforce)
+
+        # What it is told.
+        self.set_quota, self.set_namespace, self.set_node = state.set_quota, state.set_namespace, state.set_node
+        self.put, self.remove, self.set_size = state.put, state.remove, state.set_size
+        self.advance, self.recount, self.restore = state.advance, state.recount, state.restore
+        self.set_idle, self.note_refusal = state.evidence.set_idle, state.evidence.note_refusal
+
+        # What it knows. These are for reading.
+        self.quotas, self.declared_quotas, self.nodes = state.tree.quotas, state.tree.declared, state.nodes
+        self.entries, self.to_recount, self.sizing = state.entries, state.to_recount, state.sizing
+        self.balance, self.assignment_of = state.balance, state.assignment_of
+        self.is_exempt, self.keeps_anything_of = state.assignments.is_exempt, state.memory.keeps_anything_of
+        self.unfinished_evictions, self.must_finish = partial(unfinished, state), partial(must_finish, state)
+
+    @property
+    def now(self) -> float:
+        return self._state.now
+
+    @property
+    def has_waiting(self) -> bool:
+        return bool(self._state.waiting.lanes)
+
+    @property
+    def guarantees(self) -> Mapping[str, int]:
+        """Of each member of a pool."""
+        return self._state.tree.guarantees
+
+    def step(self, now: float, *, evict: bool = True) -> Action | None:
+        """Returns the next thing to do, and counts it as done. If it fails, put its requests back as they are."""
+        self.advance(now)
+        self.recount()
+        action = scheduler.next_action(self._state, evict=evict)
+        for request in action.requests if isinstance(action, Evict) else [action.request] if action else ():
+            self.put(request)
+        return action
+
+    def next_due(self) -> float:
+        return scheduler.next_due(self._snapshot())
+
+    def explain(self) -> Explainer:
+        return Explainer(self._snapshot())
+
+    def evictions_due(self) -> Iterator[Evict]:
+        """What steps would evict now. It changes nothing."""
+        return scheduler.evictions(self._snapshot())
+
+    def timed_out_under_observation(self) -> Iterator[tuple[Request, Eviction]]:
+        return timed_out_under_observation(self._snapshot().state)
+
+    def note_needs(self, *, evicts: bool) -> None:
+        """As a step that may evict does. Where nothing is evicted, no request has earned a turn by it."""
+        if evicts:
+            note_needs(self._snapshot())
+        else:
+            self._state.memory.needs.clear()
+
+    def charge_for(self, request: Request) -> Charge:
+        return self.assignment_of(request).charge_for(request)
+
+    def members_of(self, group: GroupKey) -> list[str]:
+        """Its released ones, also those that have ended."""
+        return list(self._state.holds[group].roster.members) if group in self._state.holds else []
+
+    def budget_used(self, quota: str) -> float:
+        """GPU-hours in this period."""
+        return self._state.memory.spending[quota].value(self.now)
+
+    def save(self, quota: str) -> Saved | None:
+        return self._state.memory.save(quota, self.now) if self.keeps_anything_of(quota) else None
+
+    def _snapshot(self) -> Snapshot:
+        self.recount()  # Or a request might still name a quota that is gone.
+        return Snapshot(self._state)

@@ -1,0 +1,1 @@
+"""The tree of quotas, the accounts in it, and whether a request fits them."""

@@ -1,0 +1,143 @@
+"""Where a request counts: its accounts, its team and its line. The requests of one run share one answer."""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from gpuledger.model.charge import Charge
+from gpuledger.model.names import SYSTEM_NAMESPACES
+from gpuledger.model.namespaces import Namespace
+from gpuledger.model.quotas import Quota, Timeouts
+from gpuledger.model.requests import Request
+from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account, Accounts, Line
+from gpuledger.queue.quotas.matching import Scope
+from gpuledger.queue.quotas.tree import QuotaTree
+
+MAX_REMEMBERED = 10_000
+UNLABELLED = Namespace()
+
+
+class Assignment(NamedTuple):
+    scope: Scope
+    accounts: Accounts = ()
+    enforced: Accounts = ()
+    """Those that can make the request wait. A guarantee is no limit, so a team's account is never among them."""
+    bookable: Accounts = ()
+    """Those that a group books in. The account by which FairShare orders a user is not among them."""
+    totals: Accounts = ()
+    """The quotas as wholes."""
+    line: Line = Line()
+    overlapping: tuple[str, ...] = ()
+    """The members of its pool that match it, if several do."""
+    selected: tuple[str, ...] = ()
+    """The quotas whose selector it meets, whatever their GPU model: the node that it lands on may have that model."""
+    timeouts: Timeouts | None = None
+
+    def charge_for(self, request: Request) -> Charge:
+        """What is fixed on the request at its release."""
+        member = self.line.team.member if self.line.team else None
+        charge = Charge(self.scope.project, request.domain, request.user, self.selected, uid=request.id, team=member)
+        if not request.held:
+            return charge
+        return charge._replace(unevictable=request.asks_not_to_be_evicted, timeouts=self.timeouts)
+
+
+class Assignments:
+    def __init__(self, tree: QuotaTree, *, enforce: bool) -> None:
+        self._tree = tree
+        self.enforce = enforce
+        self.namespaces: dict[str, Namespace] = {}
+        self._known: dict[Hashable, Assignment] = {}
+
+    def forget(self) -> None:
+        """Call it whenever a quota or a namespace changes."""
+        self._known.clear()
+
+    def is_exempt(self, request: Request) -> bool:
+        """From eviction."""
+        is_spared = request.kind == "daemon" or request.namespace in SYSTEM_NAMESPACES
+        return is_spared or self.namespaces.get(request.namespace, UNLABELLED).exempt
+
+    def scope_of(self, request: Request) -> Scope:
+        project = request.project_in(self.namespaces.get(request.namespace, UNLABELLED))
+        return Scope(request.namespace, project, request.domain)
+
+    def of(self, request: Request, models: tuple[str, ...]) -> Assignment:
+        charge, selectable = request.charge, self._tree.matcher.label_keys
+        unevictable = charge.unevictable if charge else request.asks_not_to_be_evicted and request.held
+        whose = (charge.project, charge.quotas, charge.team) if charge else request.project
+        labels = tuple(label for label in request.labels.items() if label[0] in selectable) if selectable else ()
+        key = (request.namespace, whose, request.domain, request.user, not request.gpus, models, unevictable, labels)
+        if key not in self._known:
+            if len(self._known) >= MAX_REMEMBERED:
+                self.forget()
+            self._known[key] = self._work_out(request, models, unevictable=unevictable)
+        return self._known[key]
+
+    def _work_out(self, request: Request, models: tuple[str, ...], *, unevictable: bool) -> Assignment:
+        tree, scope = self._tree, self.scope_of(request)
+        selecting, acceptable = tree.matcher.selecting(request, scope), {"", *map(str.casefold, models)}
+        quotas = [q for q in selecting if request.gpus and (q.match.gpu_model or "").casefold() in acceptable]
+        accounts = [account for quota in quotas for account in _accounts_in(quota, request.user, scope.project)]
+        team, overlapping = self._team(request, scope, quotas)
+        if team:
+            accounts.append(team)
+            if unevictable and team.quota in tree.reclaiming:
+                accounts.append(team._replace(scope="unevictable"))
+        may_wait = self.enforce and not self.namespaces.get(request.namespace, UNLABELLED).exempt
+        enforced = {quota.name: quota for quota in quotas if may_wait and quota.enforced}
+        fair = self._fair_quota(team, quotas)
+        return Assignment(
+            scope=scope,
+            accounts=tuple(dict.fromkeys([*accounts, Account(fair, "user", request.user)] if fair else accounts)),
+            enforced=tuple(each for each in accounts if each.quota in enforced and each.scope != "team"),
+            bookable=tuple(accounts),
+            totals=tuple(each for each in accounts if each.scope == "total"),
+            line=Line(team, fair),
+            overlapping=overlapping,
+            selected=tuple(quota.name for quota in selecting if quota.match.selector),
+            timeouts=_shortest([quota.timeouts for quota in enforced.values()]),
+        )
+
+    def _team(self, request: Request, scope: Scope, quotas: list[Quota]) -> tuple[Account | None, tuple[str, ...]]:
+        pools = [quota.name for quota in quotas if quota.name in self._tree.pools]
+        charged = request.charge and request.charge.team
+        for pool in pools:
+            members = self._tree.pools[pool].members
+            matching = tuple(quota.name for quota in quotas if quota.name in members)
+            if member := charged if charged in members else next(iter(matching), None):
+                return Account(pool, "team", member), matching if len(matching) > 1 else ()
+        return Account(pools[0], "team", PROJECT_TEAM + scope.project) if pools else None, ()
+
+    def _fair_quota(self, team: Account | None, quotas: list[Quota]) -> str | None:
+        if team:
+            return (team.member or team.quota) if self._tree.order_in(team) == "FairShare" else None
+        sharing = [quota for quota in quotas if quota.order == "FairShare"]
+        return max(sharing, key=lambda quota: quota.match.specificity).name if sharing else None
+
+
+def assigning_terms(quota: Quota | None) -> object:
+    """The parts of a quota that decide where a request counts. A new limit alone moves none."""
+    if not quota:
+        return None
+    has_rules = map(bool, (quota.per_user, quota.per_project, quota.reclaim))
+    return quota.match, quota.enforced, quota.pool, quota.order, *has_rules
+
+
+def _accounts_in(quota: Quota, user: str | None, project: str) -> list[Account]:
+    accounts = [Account(quota.name)]
+    if quota.per_user:
+        accounts.append(Account(quota.name, "user", user))
+    if quota.per_project:
+        accounts.append(Account(quota.name, "project", project))
+    return accounts
+
+
+def _shortest(timeouts: list[Timeouts]) -> Timeouts | None:
+    """Of the idle rules, one that evicts outranks one that only warns."""
+    idle_rules = (each.idle for each in timeouts if each.idle)
+    shortest = Timeouts(
+        start=min((each.start for each in timeouts if each.start), default=None),
+        run=min((each.run for each in timeouts if each.run), default=None),
+        idle=min(idle_rules, key=lambda rule: (not rule.evicts, rule.seconds), default=None),
+    )
+    return shortest if any(shortest) else None

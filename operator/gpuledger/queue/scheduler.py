@@ -1,0 +1,141 @@
+"""Who goes next, and why. The words are in docs/glossary.md.
+
+The loop takes the heads of the lanes in order, and checks each:
+
+- The first that fits all its accounts is released.
+- One that lacks room waits, and later ones may pass it. But once it has waited long enough it keeps room: `check` then
+  turns away any later request that would take GPUs which it needs. See policy/keeping.py.
+- If none can start, victims are chosen for those that wait within their team's guarantee. See eviction/.
+"""
+
+import math
+from collections.abc import Iterable, Iterator
+from heapq import merge
+from operator import itemgetter
+from typing import NamedTuple
+
+from gpuledger.model.charge import Charge
+from gpuledger.model.requests import Request
+from gpuledger.queue.eviction.evictions import Evict
+from gpuledger.queue.eviction.needs import next_need, note_needs
+from gpuledger.queue.eviction.reclaim import reclaims
+from gpuledger.queue.eviction.timeouts import next_timeout, timed_out
+from gpuledger.queue.lanes.index import Branch, walk
+from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.policy.check import Verdict, check
+from gpuledger.queue.policy.keeping import in_order
+from gpuledger.queue.policy.turns import turn_in
+from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.state.state import State
+
+TURN_SECONDS = 300
+"""Past use fades all the time. While that could change whose turn it is, a caller should look this often."""
+
+
+class Release(NamedTuple):
+    request: Request
+    """As it is once released."""
+    charge: Charge
+
+
+class Recharge(NamedTuple):
+    """A new charge for a request that was released earlier."""
+
+    request: Request
+    charge: Charge
+
+
+Action = Release | Recharge | Evict
+
+
+def next_action(state: State, *, evict: bool) -> Action | None:
+    snapshot, turned_away = Snapshot(state), []
+    for lane in heads(snapshot):
+        verdict = check(snapshot.first_in(lane), snapshot)
+        if verdict.fits:
+            action: Action | None = _release(snapshot, lane)
+            break
+        turned_away.append((lane, verdict))
+    else:
+        action = _spent_booking(snapshot)
+    _set_aside(state, turned_away)
+    if not action and evict:
+        note_needs(snapshot)
+        action = next(evictions(snapshot), None)
+    return action
+
+
+def heads(snapshot: Snapshot) -> Iterator[Lane]:
+    """The lanes that have room in their own accounts, in the order in which they may go."""
+    lines = snapshot.state.waiting.lines_with_room()
+
+    # First the members of started groups, and replacements. A pool sees to its own.
+    if snapshot.state.waiting.of_owner:
+        outside_pools = (each for line in lines if not line.shape.line.pool for each in line.passing())
+        yield from walk(each for each in outside_pools if each.shape.demand.jumps_the_line)
+
+    # Then by priority and age. A pool or a FairShare quota has the place of its first pod, and chooses who takes it.
+    plain = in_order(snapshot, [line for line in lines if not _takes_turns(line)])
+    choosing = ((line.first(), _choice_of(snapshot, line)) for line in lines if _takes_turns(line))
+    for _, lanes in merge((((lane.first(), [lane])) for lane in plain), choosing, key=itemgetter(0)):
+        yield from lanes
+
+
+def evictions(snapshot: Snapshot) -> Iterator[Evict]:
+    """Time-outs first, since what they free need not be reclaimed."""
+    yield from timed_out(snapshot)
+    for pool in snapshot.tree.reclaiming:
+        yield from reclaims(snapshot, pool)
+
+
+def next_due(snapshot: Snapshot) -> float:
+    """After a step that did nothing: when the next might do something, though no request comes or goes."""
+    state = snapshot.state
+    turns_matter = any(
+        _takes_turns(line) and _has_free_gpus(snapshot, line) for line in state.waiting.lines_with_room()
+    )
+    next_turn = snapshot.now + TURN_SECONDS if turns_matter else math.inf
+    return min(state.next_due, next_turn, next_timeout(snapshot), next_need(snapshot))
+
+
+def _takes_turns(line: Branch) -> bool:
+    return any(line.shape.line)
+
+
+def _has_free_gpus(snapshot: Snapshot, line: Branch) -> bool:
+    shared = snapshot.tree.pools[pool].shared if (pool := line.shape.line.pool) else ()
+    return all(balance.used < balance.limit for balance in map(snapshot.balance, shared))
+
+
+def _choice_of(snapshot: Snapshot, line: Branch) -> Iterable[Lane]:
+    if not (pool := line.shape.line.pool):
+        yield from in_order(snapshot, [line])
+    elif _has_free_gpus(snapshot, line) and (turn := turn_in(snapshot, pool)) and turn.lane:
+        yield turn.lane
+
+
+def _release(snapshot: Snapshot, lane: Lane) -> Release:
+    request = snapshot.first_in(lane)
+    charge = snapshot.state.assignment_of(request).charge_for(request)
+    if group := lane.key.group:
+        size = lane.size if group.source or group.basis != "gpu-pods" else None
+        charge = charge._replace(group=group.name, booking=lane.booking, group_size=size)
+    return Release(request._replace(stage="holding", charge=charge, released_at=snapshot.now // 1), charge)
+
+
+def _spent_booking(snapshot: Snapshot) -> Recharge | None:
+    """Makes a full group's earlier members show its booking as spent too."""
+    for roster in snapshot.state.holds.outdated.values():
+        request = snapshot.state.entries[roster.showing_room[-1]].request
+        if request.charge and request.charge.booking:
+            charge = request.charge._replace(booking=request.charge.booking._replace(left=0))
+            return Recharge(request._replace(charge=charge), charge)
+    return None
+
+
+def _set_aside(state: State, turned_away: list[tuple[Lane, Verdict]]) -> None:
+    """They would only be turned away again at each decision. Not so where there are turns, which shift with time."""
+    for lane, verdict in turned_away:
+        for wait in () if any(lane.key.line) else verdict.waits:
+            if wait.account and wait.kept_for and not state.entries[wait.kept_for.id].team:
+                state.waiting.set_aside(lane, wait.account)

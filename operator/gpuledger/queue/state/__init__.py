@@ -1,0 +1,1 @@
+"""Who waits, who holds GPUs, and what has been used. It decides nothing."""

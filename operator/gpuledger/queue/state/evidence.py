@@ -1,0 +1,32 @@
+"""What others have found out about holders. It expires by itself, so a source that stops leaves nothing behind."""
+
+from collections.abc import Collection
+
+from gpuledger.model.requests import Request
+
+
+class Evidence:
+    def __init__(self) -> None:
+        self.idle: Collection[str] = ()
+        self._idle_until = 0.0
+        self.refused_until: dict[str, float] = {}
+        """Requests whose eviction was refused, as by a disruption budget."""
+        self._failing_until: dict[str, float] = {}
+
+    def set_idle(self, ids: Collection[str], until: float) -> None:
+        self.idle, self._idle_until = ids, until
+
+    def note_refusal(self, request: Request, until: float, *, whole_namespace: bool = False) -> None:
+        self.refused_until[request.id] = until
+        if whole_namespace:
+            self._failing_until[request.namespace] = until
+
+    def resists_eviction(self, request: Request) -> bool:
+        return request.id in self.refused_until or request.namespace in self._failing_until
+
+    def expire(self, now: float) -> None:
+        if now >= self._idle_until:
+            self.idle = ()
+        for known in filter(None, (self.refused_until, self._failing_until)):
+            for key in [key for key, until in known.items() if until <= now]:
+                del known[key]
