@@ -7,11 +7,12 @@ import traceback
 
 import psutil
 
-from benchmarks import backlogs, bursts, ceiling, ignored, ledger, month, scaling, sharing
+from benchmarks import backlogs, bursts, ceiling, decisions, ignored, ledger, month, scaling, sharing
 from benchmarks.results import Results
 
 PARTS = {
     "scaling": scaling.scaling,
+    "decisions": decisions.decisions,
     "ceiling": ceiling.ceiling,
     "ignored": ignored.ignored,
     "depth": backlogs.depth,

@@ -12,8 +12,6 @@ from benchmarks.results import in_turns
 from benchmarks.states import decision_ms, empty_view, repeated_ms, request, scrape_ms, settle, state_of
 from gpuledger.model.groups import Group
 from gpuledger.model.pods import PodReader
-from gpuledger.queue.explain import Explainer
-from gpuledger.queue.standings import standings
 from tests.support.builders import quota
 
 FLAT, LINEAR = 2, 20
@@ -84,7 +82,7 @@ async def _add_a_selector_quota(count):
             await asyncio.sleep(0)
             turns.append(time.thread_time() - last)
             last += turns[-1]
-        assert view.queue.queued_pods["new", "total", None] == (0 if gone else 10 * count)
+        assert gone or view.queue.explain().standings()["new"].queued_pods == 10 * count
         return turns
 
     tries = []
@@ -109,7 +107,7 @@ def _at_limits(holder, count):
     stages = ("holding", "waiting", "waiting")
     pods = (request(i, stages[i // count], **{holder: f"{holder}-{i % count}"}) for i in range(3 * count))
     state = state_of([quota("cap", 2 * count, **{f"per{holder.title()}Limit": 1})], pods)
-    assert len(state.waiting.lanes) == count
+    assert len({entry.lane for entry in state.entries.values()} - {None}) == count
     return state
 
 
@@ -122,7 +120,7 @@ def _groups(count, used, free=0):
     holders = (request(index, "holding") for index in range(used))
     members = (request(used + index, group=Group(f"group-{index // 2}", 2)) for index in range(2 * count))
     state = state_of([quota("cap", used + free)], (*holders, *members))
-    assert len(state.waiting.lanes) == count
+    assert len({entry.lane for entry in state.entries.values()} - {None}) == count
     return state
 
 
@@ -130,8 +128,8 @@ def _work_out_a_mark(count):
     """The free GPU is kept for the first group, which is the costliest reason to find."""
     state, last = _groups(count, 8, free=1), request(3 * count)
     state.put(last)
-    assert Explainer(state).waits_of(last.id)[0].reason == "reserved"
-    return repeated_ms(lambda: Explainer(state).waits_of(last.id), times=200)
+    assert state.explain().verdict(last.id).waits[0].reason == "reserved"
+    return repeated_ms(lambda: state.explain().verdict(last.id).waits, times=200)
 
 
 def _read_sidecars(count):
@@ -145,7 +143,8 @@ def _read_sidecars(count):
 
 
 def _work_out_standings(count):
-    return repeated_ms(partial(standings, _at_limits("user", count)), times=9)
+    state = _at_limits("user", count)
+    return repeated_ms(lambda: state.explain().standings(), times=9)
 
 
 async def _scrape(count):

@@ -10,8 +10,7 @@ from gpuledger.kube.clock import ServerClock
 from gpuledger.model.pods import PodReader
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.requests import Request
-from gpuledger.queue.state import QueueState
-from gpuledger.queue.step import Release, step
+from gpuledger.queue import Queue, Release
 from tests.support.builders import quota
 
 MEMBERS = 50
@@ -28,7 +27,7 @@ def pool_quotas(gpus):
 
 def empty_view():
     """With a clock, and no API server."""
-    return View(SimpleNamespace(clock=ServerClock()), QueueState(), PodReader())
+    return View(SimpleNamespace(clock=ServerClock()), Queue(), PodReader())
 
 
 def request(index, stage="waiting", **fields):
@@ -37,7 +36,7 @@ def request(index, stage="waiting", **fields):
 
 
 def state_of(quotas, requests):
-    state = QueueState()
+    state = Queue()
     for body in quotas:
         state.set_quota(body["metadata"]["name"], read_quota(body))
     for each in requests:
@@ -46,15 +45,20 @@ def state_of(quotas, requests):
     return state
 
 
+def releases(state):
+    actions = iter(lambda: state.step(time.time(), evict=False), None)
+    return [action.request for action in actions if isinstance(action, Release)]
+
+
 def settle(state):
     """Returns the number of releases."""
-    return sum(isinstance(action, Release) for action in iter(lambda: step(state, time.time(), evict=False), None))
+    return len(releases(state))
 
 
 def decision_ms(state, together=1):
     """All that one freed GPU costs the queue: its pod's removal, the release, and finding no more."""
     assert not settle(state)
-    holders = [uid for uid, entry in state.entries.items() if entry.holding][:500]
+    holders = [uid for uid, entry in state.entries.items() if entry.uses_gpus][:500]
     samples = []
     for first in range(0, len(holders) - together + 1, together):
         started_at = time.thread_time()

@@ -1,5 +1,7 @@
 """Reclaim and time-outs, under one operator that has the right to evict."""
 
+import json
+
 import pytest
 
 from gpuledger.model import names
@@ -27,6 +29,7 @@ from tests.support.waiting import eventually
 
 NEED = 'Its GPUs were lent, and team "speech" needs its guarantee in pool "main".'
 GUARDED = {"guarded": "yes"}
+RUN_AGAIN = {"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget"}]}
 
 
 @pytest.fixture(scope="module")
@@ -46,9 +49,9 @@ def url(module_database_url):
     return module_database_url
 
 
-def guard(cluster, *, keep, spare):
+def guard(cluster, *, keep, spare, **spec):
     """A disruption budget that keeps that many of the guarded pods, which leaves `spare` to evict."""
-    spec = {"selector": {"matchLabels": GUARDED}, "minAvailable": keep}
+    spec |= {"selector": {"matchLabels": GUARDED}, "minAvailable": keep}
     metadata = {"name": "guard", "namespace": cluster.namespace}
     budget = cluster.create(
         {"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": metadata, "spec": spec}
@@ -112,6 +115,33 @@ def test_a_group_goes_whole_or_not_at_all(cluster):
     cluster.create(pod("owed", project="speech"))
     eventually(lambda: leaving(cluster), {f"open-{i}" for i in range(3)})
     assert with_intent(cluster) == leaving(cluster)
+
+
+def test_a_group_that_is_not_ready_goes_where_its_budget_always_allows_that(cluster):
+    share(cluster, 2, {"speech": 1}, reclaim=AT_ONCE)
+    run(cluster, *(pod(name, labels=group("g", 2) | GUARDED) for name in "xy"))
+    guard(cluster, keep=2, spare=0, unhealthyPodEvictionPolicy="AlwaysAllow")
+    for name in "xy":
+        unready = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
+        cluster.kubectl("patch", "pod", name, "--subresource=status", "-p", json.dumps(unready))
+    cluster.create(pod("owed", project="speech"))
+    eventually(lambda: leaving(cluster), {"x", "y"})
+
+
+@pytest.mark.parametrize(
+    ("spec", "grace", "fails"),
+    [({}, 30, True), ({"backoffLimit": 7}, 0, False), ({"podFailurePolicy": {"rules": [RUN_AGAIN]}}, 3600, False)],
+)
+def test_a_borrower_is_told_at_its_release_what_an_eviction_would_cost_it(cluster, spec, grace, fails):
+    share(cluster, 7, {"speech": 1}, reclaim={"after": "1h"})
+    member = pod(None, labels=group("g", 7), terminationGracePeriodSeconds=grace)
+    template = {part: member[part] for part in ("metadata", "spec")}
+    spec |= {"parallelism": 7, "completions": 7, "template": template}
+    cluster.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train"}, "spec": spec})
+    eventually(lambda: len(told(cluster, "Borrowed")), 7)
+    gets = {30: "It would get 30s to stop.", 0: "It would be killed at once", 3600: "It would get 10m to stop."}[grace]
+    for _, message in told(cluster, "Borrowed"):
+        assert gets in message and ("Its Job would fail, and not run it again" in message) == fails
 
 
 def test_a_group_goes_whole_and_is_told_though_the_answers_to_its_evictions_are_lost(cluster, proxy, monkeypatch):

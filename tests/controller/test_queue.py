@@ -8,6 +8,7 @@ import pytest
 
 from gpuledger.kube.api import NAMESPACES, NODES, QUOTAS, STRATEGIC, pod_path
 from gpuledger.model import names
+from gpuledger.model.status import conditions_of
 from gpuledger.sandbox import lifecycle
 from tests.support.auditor import Auditor
 from tests.support.builders import GPU_TAINT, node, pod, quota
@@ -39,7 +40,8 @@ def test_a_held_pod_shows_queued_and_why_until_a_gpu_is_freed(cluster, operator)
     cluster.create(quota("vision", 1, match={"project": "vision"}), *(pod(n, project="vision") for n in "ab"))
     lifecycle.start(cluster.api, cluster.wait_bound("a"))
     held = wait_queued(cluster, "b", 'Waiting for 1 GPU within the limit of 1 in GpuQuota "vision".')
-    (scheduled,) = held["status"]["conditions"]
+    scheduled, waits = (conditions_of(held)[kind] for kind in ("PodScheduled", names.WAIT_CONDITION))
+    assert (waits["reason"], waits["message"]) == ("full", "vision")
     assert (scheduled["reason"], scheduled["message"]) == ("Queued", held["status"]["message"])
     eventually(lambda: printed_statuses(cluster), {"a": "Running", "b": "Queued"})
     wait_status(cluster, "vision", limitGpus=1, usedGpus=1, queuedPods=1, queuedGpus=1, observedGeneration=1)
@@ -184,7 +186,11 @@ def test_argo_pods_carry_a_second_condition_while_held_and_run_two_at_a_time(clu
     with Auditor(cluster.api, cluster.namespace) as auditor:
         cluster.create(quota("cap", 2), *(pod(f"p{i}", labels=ARGO, run_seconds=0) for i in range(10)))
         reasons = {each["type"]: each["reason"] for each in wait_queued(cluster, "p9")["status"]["conditions"]}
-        assert reasons == {"PodScheduled": "Queued", names.QUEUED_CONDITION: "Unschedulable"}
+        assert reasons == {
+            "PodScheduled": "Queued",
+            names.QUEUED_CONDITION: "Unschedulable",
+            names.WAIT_CONDITION: "full",
+        }
         assert printed_statuses(cluster)["p9"] == "Queued"
         cluster.start_kubelet()
         eventually(lambda: states(url, cluster.namespace), {f"p{i}": "succeeded" for i in range(10)})

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpuledger.kube.api import QUOTAS
 from gpuledger.kube.lease import LEASE
+from gpuledger.model.status import conditions_of
 from gpuledger.sandbox import lifecycle
 from tests.support.auditor import Auditor
 from tests.support.builders import node, pod, quota
@@ -129,7 +130,7 @@ def test_a_dead_task_fails_the_liveness_probe_and_ends_the_leadership(cluster):
 def test_a_setting_keeps_the_reason_by_which_an_autoscaler_knows_a_gated_pod(cluster):
     cluster.start_operator("--keep-gated-reason")
     cluster.create(node("n"), quota("cap", 0), pod("a"))
-    (scheduled,) = wait_queued(cluster, "a", "limit of 0")["status"]["conditions"]
+    scheduled = conditions_of(wait_queued(cluster, "a", "limit of 0"))["PodScheduled"]
     assert (scheduled["reason"], "limit of 0" in scheduled["message"]) == ("SchedulingGated", True)
     assert printed_statuses(cluster) == {"a": "SchedulingGated"}
     cluster.api.delete(f"{QUOTAS}/cap")

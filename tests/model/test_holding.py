@@ -83,7 +83,7 @@ def test_a_rejected_pod_is_charged_neither_its_wait_nor_the_time_since(taken, ex
 
 @pytest.mark.parametrize(
     ("uid", "released", "holds"),
-    [("u", -900, True), ("another", 5, False), (None, 5, True), (None, -2, True), (None, -900, False)],
+    [("u", -900, True), ("another", 5, False), (None, 5, True)],
 )
 def test_a_charge_holds_only_for_the_pod_that_it_was_written_on(uid, released, holds):
     notes = {"gpuledger.io/charge": Charge("old", uid=uid).to_text(), "gpuledger.io/released-at": at(released)}

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuledger.model.quotas import read_quota
-from gpuledger.planning import replay as replaying
 from gpuledger.planning.figures import figures_of, held, means, wanted, worse_off
 from gpuledger.planning.replay import Policy, replay
 from gpuledger.planning.workload import QuotaChange
+from gpuledger.queue import Queue
 from tests.planning.workloads import policy, pool, task, workload
 from tests.support.builders import quota
 
@@ -39,6 +39,13 @@ def test_a_task_waits_until_the_limit_has_room_and_the_figures_follow():
     assert figures.total == (None, 3, 1, 1500, 3000, 3, 0, 0)
     assert means(held(run.attempts), [-1800, 1800, 7200]) == pytest.approx([1, 4 / 3])
     assert means(wanted(run.attempts), [600, 700]) == [4]
+
+
+@pytest.mark.parametrize("seen_at", [100, 100.6])
+def test_a_quota_holds_the_pods_that_were_created_in_its_own_second(seen_at):
+    work = workload(task("earlier", 0, 1000), task("same-second", 100, 10))
+    rules = Policy((), [QuotaChange(seen_at, "cap", read_quota(quota("cap", 1)))])
+    assert starts(work, rules) == {"earlier": 0, "same-second": 1000}
 
 
 def test_tasks_of_one_second_go_by_priority():
@@ -144,5 +151,5 @@ def test_jumping_between_events_is_the_same_as_stepping_every_second(work, bodie
     rules = policy(*bodies, reserve_after=10)
     jumping = tries(replay(work, rules))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(replaying, "next_due", lambda state: state.now + 1 if state.entries else math.inf)
+        patch.setattr(Queue, "next_due", lambda queue: queue.now + 1 if queue.entries else math.inf)
         assert tries(replay(work, rules)) == jumping

@@ -13,10 +13,10 @@ from gpuledger.model.requests import request_of
 from gpuledger.model.task import Task
 from gpuledger.prometheus.idleness import Holder, Reading, doubt_about, is_idle
 from gpuledger.prometheus.series import GPU_METRICS
-from gpuledger.queue.accounts import Account
-from gpuledger.queue.matching import Scope
-from gpuledger.queue.seats import Seat
-from gpuledger.queue.tallies import Entry
+from gpuledger.queue import Entry
+from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.quotas.assignments import Assignment
+from gpuledger.queue.quotas.matching import Scope
 
 BUSY, ACTIVE = GPU_METRICS["DCGM_FI_DEV_GPU_UTIL"], GPU_METRICS["DCGM_FI_PROF_GR_ENGINE_ACTIVE"]
 NO_VALUE = 0x7FFFFFF0
@@ -88,7 +88,7 @@ def test_a_pod_keeps_its_own_rule_and_an_observing_quota_only_warns():
     pod = Pod("uid", "team-a", "a", 1, {}, {}, Task(), life, 2, node_name="n1", charge=charge)
 
     def holders(pod, **observed):
-        seat = Seat(Scope("team-a", "vision", None), (Account("trial"),))
+        seat = Assignment(Scope("team-a", "vision", None), (Account("trial"),))
         return set(holders_of(Entry(request_of(pod), seat, True, None), pod, observed))
 
     strict = IdleRule(50, 10, evicts=True)

@@ -278,12 +278,12 @@ def test_removing_a_time_out_or_only_observing_calls_it_off(spec):
 def test_a_group_is_idle_only_if_all_its_members_are_and_only_while_that_is_known():
     world = capped(idle={"belowPercent": 5, "for": "1h", "action": "Evict"})
     group = world.run("a", count=2, group=("g", 2))
-    world.queue.set_idle(group[:1], until=world.now + 60)
+    world.queue.set_idle(group[:1], world.now, until=world.now + 60)
     world.wait(10)
-    world.queue.set_idle(group, until=world.now)
+    world.queue.set_idle(group, world.now, until=world.now)
     world.wait(10)
     assert world.evicted() == []
-    world.queue.set_idle(group, until=world.now + 60)
+    world.queue.set_idle(group, world.now, until=world.now + 60)
     world.settle()
     assert world.evicted() == group
 
@@ -295,3 +295,111 @@ def test_with_no_time_out_a_holder_that_never_starts_is_still_named():
     assert world.standing("cap").stuck == []
     world.change("typo", obstacle="ImagePullBackOff")
     assert [each.id for each in world.standing("cap").stuck] == ["typo"]
+
+
+def test_a_shorter_max_grace_does_not_take_new_victims_for_those_that_are_exiting():
+    world = pool()
+    world.run("a", count=8)
+    (pod,) = world.run("b", 2)
+    world.wait(AFTER + 10)
+    world.quota("main", 8, reclaim={"after": "10m", "maxGrace": "2s"})
+    world.wait(HOUR)
+    assert len(world.evicted()) == 2 and world.released_at(pod)
+
+
+def test_a_victim_that_hangs_is_followed_by_another_a_minute_after_its_grace():
+    world = pool()
+    *_, second, youngest = one_by_one(world, "a", *[{}] * 8)
+    world.hanging.add(youngest)
+    (pod,), due_at = world.run("b"), world.now + AFTER
+    world.wait(HOUR)
+    assert world.log[8:] == [
+        (due_at, "Reclaimed", youngest),
+        (due_at + GRACE + 60, "Reclaimed", second),
+        (due_at + GRACE + 60 + GRACE, "release", pod),
+    ]
+
+
+def test_a_pod_that_hangs_after_its_owner_deleted_it_is_no_victim():
+    world = pool()
+    *_, second, youngest = one_by_one(world, "a", *[{}] * 8)
+    world.change(youngest, deletion_deadline=world.now + GRACE)
+    world.run("b")
+    world.wait(HOUR)
+    assert world.evicted() == [second]
+
+
+@pytest.mark.parametrize("needed", [1, 4, 5])
+def test_the_pods_beyond_a_groups_size_are_reclaimed_singly(needed):
+    world = pool(nodes=(6,), a=0, b=6)
+    members = one_by_one(world, "a", *[{"group": ("g", 2)}] * 6)
+    world.run("b", needed)
+    world.wait(HOUR)
+    assert len(world.evicted()) == needed
+    assert (members[0] in world.evicted()) == (members[1] in world.evicted()) == (needed == 5)
+
+
+def test_a_pod_beyond_its_groups_size_times_out_alone():
+    world = pool(timeouts={"start": "5m"})
+    world.never_start.add("spare")
+    one_by_one(world, "a", {"group": ("g", 2)}, {"group": ("g", 2)}, {"group": ("g", 2), "name": "spare"})
+    world.wait(HOUR)
+    assert world.evicted() == ["spare"]
+
+
+def test_what_has_been_due_longest_is_evicted_first():
+    """The operator waits until its rate limit allows the first, so later time-outs cannot starve a large reclaim."""
+    world = World([8, 100])
+    world.quota("main", 8, match={"domain": "shared"}, reclaim={"after": "10m"})
+    world.team("a")
+    world.team("b", 8)
+    world.quota("other", 100, match={"project": "c"}, timeouts={"run": "5m"})
+    world.evicts = False
+    world.run("a", count=8, domain="shared")
+    world.run("b", 8, domain="shared")
+    for _ in range(2):
+        world.run("c")
+        world.wait(AFTER)
+    due = [(each.eviction.reason, len(each.requests)) for each in world.queue.evictions_due()]
+    assert due == [("RunTimeout", 1), ("Reclaimed", 8), ("RunTimeout", 1)]
+
+
+def test_nothing_is_reclaimed_that_a_later_time_out_frees():
+    world = pool(timeouts={"run": "15m"})
+    (old,) = world.run("a")
+    world.wait(120)
+    world.run("a", count=7)
+    world.run("b")
+    world.evicts = False
+    world.wait(800)
+    assert [[each.id for each in due.requests] for due in world.queue.evictions_due()] == [[old]]
+
+
+def test_asking_what_would_be_evicted_changes_no_order():
+    def order(asks):
+        world = pool(b=2)
+        world.team("c", 1, perUserLimit=0)
+        world.team("a", 0)
+        world.evicts = False
+        borrowers = world.run("a", count=8)
+        world.run("c", name="older")
+        world.wait(1)
+        world.run("b", name="newer")
+        world.wait(AFTER)
+        assert not asks or list(world.queue.evictions_due())
+        world.team("c", 1)
+        world.delete(*borrowers[:2])
+        return world.settle()
+
+    assert order(asks=True) == order(asks=False) == ["older", "newer"]
+
+
+def test_a_quota_that_is_deleted_while_its_pods_time_out_calls_the_evictions_off():
+    world = World([500])
+    world.quota("cap", 500, timeouts={"run": "1m"})
+    world.evicts = False
+    world.run("a", count=3)
+    world.wait(61)
+    assert len(list(world.queue.evictions_due())) == 3
+    world.delete_quota("cap")
+    assert list(world.queue.evictions_due()) == []

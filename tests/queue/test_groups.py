@@ -12,8 +12,7 @@ from gpuledger.queue.groups.bookings import LAPSE_SECONDS
 from gpuledger.queue.groups.holds import PATIENCE_SECONDS
 from gpuledger.queue.groups.sizing import GATHER_SECONDS
 from gpuledger.queue.groups.vacancies import KEEP_SECONDS
-from tests.queue.world import GRACE, World
-from tests.queue.world import READER, World
+from tests.queue.world import GRACE, READER, World
 from tests.support.workloads import mpi_labels
 
 

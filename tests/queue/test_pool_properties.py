@@ -7,8 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuledger.queue import Evict
-from gpuledger.queue import Release
+from gpuledger.queue import Evict, Release
 from tests.queue.world import GRACE, RESERVE_AFTER, World
 from tests.support.leaks import items_in
 
@@ -275,21 +274,30 @@ def test_a_large_pod_starts_in_the_end_if_it_fits_beside_the_guarantees_in_deman
         assert world.released_at(large) or world.reason(large) == "crowded-out"
 
 
-@settings(max_examples=30)
-@given(st.integers(2, 4), RANDOM)
-def test_small_pods_cannot_starve_a_large_one_by_filling_two_overlapping_quotas_in_turn(gpus, random):
-    world = World([1000])
-    world.quota("project", 4, match={"project": "a"})
-    world.quota("domain", 4, match={"domain": "x"})
-    streams = [("a", "y"), ("b", "x")]
-    world.run("a", count=4, domain="y", lasts=100)
-    (large,) = world.run("a", gpus, domain="x")
+CROSSED = [
+    ({"match": {"domain": "x"}}, {"domain": "y"}, {"domain": "x"}),
+    ({"match": {"selector": {"matchLabels": {"tier": "x"}}}}, {}, {"labels": {"tier": "x"}}),
+    ({"limit": 100, "perUserLimit": None}, {"user": "other"}, {"user": "u"}),
+]
+"""A limit that overlaps a project's, what puts a pod outside it, and what puts one inside."""
+
+
+@settings(max_examples=60)
+@given(st.sampled_from(CROSSED), st.sampled_from([(1, 1), (4, 1), (4, 2), (4, 4)]), RANDOM)
+def test_other_pods_cannot_starve_one_by_filling_two_overlapping_limits_in_turn(crossed, sizes, random):
+    (spec, outside, inside), (limit, gpus), world = crossed, sizes, World([1000])
+    world.quota("project", limit, match={"project": "a"})
+    world.quota("other", **{"limit": limit} | {key: value or limit for key, value in spec.items()})
+    streams = [("a", outside), ("b", inside)]
+    world.run("a", count=limit, lasts=100, **outside)
+    (large,) = world.run("a", gpus, **inside)
     world.wait(50)
     for turn in range(1, 30):  # Each quota is empty for a while, and never both at once.
-        project, domain = streams[turn % 2]
-        world.run(project, count=4, domain=domain, lasts=random.randint(70, 100))
+        project, fields = streams[turn % 2]
+        world.run(project, count=limit, lasts=random.randint(70, 100), **fields)
         world.wait(60)
-    assert world.released_at(large) <= world.pods[large].created_at + RESERVE_AFTER + 100
+    waits = 2 if "perUserLimit" in spec else 1  # Room in a quota is kept only once the allowance has some.
+    assert world.released_at(large) <= world.pods[large].created_at + RESERVE_AFTER + 100 * waits
 
 
 @settings(max_examples=50)

@@ -219,3 +219,28 @@ def test_what_is_saved_is_bounded():
         world.add("a", user=f"user-{user}")
     world.wait(60)
     assert len(world.save()["cap"]["saved"]["users"]) == 500
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_only_time_on_a_node_spends_a_budget(restarts):
+    world = World([1])
+    world.quota("cap", 2, budget={"gpuHours": 10})
+    first, second = world.run("a", count=2)
+    saved = world.save()
+    world.wait(3600)
+    world.delete(first)
+    world.wait(1800)
+    if restarts:
+        world.restart(saved)
+    assert world.pods[second].node_name
+    assert world.standing("cap").budget_used_gpu_hours == pytest.approx(0.5 if restarts else 1.5)
+
+
+def test_use_from_earlier_in_the_period_can_spend_a_budget():
+    world = World([8])
+    world.quota("cap", 1, budget={"gpuHours": 10})
+    running, waiting = world.run("a", count=2)
+    world.wait(3600)
+    world.queue.spend("cap", 9)
+    world.delete(running)
+    assert world.settle() == [] and world.reason(waiting) == "budget"

@@ -80,7 +80,9 @@ def held(world):
 
 def running(world):
     return [
-        n for n, pod in world.bodies.items() if not pod["spec"]["schedulingGates"] and pod["status"]["phase"] == "Pending"
+        n
+        for n, pod in world.bodies.items()
+        if not pod["spec"]["schedulingGates"] and pod["status"]["phase"] == "Pending"
     ]
 
 

@@ -71,9 +71,7 @@ def test_a_pod_needs_room_in_every_quota_and_names_the_full_one(world):
     for name, project in (("v1", "vision"), ("v2", "vision"), ("s1", "speech"), ("s2", "speech"), ("s3", "speech")):
         world.create(name, project=project)
     assert world.settle() == ["v1", "s1", "s2"]
-    assert world.messages("s3") == [
-        'Waiting for 1 GPU within the limit of 3 in GpuQuota "cap".'
-    ]
+    assert world.messages("s3") == ['Waiting for 1 GPU within the limit of 3 in GpuQuota "cap".']
 
 
 def test_pods_with_no_user_share_one_allowance(world):
@@ -323,3 +321,26 @@ def test_a_half_started_group_passes_a_reservation_that_waits_for_its_gpus(world
     world.now += LAPSE_SECONDS
     world.create("g1", group=("g", 2))
     assert world.settle() == ["g1"]
+
+
+def test_an_account_tells_its_use_by_resource(world):
+    world.quota("cap", 8)
+    world.create("green", 2)
+    world.create("red", 3, resource="amd.com/gpu")
+    world.settle()
+    assert world.standing("cap").used_by_resource == {"amd.com/gpu": 3, "nvidia.com/gpu": 2}
+    world.finish("green")
+    assert world.standing("cap").used_by_resource == {"amd.com/gpu": 3}
+
+
+def test_a_verdict_says_by_how_much_and_for_whom(world):
+    world.quota("cap", 4)
+    world.create("holder", 3)
+    world.create("large", 4)
+    world.create("huge", 6)
+    world.now += RESERVE_AFTER
+    world.create("small")
+    assert world.settle() == ["holder"]
+    told = {name: world.waits(name)[0] for name in ("large", "huge", "small")}
+    assert [(wait.reason, wait.lacks) for wait in told.values()] == [("full", 3), ("too-large", 2), ("reserved", 0)]
+    assert told["small"].kept_for.name == "large"

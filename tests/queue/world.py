@@ -198,7 +198,7 @@ class World:
             self.queue.note_refusal(refused[0], self.now + REFUSAL_SECONDS)
             return
         for request in action.requests:
-            deadline = self.now + min(GRACE, action.max_grace)
+            deadline = self.now + min(GRACE, action.eviction.max_grace)
             self.ends_at[request.id] = math.inf if request.id in self.hanging else deadline
             self._put(request._replace(deletion_deadline=deadline))
             self.log.append((self.now, action.eviction.reason, request.id))

@@ -13,7 +13,7 @@ from gpuledger.model.pods import PodReader
 from gpuledger.model.quotas import read_quota
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import rfc3339
-from gpuledger.queue.state import QueueState
+from gpuledger.queue import Queue
 from gpuledger.web.app import application
 from gpuledger.web.site import Site as Served
 from gpuledger.web.sources import Sources
@@ -26,7 +26,7 @@ WORST = f"{LONG_NAME}-4999"
 
 def crowd():
     """Each quota is full. Pod N is of user N % 200 and team N % 100, and has waited N seconds."""
-    state, pods, now = QueueState(), {}, time.time()
+    state, pods, now = Queue(), {}, time.time()
     state.advance(now)
     teams = [quota(f"team-{number:02}", 2, match={"project": f"team-{number:02}"}) for number in range(100)]
     for body in (*teams, quota("cluster-cap", 300)):

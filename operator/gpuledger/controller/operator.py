@@ -22,6 +22,7 @@ from gpuledger.controller.problems import report, reported
 from gpuledger.controller.record.clock import read_api_clock
 from gpuledger.controller.record.recording import recording_loops
 from gpuledger.controller.release.announcements import Announcer
+from gpuledger.controller.release.budgets import Budgets
 from gpuledger.controller.release.conditions import Means
 from gpuledger.controller.release.events import Events
 from gpuledger.controller.release.evictor import Evictor
@@ -164,6 +165,8 @@ class Operator:
         conventions = self._settings.conventions
         start("quota status", keep_statuses(self._api, self._view, self._leader, self._means, conventions))
         start("recall", self._recall.run())
+        if self._writer:
+            start("budgets", Budgets(self._view, self._writer, self._settled_term).run())
         start("eviction", self._evictor.run())
         start("idle", self._idle.run())
         start("wait events", self._events.waits.run())
@@ -171,6 +174,9 @@ class Operator:
         start("first marks", self._marker.first_marks.run())
         start("rewritten marks", self._marker.rewrites.run())
         start("mark sweep", self._marker.keep_sweeping())
+
+    def _settled_term(self) -> int | None:
+        return self._leader.term if self._leader.leads and self._recall.is_complete else None
 
     def _means(self) -> Means:
         return Means(self._evictor.has_right, self._evictor.would_evict, self._idle.problem)

@@ -34,14 +34,13 @@ def recharge(pod: Pod, charge: Charge) -> Json:
     return {"metadata": {"uid": pod.uid, "annotations": _charged(pod, charge.to_text())}}
 
 
-def mark(
-    pod: Pod, message: str, reason: str = "", quota: str | None = None, *, keep_gated_reason: bool = False
-) -> Json:
+def mark(pod: Pod, message: str, reason: str, quota: str | None, *, keep_gated_reason: bool = False) -> Json:
     """kubectl prints `status.reason` only if PodScheduled's reason is no longer SchedulingGated."""
     printed = "SchedulingGated" if keep_gated_reason else names.QUEUED
-    conditions = [{"type": "PodScheduled", "status": "False", "reason": printed, "message": message}]
-    if reason:
-        conditions.append({"type": names.WAIT_CONDITION, "status": "True", "reason": reason, "message": quota or ""})
+    conditions = [
+        {"type": "PodScheduled", "status": "False", "reason": printed, "message": message},
+        {"type": names.WAIT_CONDITION, "status": "True", "reason": reason, "message": quota or ""},
+    ]
     if engines.shows_only_unschedulable(pod.labels):
         # On PodScheduled, this reason would make autoscalers buy a node.
         shown = {"type": names.QUEUED_CONDITION, "status": "True", "reason": "Unschedulable", "message": message}

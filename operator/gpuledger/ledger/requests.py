@@ -45,6 +45,7 @@ def ended_since(connection: Connection, source: Source, since: float) -> Ended:
             ),
             charge=Charge(row.project, row.domain, row.username, tuple(row.quotas or ())),
             released_at=row.released_at and row.released_at.timestamp(),
+            bound_at=row.scheduled_at and row.scheduled_at.timestamp(),
             ended_at=row.closed_at.timestamp(),
         )
         for row in connection.execute(query)

@@ -6,11 +6,8 @@ import orjson
 
 from gpuledger.formats.periods import LONGEST_SECONDS
 from gpuledger.model import names
-from gpuledger.model.quotas import IdleRule, Timeouts
+from gpuledger.model.quotas import DEFAULT_MAX_GRACE, IdleRule, Timeouts
 from gpuledger.model.values import Json, seconds, shared, whole
-
-_CLOCK_SLACK_SECONDS = 60
-"""The operator stamps a release, and the API server a creation."""
 
 
 class Booking(NamedTuple):
@@ -35,6 +32,8 @@ class Eviction(NamedTuple):
     quota: str
     """Whose rule it is."""
     message: str
+    max_grace: float = DEFAULT_MAX_GRACE
+    """As it was then."""
 
 
 class ClaimedGpus(NamedTuple):
@@ -54,7 +53,7 @@ class Charge(NamedTuple):
     group: str | None = None
     booking: Booking | None = None
     uid: str | None = None
-    """Of the pod that it was written on. Earlier releases wrote none."""
+    """Of the pod that it was written on."""
     team: str | None = None
     """The member of a pool that it was released in."""
     unevictable: bool = False
@@ -76,12 +75,8 @@ def read_release(metadata: Json) -> tuple[Charge | None, float | None]:
     """A pod's charge and the time of its release. It has neither if they were copied from another pod."""
     annotations = metadata.get("annotations") or {}
     charge = read_charge(annotations[names.CHARGE]) if names.CHARGE in annotations else None
-    released_at, created_at = seconds(annotations.get(names.RELEASED_AT)), seconds(metadata.get("creationTimestamp"))
-    if charge and charge.uid:
-        copied = charge.uid != metadata.get("uid")
-    else:
-        copied = bool(released_at and created_at and released_at < created_at - _CLOCK_SLACK_SECONDS)
-    return (None, None) if copied else (charge, released_at)
+    is_copied = charge and charge.uid not in (None, metadata.get("uid"))
+    return (None, None) if is_copied else (charge, seconds(annotations.get(names.RELEASED_AT)))
 
 
 def read_charge(text: str) -> Charge | None:
@@ -134,4 +129,5 @@ def _duration(value: Any) -> float:
 def _read_eviction(fields: Json) -> Eviction:
     if fields["reason"] not in get_args(EvictionReason):
         raise ValueError(fields["reason"])
-    return Eviction(fields["reason"], float(fields["at"]), str(fields["quota"]), str(fields["message"]))
+    max_grace = float(fields.get("max_grace", DEFAULT_MAX_GRACE))
+    return Eviction(fields["reason"], float(fields["at"]), str(fields["quota"]), str(fields["message"]), max_grace)

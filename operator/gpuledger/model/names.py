@@ -26,7 +26,7 @@ QUEUED_CONDITION = "gpuledger.io/Queued"
 WAIT_CONDITION = "gpuledger.io/Waits"
 """Its reason is the queue's own, and its message is the name of the quota, if any, in which the pod waits."""
 REFUSED = "The API server refused its release, so it is out of line until a trial succeeds."
-"""How such a pod's message begins. A new leader and the commands know the pod by it."""
+"""How such a pod's message begins. The rest is in the API server's words."""
 
 AWAITS_CLAIM = "Waiting for the ResourceClaim"
 """How the message begins of a pod whose claim is missing, or is queued for by another pod."""

@@ -87,6 +87,12 @@ class Request(NamedTuple):
         return (self.group.gpus or self.gpus * self.group.size) if self.group else self.gpus
 
     @property
+    def group_size(self) -> int | None:
+        """In pods with GPUs, where that is known for sure."""
+        stated = self.group.size if self.group and self.group.basis == "gpu-pods" and not self.group.source else None
+        return (self.charge and self.charge.group_size) or stated
+
+    @property
     def eviction(self) -> Eviction | None:
         return self.charge.eviction if self.charge else None
 

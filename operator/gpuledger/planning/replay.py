@@ -78,7 +78,9 @@ class _Replay:
         self._unplaced: defaultdict[int, list[tuple[int, float, str]]] = defaultdict(list)
         """Released tasks for which the cluster has no room, by size, in the scheduler's order."""
 
-        changes = [*(QuotaChange(workload.since, quota.name, quota) for quota in policy.quotas), *policy.changes]
+        changes = [QuotaChange(workload.since, quota.name, quota) for quota in policy.quotas]
+        # Pods are stamped in whole seconds, so one that came just after a change would seem to come before it.
+        changes += (change._replace(at=max(change.at // 1, workload.since)) for change in policy.changes)
         # An autoscaler would have followed the replay, not the past. So only percentages follow the real nodes.
         sizes = workload.present if policy.has_percentages else [(workload.since, self._size)]
         every: list[_Change] = [*map(_Resize._make, sizes), *changes]

@@ -27,7 +27,7 @@ class Queue:
         # What it is told.
         self.set_quota, self.set_namespace, self.set_node = state.set_quota, state.set_namespace, state.set_node
         self.put, self.remove, self.set_size = state.put, state.remove, state.set_size
-        self.advance, self.recount, self.restore = state.advance, state.recount, state.restore
+        self.advance, self.recount, self.restore, self.spend = state.advance, state.recount, state.restore, state.spend
         self.set_idle, self.note_refusal = state.evidence.set_idle, state.evidence.note_refusal
 
         # What it knows. These are for reading.

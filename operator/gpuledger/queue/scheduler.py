@@ -11,7 +11,7 @@ The loop takes the heads of the lanes in order, and checks each:
 import math
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from operator import itemgetter
+from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from gpuledger.model.charge import Charge
@@ -82,10 +82,9 @@ def heads(snapshot: Snapshot) -> Iterator[Lane]:
 
 
 def evictions(snapshot: Snapshot) -> Iterator[Evict]:
-    """Time-outs first, since what they free need not be reclaimed."""
-    yield from timed_out(snapshot)
-    for pool in snapshot.tree.reclaiming:
-        yield from reclaims(snapshot, pool)
+    """The longest due first, so that under a rate limit each gets its turn."""
+    pools = (reclaims(snapshot, pool) for pool in snapshot.tree.reclaiming)
+    return merge(timed_out(snapshot), *pools, key=attrgetter("due_since"))
 
 
 def next_due(snapshot: Snapshot) -> float:

@@ -11,7 +11,8 @@ from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.state.state import State
 
-OVERDUE_SECONDS = 600
+OVERDUE_SECONDS = 60
+"""A pod that outstays its grace by this long hangs, and its GPUs are no longer counted on."""
 Arguments = ParamSpec("Arguments")
 Answer = TypeVar("Answer")
 
@@ -58,21 +59,22 @@ class Snapshot:
     def first_in(self, lane: Lane) -> Request:
         return self.state.entries[lane.first().id].request
 
+    def overdue_at(self, leaving: Request) -> float:
+        return (leaving.deletion_deadline or self.now) + OVERDUE_SECONDS
+
     def leaving(self) -> list[Entry]:
-        """The holders whose GPUs can be counted on to come back. One that is long past its deadline is stuck."""
+        """The holders whose GPUs can be counted on to come back."""
 
         def will_go(request: Request) -> bool:
-            if request.deletion_deadline is None:
-                return not self.state.evidence.resists_eviction(request)
-            return self.now <= request.deletion_deadline + OVERDUE_SECONDS
+            is_refused = request.deletion_deadline is None and self.state.evidence.resists_eviction(request)
+            return not is_refused and self.now < self.overdue_at(request)
 
         entries = map(self.state.entries.__getitem__, self.state.tallies.leaving)
         return [entry for entry in entries if will_go(entry.request)]
 
-    def being_reclaimed(self, pool: str) -> int:
-        """The GPUs that are on their way back."""
+    def being_reclaimed(self, pool: str) -> list[Request]:
         requests = (entry.request for entry in self.leaving())
-        return sum(each.gpus for each in requests if each.eviction and each.eviction.quota == pool)
+        return [each for each in requests if each.eviction and each.eviction.quota == pool]
 
 
 def once(

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import orjson
 from sqlalchemy import Connection, Executable, func, select
 
+from gpuledger.answers.cost.held import held_time
 from gpuledger.answers.cost.slices import slices_of
 from gpuledger.answers.cost.terms import Seat, Terms, budgets, guarantees
 from gpuledger.answers.demand.limits import Spec, cluster_sizes, specs_in
@@ -24,19 +25,7 @@ _NO_POOL = 10**9
 """As a guarantee, it leaves nothing to borrow."""
 
 # The time for which each GPU task is charged, found by the same three indexes as in `gpuledger.costs_between`.
-_HELD = f"""
-SELECT {SEAT}, coalesce(request.gpus, t.gpus) AS gpus,
-       greatest(t.scheduled_at, t.valid_from, request.since, :since) AS since,
-       least(coalesce(t.closed_at, gpuledger.silent_since(t.cluster), now()), n.replaced_at,
-             CASE WHEN t.exit_code IS NULL THEN n.deleted_at END, t.valid_until, request.until, :until) AS until
-FROM gpuledger.task_spans t
-LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
-LEFT JOIN gpuledger.node_lives n ON n.id = s.life_id
-LEFT JOIN LATERAL gpuledger.held_spans(t.requests) request ON true
-WHERE t.quotas <> '{{}}' AND (:cluster IS NULL OR t.cluster = :cluster) AND t.scheduled_at < :until AND (
-    t.closed_at BETWEEN :since AND CAST(:until AS timestamptz) + '24 hours' OR t.closed_at IS NULL
-    OR (t.closed_at - t.scheduled_at > '1 day' AND t.scheduled_at < :until))
-"""
+_HELD = held_time(SEAT, "t.quotas <> '{}'")
 _SEAT_TEXT = "CAST((cluster, project, quotas, gpu_model, era) AS text)"
 _USE = f"""
 SELECT {_SEAT_TEXT}, cluster, project, quotas, gpu_model, era, sum(gpus * gpuledger.span(since, until)) / 3600

@@ -6,10 +6,12 @@ from typing import Literal, NamedTuple
 
 from gpuledger.answers.live.budgets import BudgetUse, budget_of
 from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.losses import loss_of
 from gpuledger.formats.wording import counted, span
 from gpuledger.ledger.encoding import moment
 from gpuledger.model import names
 from gpuledger.model.quotas import Timeouts
+from gpuledger.model.values import Json
 from gpuledger.queue import Account, Claim, Entry, Explainer
 
 _TURN: dict[Claim, str] = {
@@ -25,7 +27,9 @@ _PAUSED = {
 }
 _RECLAIM = {
     "not-yet": "Reclaim starts in {left}: if it still waits then, borrowers are evicted for it.",
-    "under-way": "Reclaim is under way: evicted pods are giving back {gpus}, and have at most {grace} to stop.",
+    "under-way": (
+        "Reclaim is under way: evicted pods are giving back {gpus}. If they stay for {left} more, others are chosen."
+    ),
     "due": (
         "Reclaim is due. If nothing is evicted within a minute, a PodDisruptionBudget or the rate limit is in the way, "
         "or no operator is running."
@@ -73,9 +77,10 @@ class Outlooks:
 
     def __init__(self, cluster: Snapshot, explainer: Explainer) -> None:
         self._state, self._conditions, self._explainer = cluster.state, cluster.conditions, explainer
+        self._pods = cluster.pods
         self._spots = {spot.place.id: spot for spot in explainer.line_up()}
 
-    def of(self, pod_uid: str) -> Outlook:
+    def of(self, pod_uid: str, job: Json | None = None) -> Outlook:
         state, entry = self._state, self._state.entries.get(pod_uid)
         if not (entry and (entry.uses_gpus or entry.request.held)):
             return NO_OUTLOOK
@@ -94,7 +99,7 @@ class Outlooks:
             team=team.holder,
             claim=claim,
             share=self._share(entry, team, claim),
-            loan_warning=self._loan_warning(entry) if claim == "loan" else None,
+            loan_warning=self._loan_warning(entry, job) if claim == "loan" else None,
             reclaim=reclaim,
             reclaim_at=moment(reclaim_at) if reclaim_at else None,
         )
@@ -123,11 +128,11 @@ class Outlooks:
             sentences.append("It cannot be reclaimed for as long as the team borrows nothing.")
         return " ".join(sentences) or None
 
-    def _loan_warning(self, entry: Entry) -> str | None:
+    def _loan_warning(self, entry: Entry, job: Json | None) -> str | None:
         warning = self._explainer.loan_warning(entry.request.id)
-        if warning or entry.uses_gpus or not self._explainer.is_reclaimable(entry):
-            return warning
-        return f"Its team's pods ahead of it take the rest of the guarantee. {_MAY_BE_EVICTED}"
+        if not warning and not entry.uses_gpus and self._explainer.is_reclaimable(entry):
+            warning = f"Its team's pods ahead of it take the rest of the guarantee. {_MAY_BE_EVICTED}"
+        return warning and f"{warning} {loss_of(self._state, entry, self._pods[entry.request.id]).told(job)}"
 
     def _reclaim(self, entry: Entry, team: Account) -> tuple[str, float | None]:
         pool = self._state.quotas[team.quota]
@@ -135,12 +140,12 @@ class Outlooks:
             return f'Nothing is evicted for it, since pool "{pool.name}" has no `reclaim`. {_INSTEAD}', None
         if obstacle := self._why_nothing_is_evicted(pool.name):
             return f"Nothing is evicted for it, since {obstacle}. {_INSTEAD}", None
-        stage, at, gpus = self._explainer.prospect(entry, team)
-        left = span(max(at - self._state.now, 1))
+        stage, due_at, ends_at, gpus = self._explainer.prospect(entry, team)
+        left = span(max(ends_at - self._state.now, 1))
         if stage in _PAUSED:
-            ending = f" The back-off ends in {left}." if at > self._state.now else ""
+            ending = f" The back-off ends in {left}." if ends_at > self._state.now else ""
             return f"Nothing is evicted for it while {_PAUSED[stage]}.{ending} {_INSTEAD}", None
-        return _RECLAIM[stage].format(left=left, gpus=counted(gpus, "GPU"), grace=span(pool.reclaim.max_grace)), at
+        return _RECLAIM[stage].format(left=left, gpus=counted(gpus, "GPU")), due_at
 
     def _why_nothing_is_evicted(self, quota: str) -> str | None:
         """Only the operator knows its rights and its flags, and tells in the quota's conditions."""

@@ -92,7 +92,7 @@ async def find_pod(api: Api, name: str, namespace: str | None) -> tuple[Json, Js
 def why(cluster: Snapshot, body: Json, job: Json | None, names: Names) -> Why:
     metadata, state = body["metadata"], cluster.state
     explainer = state.explain()
-    line, outlook = waiters(cluster, names, explainer.line_up()), Outlooks(cluster, explainer).of(metadata["uid"])
+    line, outlook = waiters(cluster, names, explainer.line_up()), Outlooks(cluster, explainer).of(metadata["uid"], job)
     waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
     if not waiter:
         return Why(metadata["namespace"], metadata["name"], False, not_queued(body), None, [], [], [], [], outlook)

@@ -14,9 +14,13 @@ from gpuledger.model.nodes import Node
 from gpuledger.model.pods import Pod
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json, seconds, version_of
+from gpuledger.queue import Explainer
 
 LOOK_EVERY_SECONDS = 1
 PODS_A_TURN = 100
+WAITS_SECONDS = 3
+WAITS_PAUSE_SECONDS = 0.01
+"""After each row. The reason of a whole backlog can change at once, and none of that is urgent."""
 
 
 class Feed(Generic[Row]):
@@ -45,13 +49,22 @@ class PodFeed(Feed[Placement]):
         super().__init__(view, clock)
         self._quotas: dict[str, int] = {}
         """A hash of the quotas in the last row of each pod that is on a node."""
+        self._reasons: dict[str, str | None] = {}
+        """The reason in the last row of each gated pod."""
 
     def see(self, pod: Pod, gone: bool) -> None:
         if not _is_recorded(pod):
             return
-        wait = self._wait_now(pod) or (None if pod.uid in self._recorded else _wait_shown(pod))
+        # The queue knows of a wait before the pod shows it.
+        can_tell = pod.held and self._view.listed and not self._view.queue.to_recount
+        wait = _wait_told(self._view.queue.explain(), pod.uid) if can_tell else None
+        wait = wait or (None if pod.uid in self._recorded else _wait_shown(pod))
         row = self._placement(pod, wait)
         self._add_if_new(pod.uid, row, content_hash(row), gone)
+        if pod.held and not pod.ended:
+            self._reasons[pod.uid] = row.wait_reason
+        else:
+            self._reasons.pop(pod.uid, None)
         if pod.ended:
             self._quotas.pop(pod.uid, None)
         elif pod.node_name and pod.gpus:
@@ -74,18 +87,29 @@ class PodFeed(Feed[Placement]):
                 if count % PODS_A_TURN == 0:
                     await asyncio.sleep(0)
 
+    async def follow_waits(self) -> None:
+        """A pod has no event when a full quota comes to keep its GPUs for another, since its message stays the same."""
+        while True:
+            await asyncio.sleep(WAITS_SECONDS)
+            uids = list(self._reasons)
+            for start in range(0, len(uids), PODS_A_TURN):
+                written = self._record_new_reasons(uids[start : start + PODS_A_TURN]) if self._view.current else 0
+                await asyncio.sleep(written * WAITS_PAUSE_SECONDS)
+
+    def _record_new_reasons(self, uids: list[str]) -> int:
+        explainer, written = self._view.queue.explain(), 0
+        for uid in self._reasons.keys() & uids:
+            if not (pod := self._view.pods.by_uid.get(uid)):
+                del self._reasons[uid]
+            elif (wait := _wait_told(explainer, uid)) and wait[0] != self._reasons[uid]:
+                self._reasons[uid], written = wait[0], written + 1
+                self.recorder.add(self._placement(pod, wait)._replace(annotations=None))
+        return written
+
     async def row(self, body: Json, gone: bool) -> Placement | None:
         """For the ledger alone: a replayed event is older than what the view knows."""
         pod = await self._view.recall_pod(body, gone=gone)
         return self._placement(pod, _wait_shown(pod)) if pod and _is_recorded(pod) else None
-
-    def _wait_now(self, pod: Pod) -> tuple[str, str] | None:
-        """The queue knows of a wait before the pod shows it."""
-        if not (pod.held and self._view.listed) or self._view.queue.to_recount:
-            return None
-        explainer = self._view.queue.explain()
-        waits = explainer.verdict(pod.uid).lasting
-        return _recordable(waits[0].reason, explainer.message(pod.uid, waits[0])) if waits else None
 
     def _placement(self, pod: Pod, wait: tuple[str, str] | None) -> Placement:
         queue, request = self._view.queue, request_of(pod)
@@ -136,6 +160,11 @@ def _spec_written_at(metadata: Json) -> float | None:
         return seconds(metadata.get("creationTimestamp"))
     writers = (entry for entry in metadata.get("managedFields") or () if "f:spec" in (entry.get("fieldsV1") or ()))
     return max(filter(None, (seconds(entry.get("time")) for entry in writers)), default=None)
+
+
+def _wait_told(explainer: Explainer, uid: str) -> tuple[str, str] | None:
+    waits = explainer.verdict(uid).lasting
+    return _recordable(waits[0].reason, explainer.message(uid, waits[0])) if waits else None
 
 
 def _wait_shown(pod: Pod) -> tuple[str, str] | None:

@@ -38,6 +38,7 @@ def recording_loops(
     yield "ledger writer", writer.run()
     yield "pod replay", pods.recorder.run()
     yield "quotas of running pods", pods.follow_quotas()
+    yield "reasons of waiting pods", pods.follow_waits()
     yield "node replay", nodes.recorder.run()
     yield "quota replay", quotas.recorder.run()
     yield "ledger clock", keep_reading_api_clock(api, writer.clock)

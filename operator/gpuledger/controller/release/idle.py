@@ -116,7 +116,7 @@ class IdleWatch:
         for holder in new:
             if pod := self._view.pods.by_uid.get(holder.uid):
                 self._events.note(pod, "Idle", warning_for(holder))
-        self._view.queue.set_idle(due, until=now + ROUNDS_IN_FORCE * round_seconds(self._rules()))
+        self._view.queue.set_idle(due, now, until=now + ROUNDS_IN_FORCE * round_seconds(self._rules()))
         self._view.changed.set()
 
     async def _holders(self) -> list[Holder]:

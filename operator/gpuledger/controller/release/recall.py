@@ -43,6 +43,10 @@ class Recall:
         self._restored_at = time.monotonic()
         self._lacks_ledger = saved if self._read_ended and any(each.at for each in saved.values()) else None
 
+    @property
+    def is_complete(self) -> bool:
+        return not self._lacks_ledger
+
     async def run(self) -> None:
         while True:
             await asyncio.sleep(ROUND_SECONDS)

@@ -13,6 +13,7 @@ from gpuledger.controller.release.delivery import Delivery, Deposed, Failure
 from gpuledger.controller.release.events import Events
 from gpuledger.controller.release.gate import PATCH_SECONDS, read_again
 from gpuledger.controller.release.leader import Leader
+from gpuledger.controller.release.loans import announce_loan
 from gpuledger.controller.release.marks import Marker
 from gpuledger.controller.release.refusals import Refusals
 from gpuledger.controller.release.sharing import Slots
@@ -137,8 +138,7 @@ class Releaser:
             self._fail(pod, action.request, failure)
         elif not delivery.pod_is_gone:
             self._refusals.note_success(pod)
-            if warning := self._view.queue.explain().loan_warning(pod.uid):
-                self._events.note(pod, "Borrowed", warning, warning=False)
+            self._deliveries.create_task(announce_loan(self._api, self._view.queue, self._events, pod))
             _RELEASES.inc()
             _WAIT.observe(max(self._api.clock.now() - action.request.created_at, 0))
             log.info("Released %s/%s, for %d GPU(s).", pod.namespace, pod.name, pod.gpus)

@@ -5,9 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gpuledger.model.charge import Eviction
-from gpuledger.model.quotas import DEFAULT_MAX_GRACE
 from gpuledger.model.requests import GroupKey, Request
-from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.state.state import State
 
 
@@ -17,22 +15,24 @@ class Evict(NamedTuple):
     eviction: Eviction
     requests: tuple[Request, ...]
     """With the eviction in their charges, in the order in which they should go."""
-    max_grace: float
+    due_since: float
 
 
-def evict(state: State, requests: Iterable[Request], eviction: Eviction, max_grace: float) -> Evict:
+def evict(state: State, requests: Iterable[Request], eviction: Eviction, due_since: float) -> Evict:
     charges = ((each, each.charge or state.assignment_of(each).charge_for(each)) for each in requests)
     doomed = (request._replace(charge=charge._replace(eviction=eviction)) for request, charge in charges)
-    return Evict(eviction, tuple(doomed), max_grace)
+    return Evict(eviction, tuple(doomed), due_since)
 
 
 def may_evict(state: State, request: Request) -> bool:
     return not (state.assignments.is_exempt(request) or request.eviction or state.evidence.resists_eviction(request))
 
 
-def max_grace_for(state: State, entry: Entry) -> float:
-    reclaim = state.tree.reclaiming.get(entry.team.quota) if entry.team else None
-    return reclaim.max_grace if reclaim else DEFAULT_MAX_GRACE
+def in_units(members: list[Request]) -> list[list[Request]]:
+    """How a group's pods are evicted: those that it was started with go together, and any beyond its size singly."""
+    size = max(each.group_size or len(members) for each in members)
+    members = sorted(members, key=lambda e: (not (e.charge and e.charge.booking), e.holds_since, e.created_at, e.name))
+    return [sorted(members[:size], key=lambda each: each.id), *([each] for each in members[size:])]
 
 
 def holders_of(state: State, group: GroupKey) -> list[Request]:
@@ -43,13 +43,12 @@ def holders_of(state: State, group: GroupKey) -> list[Request]:
 def unfinished(state: State) -> Iterator[Evict]:
     """Pods and groups that carry the intent and are still there, as after a leader that died in the midst."""
     together = defaultdict(list)
-    for entry in map(state.entries.__getitem__, sorted(state.tallies.leaving)):
-        if entry.request.deletion_deadline is None:
-            together[entry.request.charged_group or entry.request.id].append(entry)
-    for entries in together.values():
-        requests = tuple(entry.request for entry in entries)
+    for request in (state.entries[each].request for each in sorted(state.tallies.leaving)):
+        if request.deletion_deadline is None:
+            together[request.charged_group or request.id].append(request)
+    for requests in together.values():
         if (eviction := requests[0].eviction) and not any(map(state.evidence.resists_eviction, requests)):
-            yield Evict(eviction, requests, max_grace_for(state, entries[0]))
+            yield Evict(eviction, tuple(requests), eviction.at)
 
 
 def must_finish(state: State, evict: Evict) -> bool:

@@ -48,10 +48,11 @@ def note_needs(snapshot: Snapshot) -> None:
 
 
 def next_need(snapshot: Snapshot) -> float:
-    """When a request within its guarantee will next have waited long enough, or a back-off or a refusal ends."""
+    """When the next request will have waited long enough, or a back-off, a refusal or a grace ends."""
     state = snapshot.state
     times = [*state.memory.backoffs.values(), *state.evidence.refused_until.values()]
     for pool in snapshot.tree.reclaiming:
+        times += (snapshot.overdue_at(entry.request) for entry in snapshot.leaving())
         for team in teams_in(snapshot, pool):
             places = (place for lane in _guaranteed_lanes(snapshot, team) for place in _front(snapshot, team, lane))
             times += (reclaims_from(state, pool, place.created_at) for place in places)
@@ -74,7 +75,8 @@ def pause_of(state: State, team: Account) -> Pause | None:
 
 def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> list[Lane]:
     """Those whose first request would start within the guarantee if the pool had room."""
-    lanes = [lane for lane in walk(team.within_guarantee()) if not kept_from(snapshot, lane)]
+    branches = team.within_guarantee() if team.has_unused_guarantee else []
+    lanes = [lane for lane in walk(branches) if not kept_from(snapshot, lane)]
     keeper = team.keeper_of_guarantee() if lanes else None
     return [lane for lane in lanes if not keeper or place_in_line(snapshot, lane) <= keeper]
 

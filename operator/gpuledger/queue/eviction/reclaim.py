@@ -8,18 +8,19 @@ from itertools import chain, repeat
 from gpuledger.model.charge import Eviction
 from gpuledger.model.constraints import Constraints
 from gpuledger.model.requests import Request
-from gpuledger.queue.eviction.evictions import Evict, evict, may_evict
-from gpuledger.queue.eviction.needs import needs_in
+from gpuledger.queue.eviction.evictions import Evict, evict, in_units, may_evict
+from gpuledger.queue.eviction.needs import needs_in, reclaims_from
+from gpuledger.queue.eviction.timeouts import timed_out
 from gpuledger.queue.eviction.victims import Supply, Victim
 from gpuledger.queue.lanes.lane import Entry, Lane
 from gpuledger.queue.policy.check import check
 from gpuledger.queue.quotas.accounts import Account
-from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.snapshot import OVERDUE_SECONDS, Snapshot
 from gpuledger.queue.state.state import State
 
 
 def reclaims(snapshot: Snapshot, pool: str) -> Iterator[Evict]:
-    """Checks each need as if those that leave had gone, and the earlier needs had started."""
+    """Checks each need as if those that leave or have timed out had gone, and the earlier needs had started."""
     if not (needs := needs_in(snapshot, pool)):
         return
     state, shared, max_grace = (
@@ -28,6 +29,7 @@ def reclaims(snapshot: Snapshot, pool: str) -> Iterator[Evict]:
         snapshot.tree.reclaiming[pool].max_grace,
     )
     leaving = [entry for entry in snapshot.leaving() if _leaves_soon(entry.request, snapshot.now, max_grace)]
+    leaving += (state.entries[each.id] for timeout in timed_out(snapshot) for each in timeout.requests)
     what_if = snapshot.what_if()
     for entry in leaving:
         what_if.free(entry.accounts, entry.request.gpus)
@@ -51,7 +53,8 @@ def reclaims(snapshot: Snapshot, pool: str) -> Iterator[Evict]:
             what_if.free(shared, sum(victim.gpus_in_pool for victim in victims))
             message = f'Its GPUs were lent, and {team.team_name} needs its guarantee in pool "{pool}".'
             requests = (each for victim in victims for each in victim.requests)
-            yield evict(state, requests, Eviction("Reclaimed", state.now // 1, pool, message), max_grace)
+            eviction = Eviction("Reclaimed", state.now // 1, pool, message, max_grace)
+            yield evict(state, requests, eviction, reclaims_from(state, pool, request.created_at))
         else:
             held_up.add(team)
             continue
@@ -61,7 +64,7 @@ def reclaims(snapshot: Snapshot, pool: str) -> Iterator[Evict]:
 def _leaves_soon(request: Request, now: float, max_grace: float) -> bool:
     """One that was deleted with a very long grace period is not counted on. Evicting it shortens that."""
     # An eviction may not show in the deadline yet. If it still does not after that long, it never landed.
-    was_just_evicted = request.eviction and now <= request.eviction.at + max_grace
+    was_just_evicted = request.eviction and now <= request.eviction.at + request.eviction.max_grace + OVERDUE_SECONDS
     return bool(was_just_evicted) or (request.deletion_deadline or 0) <= now + max_grace
 
 
@@ -83,19 +86,21 @@ def _supply(what_if: Snapshot, pool: str, leaving: list[Entry]) -> Supply:
         free[name] -= sum(entry.request.gpus for entry in map(state.entries.__getitem__, ids - gone) if entry.uses_gpus)
     balances = {team: what_if.balance(team) for team in state.tallies.of_team if team.quota == pool}
     borrowed = Counter({team: balance.used - balance.limit for team, balance in balances.items()})
-    victims = (victim for team, gpus in borrowed.items() if gpus > 0 for victim in _victims_in(state, team, gone))
+    victims = (victim for team, gpus in borrowed.items() if gpus > 0 for victim in _victims_in(what_if, team, gone))
     return Supply(free, borrowed, victims, state.now)
 
 
-def _victims_in(state: State, team: Account, gone: set[str]) -> Iterator[Victim]:
-    together = defaultdict(list)
+def _victims_in(snapshot: Snapshot, team: Account, gone: set[str]) -> Iterator[Victim]:
+    state, together = snapshot.state, defaultdict(list)
     for request in (state.entries[each].request for each in sorted(state.tallies.of_team[team] - gone)):
-        # One that was released by hand, or before its group was known, has no group in its charge.
-        group = request.group if request.group and request.group.basis != "unknown" else None
-        together[request.charged_group or (group and (request.namespace, group.name)) or request.id].append(request)
-    for requests in together.values():
-        owner = state.holds[key] if (key := requests[0].charged_group) else None
-        is_whole = not owner or owner.roster.live <= sum(not each.is_leaving for each in requests)
-        is_spared = any(not may_evict(state, each) or (each.charge and each.charge.unevictable) for each in requests)
-        if is_whole and not is_spared:
-            yield Victim(team, tuple(requests), owner.booked if owner else 0)
+        if snapshot.now < snapshot.overdue_at(request):  # Evicting one that hangs would free nothing.
+            # One that was released by hand, or before its group was known, has no group in its charge.
+            group = request.group and request.group.basis != "unknown" and (request.namespace, request.group.name)
+            together[request.charged_group or group or request.id].append(request)
+    for members in together.values():
+        owner = state.holds[key] if (key := members[0].charged_group) else None
+        if owner and owner.roster.live > sum(not each.is_leaving for each in members):
+            continue  # Some of its members are of another team.
+        for position, unit in enumerate(in_units(members)):
+            if all(may_evict(state, each) and not (each.charge and each.charge.unevictable) for each in unit):
+                yield Victim(team, tuple(unit), owner.booked if owner and not position else 0)

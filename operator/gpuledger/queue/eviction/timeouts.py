@@ -2,34 +2,49 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from gpuledger.formats.wording import span
 from gpuledger.model.charge import Eviction, EvictionReason
-from gpuledger.model.quotas import Quota, Timeouts
+from gpuledger.model.quotas import DEFAULT_MAX_GRACE, Quota, Timeouts
 from gpuledger.model.requests import Request
-from gpuledger.queue.eviction.evictions import Evict, evict, holders_of, max_grace_for, may_evict
+from gpuledger.queue.eviction.evictions import Evict, evict, holders_of, in_units, may_evict
 from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.snapshot import Snapshot
 from gpuledger.queue.state.state import State
 
 
+class _Overdue(NamedTuple):
+    since: float
+    reason: EvictionReason
+    what: str
+
+    def eviction(self, state: State, entry: Entry, quota: str, who: str = "It") -> Eviction:
+        reclaim = state.tree.reclaiming.get(entry.team.quota) if entry.team else None
+        message = f'{who} {self.what}, under GpuQuota "{quota}".'
+        return Eviction(
+            self.reason, state.now // 1, quota, message, reclaim.max_grace if reclaim else DEFAULT_MAX_GRACE
+        )
+
+
 def timed_out(snapshot: Snapshot) -> Iterator[Evict]:
-    state, taken = snapshot.state, set[str]()
+    """The longest overdue first."""
+    state, overdue, taken = snapshot.state, [], set[str]()
     late = (request_id for _, request_id in state.tallies.deadlines.irange(maximum=(state.now, "")))
-    entries = (state.entries[each] for each in {*state.evidence.idle, *late} if each in state.entries)
-    for entry in sorted(entries, key=lambda entry: (entry.request.holds_since, entry.request.id)):
-        request = entry.request
-        timeouts = request.charge and request.charge.timeouts
-        if request.id in taken or request.is_leaving or not (entry.uses_gpus and timeouts):
-            continue
-        if (found := _overdue(state, request, timeouts)) and (quota := _enforcing(state, entry, found[0])):
+    for entry in filter(None, map(state.entries.get, {*state.evidence.idle_since, *late})):
+        timeouts = entry.request.charge and entry.request.charge.timeouts
+        if entry.uses_gpus and timeouts and (found := _overdue(state, entry.request, timeouts)):
+            overdue.append((found.since, entry.request.id, entry, found))
+    for _, request_id, entry, found in sorted(overdue):
+        if request_id not in taken and (quota := _enforcing(state, entry, found.reason)):
+            request = entry.request
             members = holders_of(state, request.charged_group) if request.charged_group else [request]
-            together = [each for each in members if not each.is_leaving]
-            all_idle = all(each.id in state.evidence.idle for each in together)
-            if all(may_evict(state, each) for each in together) and (found[0] != "Idle" or all_idle):
-                taken.update(each.id for each in together)
-                who = f"{request.name}, of its group," if len(together) > 1 else "It"
-                yield evict(state, together, _eviction(state, quota, who, *found), max_grace_for(state, entry))
+            unit = next(each for each in in_units([m for m in members if not m.is_leaving]) if request in each)
+            all_idle = all(each.id in state.evidence.idle_since for each in unit)
+            if all(may_evict(state, each) for each in unit) and (found.reason != "Idle" or all_idle):
+                taken.update(each.id for each in unit)
+                who = f"{request.name}, of its group," if len(unit) > 1 else "It"
+                yield evict(state, unit, found.eviction(state, entry, quota, who), found.since)
 
 
 def timed_out_under_observation(state: State) -> Iterator[tuple[Request, Eviction]]:
@@ -37,10 +52,10 @@ def timed_out_under_observation(state: State) -> Iterator[tuple[Request, Evictio
     quotas, enforce = state.tree.quotas, state.assignments.enforce
     observing = {name for name, quota in quotas.items() if any(quota.timeouts) and not (quota.enforced and enforce)}
     for entry in state.entries.values() if observing else ():
-        if entry.uses_gpus and not entry.request.is_leaving and not state.assignments.is_exempt(entry.request):
+        if entry.uses_gpus and not state.assignments.is_exempt(entry.request):
             for name in observing.intersection(account.quota for account in entry.accounts):
                 if found := _overdue(state, entry.request, quotas[name].timeouts):
-                    yield entry.request, _eviction(state, name, "It", *found)
+                    yield entry.request, found.eviction(state, entry, name)
 
 
 def next_timeout(snapshot: Snapshot) -> float:
@@ -48,19 +63,17 @@ def next_timeout(snapshot: Snapshot) -> float:
     return next((math.nextafter(at, math.inf) for at, _ in coming), math.inf)
 
 
-def _eviction(state: State, quota: str, who: str, reason: EvictionReason, what: str) -> Eviction:
-    return Eviction(reason, state.now // 1, quota, f'{who} {what}, under GpuQuota "{quota}".')
-
-
-def _overdue(state: State, request: Request, timeouts: Timeouts) -> tuple[EvictionReason, str] | None:
+def _overdue(state: State, request: Request, timeouts: Timeouts) -> _Overdue | None:
+    if request.is_leaving:
+        return None
     if (deadline := request.deadline_under(timeouts)) and state.now > deadline:
         if request.started_at is not None:
-            return "RunTimeout", f"ran for more than {span(timeouts.run or 0)}"
-        cause = f" ({request.obstacle})" if request.obstacle else ""
-        return "StartTimeout", f"had not started {span(timeouts.start or 0)} after its release{cause}"
+            return _Overdue(deadline, "RunTimeout", f"ran for more than {span(timeouts.run or 0)}")
+        what = f"had not started {span(timeouts.start or 0)} after its release"
+        return _Overdue(deadline, "StartTimeout", f"{what} ({request.obstacle})" if request.obstacle else what)
     idle = timeouts.idle if request.started_at is not None else None
-    if idle and idle.evicts and request.id in state.evidence.idle:
-        return "Idle", f"used less than {idle.below_percent:g}% of its GPUs for {span(idle.seconds)}"
+    if idle and idle.evicts and (since := state.evidence.idle_since.get(request.id)):
+        return _Overdue(since, "Idle", f"used less than {idle.below_percent:g}% of its GPUs for {span(idle.seconds)}")
     return None
 
 

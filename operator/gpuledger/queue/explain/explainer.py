@@ -17,8 +17,8 @@ class Prospect(NamedTuple):
     """What reclaim will do for a request that waits within its guarantee."""
 
     stage: Pause | Literal["not-yet", "under-way", "due", "futile"]
-    at: float
-    """When reclaim is due for it, or when its team's back-off ends."""
+    due_at: float
+    stage_ends_at: float = 0
     returning_gpus: int = 0
 
 
@@ -71,10 +71,11 @@ class Explainer:
     def prospect(self, entry: Entry, team: Account) -> Prospect:
         """In a pool that reclaims."""
         snapshot, state, pool = self._snapshot, self._state, team.quota
+        due_at = reclaims_from(state, pool, entry.request.created_at)
         if pause := pause_of(state, team):
-            return Prospect(pause, state.memory.backoffs.get(team, 0))
-        if (due_at := reclaims_from(state, pool, entry.request.created_at)) > state.now:
-            return Prospect("not-yet", due_at)
-        if gpus := snapshot.being_reclaimed(pool):
-            return Prospect("under-way", due_at, gpus)
+            return Prospect(pause, due_at, state.memory.backoffs.get(team, 0))
+        if due_at > state.now:
+            return Prospect("not-yet", due_at, due_at)
+        if victims := snapshot.being_reclaimed(pool):
+            return Prospect("under-way", due_at, min(map(snapshot.overdue_at, victims)), sum(v.gpus for v in victims))
         return Prospect("due" if any(reclaims(snapshot, pool)) else "futile", due_at)

@@ -26,14 +26,22 @@ class Shape(NamedTuple):
     line: Line = Line()
     demand: Demand = Demand(0, 0, 0)
     minus_priority: float = 0
-    crossed: bool = False
+
+
+class Stop(NamedTuple):
+    """One account on the way to a lane."""
+
+    account: Account
+    crossed: bool
 
 
 class Branch:
-    __slots__ = ("children", "key", "listed", "listed_at", "parent", "passes", "shape")
+    __slots__ = ("account", "children", "crossed", "key", "listed", "listed_at", "parent", "passes", "shape")
 
     def __init__(self, parent: "Branch | None", key: Hashable, shape: Shape) -> None:
         self.parent, self.key, self.shape = parent, key, shape
+        self.account = key.account if isinstance(key, Stop) else None
+        self.crossed = isinstance(key, Stop) and key.crossed
         self.passes = True
         self.children: dict[Hashable, Branch] = {}
         # Nearly all of these lists have one item, for which a SortedList takes five times the memory.
@@ -55,7 +63,7 @@ class Branch:
 
     def deciding(self, account: Account) -> "Branch":
         """The branch at or above this one in which all lanes ask the same of this account."""
-        return next(each for each in self.upwards() if each.key in (account, self.shape))
+        return next(each for each in self.upwards() if each.account == account or each.key is each.shape)
 
     def unlist(self, place: Place) -> None:
         del self.listed[bisect_left(self.listed, place, key=_PLACE)]
@@ -89,8 +97,8 @@ class LaneIndex:
     def file(self, lane: Lane, path: Iterable[Account]) -> None:
         """Call it again whenever the lane's first request or its demand changes."""
         line, before = lane.key.line, self._filed.get(lane)
-        branch, shape = self.root, Shape(line, lane.demand, lane.key.minus_priority, lane.crossed)
-        for key in filter(None, (line.pool, line, shape, *path)):
+        branch, shape = self.root, Shape(line, lane.demand, lane.key.minus_priority)
+        for key in filter(None, (line.pool, line, shape, *(Stop(each, each in lane.crossed) for each in path))):
             branch = branch.children.get(key) or self._grow(branch, key, shape)
         if before:
             before[0].unlist(before[1])
@@ -106,16 +114,16 @@ class LaneIndex:
             branch.unlist(place)
             self._pass_up(branch)
 
-    def review(self, account: Account) -> bool:
-        """Call it whenever the account's balance changes. Returns whether any branch has ceased to pass."""
+    def review(self, account: Account) -> list[Branch]:
+        """Call it whenever the account's balance changes. Returns the branches that have ceased to pass."""
         if account not in self.branches:
-            return False
+            return []
         balance, test = self._balance_of(account), self._test_in(account)
         turned = [branch for branch in self.branches[account] if test(balance, branch.shape.demand) != branch.passes]
         for branch in turned:
             branch.passes = not branch.passes
             self._pass_up(branch)
-        return not all(branch.passes for branch in turned)
+        return [branch for branch in turned if branch.listed and not branch.passes]
 
     def fail(self, lane: Lane, account: Account) -> None:
         """Has the lane and its like fail in this account, until that is next reviewed."""
@@ -128,9 +136,9 @@ class LaneIndex:
 
     def _grow(self, parent: Branch, key: Hashable, shape: Shape) -> Branch:
         child = parent.children[key] = Branch(parent, key, shape)
-        if isinstance(key, Account):
-            child.passes = self._test_in(key)(self._balance_of(key), shape.demand)
-            self.branches.count(key, child, +1)
+        if account := child.account:
+            child.passes = self._test_in(account)(self._balance_of(account), shape.demand)
+            self.branches.count(account, child, +1)
         return child
 
     def _pass_up(self, branch: Branch) -> None:
@@ -139,8 +147,8 @@ class LaneIndex:
             first = branch.first() if branch.passes and branch.listed else None
             if not (branch.listed or branch.children):
                 del parent.children[branch.key]
-                if isinstance(branch.key, Account):
-                    self.branches.count(branch.key, branch, -1)
+                if branch.account:
+                    self.branches.count(branch.account, branch, -1)
             elif first == branch.listed_at:
                 return
             if branch.listed_at:

@@ -18,6 +18,7 @@ from gpuledger.queue.quotas.assignments import Assignment
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.quotas.tree import QuotaTree
 
+_NONE: frozenset[Account] = frozenset()
 _NARROWNESS = {"total": 0, "project": 1, "unevictable": 2, "user": 3}
 
 
@@ -56,7 +57,7 @@ class Lane:
         self.key = key
         self.path = sorted(key.enforced, key=lambda a: (_NARROWNESS[a.scope], tree.quotas[a.quota].match.specificity))
         """The enforced accounts, the broadest first, so that an index has few branches near its top."""
-        self.crossed = tree.are_crossed(key.enforced)
+        self.crossed = frozenset(tree.crossed(key.enforced)) or _NONE
         self.places: SortedList[Place] = SortedList()
         self.demand = Demand(key.gpus, key.gpus, key.gpus)
         """What releasing its first request would take."""

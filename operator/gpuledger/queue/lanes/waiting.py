@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from gpuledger.model.requests import GroupKey
 from gpuledger.queue.counting import Sets
-from gpuledger.queue.lanes.index import Branch, LaneIndex
+from gpuledger.queue.lanes.index import Branch, LaneIndex, walk
 from gpuledger.queue.lanes.lane import Lane, LaneKey
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account
@@ -30,10 +30,9 @@ class Waiting:
         top = self._with_room.root.children.get(pool) if pool else self._with_room.root
         return top.passing() if top else []
 
-    def possible_keepers(self, account: Account) -> list[Branch]:
-        """The lanes that could start in the end, if this account's freed GPUs were kept for them."""
-        branches = (self._quota_keepers if account.scope == "total" else self._allowance_keepers).branches[account]
-        return [each for each in branches if each.listed and all(above.passes for above in each.upwards())]
+    def keepers_for(self, account: Account) -> Collection[Branch]:
+        """Where they pass, these could start in the end if this account's freed GPUs were kept for them."""
+        return (self._quota_keepers if account.scope == "total" else self._allowance_keepers).branches.get(account, ())
 
     def add(self, place: Place, key: LaneKey) -> Lane:
         if (lane := self.lanes.get(key)) is None:
@@ -69,8 +68,8 @@ class Waiting:
         """Call it whenever the account's balance changes."""
         self._set_aside.discard(account)
         self._with_room.review(account)
-        if self._quota_keepers.review(account) | self._allowance_keepers.review(account):
-            self.bring_back()  # A keeper has dropped out, and it may have kept room in any account.
+        for former_keeper in walk(self._quota_keepers.review(account) + self._allowance_keepers.review(account)):
+            self.bring_back(former_keeper.key.enforced)
 
     def review_quotas(self, names: Collection[str]) -> None:
         for account in {account for index in self._indexes for account in index.branches if account.quota in names}:
@@ -83,7 +82,7 @@ class Waiting:
     def _file(self, lane: Lane) -> None:
         key = lane.key
         self._with_room.file(lane, (account for account in lane.path if account not in key.shared))
-        if key.gpus > 1 or key.group:  # No request is smaller than a single GPU, so none can pass that.
+        if key.gpus > 1 or key.group or lane.crossed:  # Otherwise it fits wherever another request would.
             path = [account for account in lane.path if account not in key.shared[:1]]  # A pool has turns instead.
             self._quota_keepers.file(lane, path)
             if path and path[-1].scope != "total":

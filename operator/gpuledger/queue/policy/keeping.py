@@ -36,12 +36,11 @@ def first_keeper(snapshot: Snapshot, branches: Iterable[Branch], account: Accoun
     return min((place for branch in branches for place in places(branch) if place), default=None)
 
 
-@once
 def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
     """The accounts whose room is kept for a request ahead of this lane, with that request."""
     kept, key = {}, lane.key
     for account in () if lane.demand.jumps_the_line else key.enforced:
-        if _possible_keepers(snapshot, account):
+        if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account):
             of_others, of_own = keepers_in(snapshot, account, lane.demand, key.line, account in key.shared)
             if of_others and of_others < lane.first():
                 kept[account] = of_others
@@ -68,11 +67,13 @@ def keepers_in(
 
 @once
 def _possible_keepers(snapshot: Snapshot, account: Account) -> list[Branch]:
-    """Under crossed quotas a request also keeps the room that it has, or that would be gone when the other has some."""
+    """In crossed accounts a request also keeps the room that it has, or that would be gone when the other has some."""
+    balance = snapshot.balance(account)
     return [
         each
-        for each in snapshot.state.waiting.possible_keepers(account)
-        if each.shape.crossed or not snapshot.balance(account).fits(each.shape.demand)
+        for each in snapshot.state.waiting.keepers_for(account)
+        if each.listed and (each.crossed or not balance.fits(each.shape.demand))
+        if all(above.passes for above in each.upwards())
         if not (team := each.shape.line.team) or fits_beside_guarantees(snapshot, team, each.shape.demand)
     ]
 

@@ -64,12 +64,17 @@ class Team:
 
     def __init__(self, snapshot: Snapshot, account: Account, branches: list[Branch]) -> None:
         self._snapshot, self.account, self.branches = snapshot, account, branches
+        self._guarantee = snapshot.balance(account)
+
+    @property
+    def has_unused_guarantee(self) -> bool:
+        return self._guarantee.used < self._guarantee.limit
 
     def booked_turn(self) -> Turn | None:
         return self._first([each for each in self.branches if each.shape.demand.jumps_the_line and self._fits(each)])
 
     def guaranteed_turn(self) -> Turn | None:
-        if not (first := self._first(self.within_guarantee())):
+        if not (first := self.has_unused_guarantee and self._first(self.within_guarantee())):
             return None
         if (keeper := self.keeper_of_guarantee()) and keeper < first.place:
             return Turn(self.account, keeper, guaranteed=True)
@@ -87,13 +92,13 @@ class Team:
         return Turn(self.account, keeper) if keeper and not (first and first.place <= keeper) else first
 
     def within_guarantee(self) -> list[Branch]:
-        guarantee, pool = self._snapshot.balance(self.account), self.account.quota
+        guarantee, pool = self._guarantee, self.account.quota
         fitting = (each for each in self.branches if guarantee.fits(each.shape.demand))
         return [each for each in fitting if could_fit_pool(self._snapshot, pool, each.shape.demand)]
 
     def keeper_of_guarantee(self) -> Place | None:
         """A large pod that the guarantee could hold alone must not be starved by its own team's small ones."""
-        guarantee = self._snapshot.balance(self.account)
+        guarantee = self._guarantee
         lacking = (each for each in self.branches if not guarantee.fits(each.shape.demand))
         return self._keeper([each for each in lacking if each.shape.demand.whole <= guarantee.limit])
 
@@ -102,7 +107,7 @@ class Team:
 
     def _first(self, branches: list[Branch]) -> Turn | None:
         """The first of these from which no room is kept."""
-        for lane in in_order(self._snapshot, branches):
+        for lane in in_order(self._snapshot, branches) if branches else ():
             if not kept_from(self._snapshot, lane):
                 return Turn(self.account, place_in_line(self._snapshot, lane), lane)
         return None

@@ -40,15 +40,16 @@ class Balance:
 
     def lacks(self, demand: Demand) -> int:
         """How many GPUs are missing. Even a booked member never takes real use past a limit."""
-        return max(demand.gpus + self.used - self.limit, demand.unbooked and demand.unbooked - self.free, 0)
+        needed = demand.unbooked + self.booked if demand.unbooked else 0
+        lacking = (needed if needed > demand.gpus else demand.gpus) + self.used - self.limit
+        return lacking if lacking > 0 else 0
 
     def risks_deadlock(self, demand: Demand) -> bool:
         """One group of unknown needs gets them met in the end. Two might each wait for the other's GPUs."""
         return bool(demand.at_most and self.unsettled) and demand.at_most + self.unsettled > self.limit
 
     def fits(self, demand: Demand) -> bool:
-        is_closed = self.budget_spent and not demand.completes_group
-        return not (is_closed or self.lacks(demand) or self.risks_deadlock(demand))
+        return not (self.lacks(demand) or (self.budget_spent and not demand.completes_group) or self.risks_deadlock(demand))
 
     def could_fit(self, demand: Demand) -> bool:
         """If not, no amount of waiting helps, only a higher limit or a new budget."""

@@ -105,14 +105,19 @@ class QuotaTree:
     def weight_of(self, team: Account) -> float:
         return self.quotas[team.holder].weight if team.holder in self.quotas else 1
 
-    def are_crossed(self, accounts: Accounts) -> bool:
-        """Whether two of these overlap with neither inside the other. Other pods can then fill each in turn."""
-        totals = (account for account in accounts if account.scope == "total")
-        return any(not (self._encloses(a, b) or self._encloses(b, a)) for a, b in combinations(totals, 2))
+    def crossed(self, accounts: Accounts) -> set[Account]:
+        """Those that overlap another with neither inside the other. Other pods can then fill each in turn."""
+        pairs = (
+            pair for pair in combinations(accounts, 2) if not (self._encloses(*pair) or self._encloses(*pair[::-1]))
+        )
+        return {account for pair in pairs for account in pair}
 
     def _encloses(self, outer: Account, inner: Account) -> bool:
-        is_its_pool = self.parents.get(inner.quota) == outer.quota
-        return is_its_pool or self.quotas[outer.quota].match.encloses(self.quotas[inner.quota].match)
+        """For two accounts of one request."""
+        quota = self.quotas[(inner.scope == "unevictable" and inner.member) or inner.quota]
+        if outer.scope not in ("total", inner.scope) and not (outer.scope == "project" and quota.match.project):
+            return False
+        return any(self.quotas[outer.quota].match.encloses(each.match) for each in self.lineage(quota.name))
 
     def _shared_by(self, pool: str) -> Accounts:
         others = (q for q in self.quotas.values() if q.enforced and pool not in (q.name, self.parents.get(q.name)))

@@ -7,14 +7,14 @@ from gpuledger.model.requests import Request
 
 class Evidence:
     def __init__(self) -> None:
-        self.idle: Collection[str] = ()
+        self.idle_since: dict[str, float] = {}
         self._idle_until = 0.0
         self.refused_until: dict[str, float] = {}
         """Requests whose eviction was refused, as by a disruption budget."""
         self._failing_until: dict[str, float] = {}
 
-    def set_idle(self, ids: Collection[str], until: float) -> None:
-        self.idle, self._idle_until = ids, until
+    def set_idle(self, ids: Collection[str], now: float, until: float) -> None:
+        self.idle_since, self._idle_until = {each: self.idle_since.get(each, now) for each in ids}, until
 
     def note_refusal(self, request: Request, until: float, *, whole_namespace: bool = False) -> None:
         self.refused_until[request.id] = until
@@ -26,7 +26,7 @@ class Evidence:
 
     def expire(self, now: float) -> None:
         if now >= self._idle_until:
-            self.idle = ()
+            self.idle_since.clear()
         for known in filter(None, (self.refused_until, self._failing_until)):
             for key in [key for key, until in known.items() if until <= now]:
                 del known[key]

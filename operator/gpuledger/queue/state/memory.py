@@ -53,7 +53,10 @@ class Memory:
 
     def note_use(self, account: Account, now: float) -> None:
         if meter := self._meter(account, now):
-            meter.move(self.level(account, self._tallies.used.total(account)), now)
+            used = (
+                self._tallies.used_on_nodes[account] if account.scope == "total" else self._tallies.used.total(account)
+            )
+            meter.move(self.level(account, used), now)
 
     def level(self, account: Account, used: int) -> int:
         """What a meter counts of that use: of a team's, only the loan."""
@@ -73,7 +76,8 @@ class Memory:
         """Call it when these quotas, or the guarantees in these pools, have changed."""
         for name in names:
             if (quota := self._tree.quotas.get(name)) and quota.budget:
-                self.spending.setdefault(name, Spending(quota.budget, now))
+                if name not in self.spending or (self.spending[name].budget.per, quota.budget.per) == ("month", "week"):
+                    self.spending[name] = Spending(quota.budget, now)
                 self.note_use(Account(name), now)
                 self.spending[name].budget = quota.budget
             else:
@@ -119,7 +123,8 @@ class Memory:
         changes = defaultdict(list)
         for request, accounts, until in spans:
             for account in (each for each in accounts if each.quota in saved):
-                if until > (since := min(max(request.holds_since, began_at[account.quota]), now)):
+                since = request.bound_at if account.scope == "total" else request.holds_since
+                if since is not None and until > (since := min(max(since, began_at[account.quota]), now)):
                     changes[account].append((since, request.gpus))
                     changes[account] += [(min(until, now), -request.gpus)] if until < math.inf else []
         for account, steps in changes.items():

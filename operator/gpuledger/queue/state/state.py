@@ -109,6 +109,12 @@ class State:
         self.evidence.expire(self.now)
         self._review_budgets(self.memory.spending)
 
+    def spend(self, quota: str, gpu_hours: float) -> None:
+        """Adds use from earlier in the period to a budget."""
+        self.memory.note_use(Account(quota), self.now)
+        self.memory.spending[quota].gpu_hours += gpu_hours
+        self._review_budgets([quota])
+
     def recount(self, at_most: int | None = None) -> None:
         """A caller with other work can spread a long recount over time."""
         for _ in range(len(self.to_recount))[:at_most]:

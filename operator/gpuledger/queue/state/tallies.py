@@ -24,6 +24,8 @@ class Tallies:
         # The rest is of holders.
         self.used: Breakdown[Account, str] = Breakdown()
         """By resource name."""
+        self.used_on_nodes: Tally[Account] = Tally()
+        """In quotas as wholes. Only this spends a budget."""
         self.used_by_size: Breakdown[Account, int] = Breakdown()
         self.used_by_services: Tally[Account] = Tally()
         self.unschedulable: Tally[Account] = Tally()
@@ -53,6 +55,8 @@ class Tallies:
         request, accounts, gpus = entry.request, entry.accounts, sign * entry.request.gpus
         for resource, amount in request.amounts_by_resource():
             self.used.add(accounts, resource, sign * amount)
+        if request.node_name:
+            self.used_on_nodes.add(entry.assignment.totals, gpus)
         if team := entry.team:
             self.of_team.count(team, request.id, sign)
             self.used_by_size.add([team], request.gpus_with_group, gpus)

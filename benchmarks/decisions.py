@@ -1,0 +1,58 @@
+"""What one ended pod costs the queue, among 30 quotas and 500 pods and among ten times as many."""
+
+import time
+from functools import partial
+from random import Random
+
+from benchmarks.results import in_turns
+from benchmarks.states import releases, request, state_of
+from tests.support.builders import quota
+
+FLAT = 2
+ENDINGS = 2000
+MIXED = (1, 1, 1, 2, 4, 8)
+
+
+def _caps(count):
+    return [quota(f"team-{i}", 8, match={"project": f"team-{i}"}) for i in range(count)]
+
+
+def _under_a_cap(count):
+    return [quota("all", 8 * count, perUserLimit=8), *_caps(count)]
+
+
+def _pool(count):
+    members = (quota(f"team-{i}", 16, match={"project": f"team-{i}"}, pool="main", guaranteed=4) for i in range(count))
+    return [quota("main", 6 * count), *members]
+
+
+CASES = {
+    "pods of 1 GPU": (_caps, (1,)),
+    "mixed sizes": (_caps, MIXED),
+    "mixed sizes under one cap with allowances": (_under_a_cap, MIXED),
+    "mixed sizes in one pool": (_pool, MIXED),
+}
+
+
+def decisions(results):
+    for name, case in CASES.items():
+        small, large = in_turns(partial(ending_ms, *case, 30), partial(ending_ms, *case, 300))
+        results.ratio(f"A decision among 300 quotas, to 30: {name}", large, small, "ms", at_most=FLAT)
+
+
+def ending_ms(quotas, sizes, count):
+    """The mean: a holder's removal, the releases that follow, and a new pod of its team at the back of the line."""
+    random, pods = Random(0), count * 50 // 3
+
+    def new(index, project):
+        user = f"{project}-{random.randrange(3)}"
+        return request(index, project=project, user=user)._replace(gpus=random.choice(sizes))
+
+    state = state_of(quotas(count), (new(index, f"team-{index % count}") for index in range(pods)))
+    holders, started_at = releases(state), time.thread_time()
+    for index in range(pods, pods + ENDINGS):
+        ended = holders.pop(random.randrange(len(holders)))
+        state.remove(ended.id)
+        state.put(new(index, ended.project))
+        holders += releases(state)
+    return 1000 * (time.thread_time() - started_at) / ENDINGS
