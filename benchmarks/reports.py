@@ -28,7 +28,7 @@ WHERE instance_type IS NOT NULL ON CONFLICT DO NOTHING;
 INSERT INTO gpuledger.usage_rows
 SELECT closed_at, hashtext(id) & 63, 1e9, 2, 8e9, id FROM gpuledger.task_rows
 WHERE closed_at > now() - interval '15 days' ON CONFLICT DO NOTHING;
-ANALYZE gpuledger.price_rows, gpuledger.usage_rows
+ANALYZE gpuledger.price_keys, gpuledger.price_points, gpuledger.usage_rows
 """
 
 

@@ -403,3 +403,12 @@ def test_a_quota_that_is_deleted_while_its_pods_time_out_calls_the_evictions_off
     assert len(list(world.queue.evictions_due())) == 3
     world.delete_quota("cap")
     assert list(world.queue.evictions_due()) == []
+
+
+def test_a_pod_whose_claim_another_uses_is_no_victim():
+    world = pool()
+    *_, second, youngest = one_by_one(world, "a", *[{}] * 8)
+    world.change(youngest, shares_its_gpus=True)
+    world.run("b")
+    world.wait(HOUR)
+    assert world.evicted() == [second]

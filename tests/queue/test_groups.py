@@ -7,6 +7,7 @@ from gpuledger.answers.live.queue import queue
 from gpuledger.model import names
 from gpuledger.model.controllers import Controller
 from gpuledger.model.group_sizes import Size
+from gpuledger.model.groups import KAI_GROUPS, Source
 from gpuledger.model.values import rfc3339
 from gpuledger.queue.groups.bookings import LAPSE_SECONDS
 from gpuledger.queue.groups.holds import PATIENCE_SECONDS
@@ -319,3 +320,17 @@ def test_reclaim_clears_nodes_for_the_members_real_sizes():
     members = [world.add("a", gpus, group=("g", 2)) for gpus in (8, 1)]
     world.wait(600)
     assert len(world.evicted()) == 9 and all(world.pods[name].node_name for name in members)
+
+
+def test_a_groups_optional_pods_wait_for_its_members_and_then_go_singly():
+    world = World([8])
+    world.quota("cap", 0)
+    parts = {"spare-1": "extra", "spare-2": "extra", "member-1": "main", "member-2": "main"}
+    for name, part in parts.items():
+        world.add("a", name=name, group=("g", 0, 0, "unknown", Source(KAI_GROUPS, "g", part)))
+    for lookup in list(world.queue.sizing.wanted):
+        world.queue.set_size(lookup, Size(2, 2, is_spare=lookup[1].part == "extra"))
+    world.quota("cap", 1)
+    assert world.settle() == []
+    world.quota("cap", 3)
+    assert world.settle() == ["member-1", "member-2", "spare-1"]

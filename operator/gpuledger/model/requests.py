@@ -61,6 +61,8 @@ class Request(NamedTuple):
     amounts: tuple[tuple[str, int], ...] = ()
     """Those of its GPUs that it asks for by resource name."""
     bound_at: float | None = None
+    shares_its_gpus: bool = False
+    """They all come from claims that other pods use too, so its end would free none."""
 
     @property
     def held(self) -> bool:
@@ -156,6 +158,7 @@ def request_of(pod: Pod) -> Request:
         outcome=_OUTCOMES.get(pod.life.state),
         amounts=pod.gpu_amounts,
         bound_at=pod.holding.since,
+        shares_its_gpus=bool(pod.claimed and pod.claimed.gpus == pod.gpus and not pod.claimed.has_its_own),
     )
 
 

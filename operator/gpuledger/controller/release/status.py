@@ -50,12 +50,17 @@ def status_to_write(status: Json, saved: Saved | None, shown: Json) -> Json | No
     """Recent use changes all the time, so alone it is written only once a minute."""
     status = status if saved else status | _NOTHING_SAVED
     changed = any(shown.get(key) != value for key, value in status.items())
-    if saved and (_is_due(saved, read_saved(shown)) or (changed and len(saved.users) + len(saved.teams) <= _FEW_NAMES)):
+    if saved and (
+        _is_due(saved, read_saved(shown), status["usedGpus"])
+        or (changed and len(saved.users) + len(saved.teams) <= _FEW_NAMES)
+    ):
         return status | saved.to_status()
     return status if changed else None
 
 
-def _is_due(saved: Saved, shown: Saved) -> bool:
+def _is_due(saved: Saved, shown: Saved, used_gpus: int) -> bool:
+    if (saved.budget_used or 0) - (shown.budget_used or 0) > (used_gpus + 1) * SAVE_SECONDS / 3600:
+        return True  # The ledger has added earlier use.
     if any(until > shown.refusals.get(uid, 0) + 1 for uid, until in saved.refusals.items()):
         return True
     return abs((saved.at or 0) - (shown.at or 0)) >= SAVE_SECONDS or _urgent_part(saved) != _urgent_part(shown)

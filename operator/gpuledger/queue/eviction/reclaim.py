@@ -97,10 +97,11 @@ def _victims_in(snapshot: Snapshot, team: Account, gone: set[str]) -> Iterator[V
             # One that was released by hand, or before its group was known, has no group in its charge.
             group = request.group and request.group.basis != "unknown" and (request.namespace, request.group.name)
             together[request.charged_group or group or request.id].append(request)
-    for members in together.values():
-        owner = state.holds[key] if (key := members[0].charged_group) else None
+    for key, members in together.items():
+        owner = state.holds.get(key) if isinstance(key, tuple) else None
         if owner and owner.roster.live > sum(not each.is_leaving for each in members):
             continue  # Some of its members are of another team.
         for position, unit in enumerate(in_units(members)):
-            if all(may_evict(state, each) and not (each.charge and each.charge.unevictable) for each in unit):
+            is_spared = any(each.charge and each.charge.unevictable for each in unit)
+            if not (is_spared or all(each.shares_its_gpus for each in unit)) and all(may_evict(state, e) for e in unit):
                 yield Victim(team, tuple(unit), owner.booked if owner and not position else 0)

@@ -74,9 +74,10 @@ class Holds(dict[GroupKey, Owner]):
         for vacancy in owner.vacancies.values():
             self._review_at(key, vacancy.ends_at)
         booked, members = owner.vacancies.kept(), sorted((lane for lane in lanes if lane.key.group), key=Lane.first)
-        for lane in (lane for lane in lanes if not lane.key.group):
-            lane.demand = Demand(lane.key.gpus, max(lane.key.gpus - booked[lane.key.bookable], 0), lane.key.gpus)
         at_most = self._plan(key, members, booked, now) if members else owner.open.booking.at_most if owner.open else 0
+        for lane in (lane for lane in lanes if not lane.key.group):  # A service's pods, or a group's optional ones.
+            lane.demand = Demand(lane.key.gpus, max(lane.key.gpus - booked[lane.key.bookable], 0), lane.key.gpus)
+            lane.behind = members[0].deciding if members and not owner.roster.live else None
         if owner.open:
             booked.add([owner.open.accounts], owner.booked)
         bookable = (*booked, *(lane.key.bookable for lane in members if at_most))

@@ -6,6 +6,7 @@ from gpuledger.model.group_sizes import Size
 from gpuledger.model.groups import Group, Source
 from gpuledger.model.requests import Request
 from gpuledger.queue.counting import Sets
+from gpuledger.queue.lanes.lane import LaneKey
 
 GATHER_SECONDS = 3
 """A controller creates a group's pods in one go, so this long after the last one they are taken to be all."""
@@ -25,8 +26,8 @@ class Sizing:
         self.gathering: dict[str, float] = {}
         """Requests that wait for the other members to be created, and until when."""
 
-    def add(self, request: Request, group: Group, now: float) -> tuple[Group | None, bool]:
-        """For a waiting request: its group as far as it is known, and whether to wait until more is."""
+    def add(self, request: Request, group: Group, key: LaneKey, now: float) -> LaneKey:
+        """Puts into a waiting request's key its group, as far as that is known."""
         size = None
         if group.source:
             lookup = (request.namespace, group.source)
@@ -34,19 +35,22 @@ class Sizing:
             if lookup not in self.answers:
                 self.unanswered.add(lookup)
                 if self.awaits_answers:
-                    return group, True
+                    return key._replace(owner=(request.namespace, group.name), group=group, is_gathering=True)
             size = self.answers.get(lookup)
         if size:
             name = f"{group.name}/stage-{size.stage}" if size.stage else group.name
             group = Group(name, size.members, size.gpus, size.basis, group.source)
+            if size.is_spare:
+                return key._replace(owner=(request.namespace, name))
             if size.members <= 1:
-                return None, False
+                return key
         # Which of a PodGroup's members have no GPUs shows only once they are there.
         is_open = group.basis in ("at-least", "unknown") or (size and size.basis == "all-pods" and not size.gpus)
-        if is_open and now < request.created_at + GATHER_SECONDS:
+        if is_gathering := bool(is_open and now < request.created_at + GATHER_SECONDS):
             self.gathering[request.id] = request.created_at + GATHER_SECONDS
-            return group, True
-        return None if group.basis == "unknown" else group, False
+        elif group.basis == "unknown":
+            return key
+        return key._replace(owner=(request.namespace, group.name), group=group, is_gathering=is_gathering)
 
     def remove(self, request: Request, group: Group) -> None:
         self.gathering.pop(request.id, None)

@@ -49,7 +49,8 @@ class Balance:
         return bool(demand.at_most and self.unsettled) and demand.at_most + self.unsettled > self.limit
 
     def fits(self, demand: Demand) -> bool:
-        return not (self.lacks(demand) or (self.budget_spent and not demand.completes_group) or self.risks_deadlock(demand))
+        is_closed = self.budget_spent and not demand.completes_group
+        return not (is_closed or self.lacks(demand) or self.risks_deadlock(demand))
 
     def could_fit(self, demand: Demand) -> bool:
         """If not, no amount of waiting helps, only a higher limit or a new budget."""

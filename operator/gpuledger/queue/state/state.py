@@ -218,10 +218,8 @@ class State:
     def _join_lane(self, request: Request, assignment: Assignment) -> Lane:
         key = lane_key(request, assignment, self.tree)
         if key.enforced and request.group:
-            group, is_gathering = self.sizing.add(request, request.group, self.now)
+            key = self.sizing.add(request, request.group, key, self.now)
             self._due_at(self.sizing.gathering.get(request.id, math.inf))
-            if group:
-                key = key._replace(owner=(request.namespace, group.name), group=group, is_gathering=is_gathering)
         return self.waiting.add(place_of(request), key)
 
     def _review(self, old: Entry | None, new: Entry | None) -> None:
