@@ -37,7 +37,7 @@ def test_every_answer_counts_and_reserves_as_the_operator_does(cluster):
     assert waiting() == expected
     assert waiting("--reserve-after=1h")["small"][2] != "reserved"
     tenant = cluster.plane.kubeconfig_for(account_with(cluster, "tenant", may_release=False))
-    assert waiting(kubeconfig=tenant)["large"] == expected["large"]
+    assert waiting(kubeconfig=tenant) == expected
     with serving(KUBECONFIG=str(cluster.plane.kubeconfig)) as site:
         assert [row["GPUs"] for row in site.page().table("queue")] == ["2", "1"]
 
