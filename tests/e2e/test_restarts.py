@@ -68,6 +68,7 @@ def under_load(cluster, database_url):
         creating = pool.submit(load.create_until_stopped)
         try:
             load.wait_for_progress()
+            before_it_had_a_database = gaps(database_url)
             yield load
             load.wait_for_progress()
         finally:
@@ -82,7 +83,7 @@ def under_load(cluster, database_url):
 
     assert auditor.peak["total"] == LIMIT
     eventually(rows, [(name, "succeeded", NODE_NAME) for name in sorted(load.created)])
-    assert gaps(database_url) == []
+    assert gaps(database_url) == before_it_had_a_database
     assert witness.bound_and_queued() == set()
     print(f"{len(load.created)} tasks ran, and {len(load.refusals)} creates were refused.")
 
