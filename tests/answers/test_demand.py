@@ -16,6 +16,7 @@ from gpuledger.ledger.coverage import Gap, write_gap
 from gpuledger.ledger.history import NodeRow, write_node_rows
 from gpuledger.ledger.machines import write_nodes
 from gpuledger.ledger.rows import NodeSighting, Source
+from gpuledger.planning.history import read_history
 from tests.answers.history import G5, MAIN, hour, hours
 
 DAY = ("--since=2025-03-03", "--until=2025-03-04")
@@ -232,3 +233,5 @@ def test_pods_that_share_a_claim_hold_its_gpus_in_turn(history):
     history.task("follower", "n", 1, gpus=0, requests=[(2, hour(1).timestamp(), 0, 0, 0, 0)])
     history.task("follower", "n", 1, 4, gpus=4, requested_at=2)
     assert by_step(ask(history, "project", 0, 1, 2, 4), "wanted_gpus")["(total)"] == [4, 4, 4]
+    tasks = history.ask(read_history, hours(0, 4), None).tasks
+    assert [(task.arrives_at, task.seconds) for task in tasks] == [(hour(at).timestamp(), 7200) for at in (0, 2)]

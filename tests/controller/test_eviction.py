@@ -63,7 +63,7 @@ def test_a_guarantee_takes_back_what_it_lacks_once_and_the_victim_is_told_and_re
     share(cluster, 4, {"vision": 1, "speech": 3}, reclaim={"after": "1s", "maxGrace": "45s"})
     run(cluster, pod("own", project="vision"))
     run(cluster, pod("old", project="vision"))
-    graces = {"quick": 20, "slow": 3600}
+    graces = {"quick": 0, "slow": 3600}
     run(cluster, *(pod(name, project="vision", terminationGracePeriodSeconds=s) for name, s in graces.items()))
     eventually(lambda: [name for name, _ in told(cluster, "Borrowed")], ["old", "quick", "slow"])
     before = operator.metric("gpuledger_evictions_total", quota="main", reason="Reclaimed") or 0
@@ -71,7 +71,7 @@ def test_a_guarantee_takes_back_what_it_lacks_once_and_the_victim_is_told_and_re
     owed = cluster.create(pod("owed", 2, project="speech"))
     victims = ["quick", "slow"]
     eventually(lambda: leaving(cluster), set(victims))
-    assert [cluster.pod(name)["metadata"]["deletionGracePeriodSeconds"] for name in victims] == [20, 45]
+    assert [cluster.pod(name)["metadata"]["deletionGracePeriodSeconds"] for name in victims] == [1, 45]
     outlast_a_round(cluster)
     assert (leaving(cluster), cluster.held()) == (set(victims), {"owed"})
     assert [need["uid"] for need in cluster.quota("main")["status"]["saved"]["needs"]] == [owed["metadata"]["uid"]]
@@ -139,9 +139,10 @@ def test_a_borrower_is_told_at_its_release_what_an_eviction_would_cost_it(cluste
     spec |= {"parallelism": 7, "completions": 7, "template": template}
     cluster.create({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "train"}, "spec": spec})
     eventually(lambda: len(told(cluster, "Borrowed")), 7)
-    gets = {30: "It would get 30s to stop.", 0: "It would be killed at once", 3600: "It would get 10m to stop."}[grace]
+    gets = {30: "30s", 0: "no time", 3600: "10m"}[grace]
     for _, message in told(cluster, "Borrowed"):
-        assert gets in message and ("Its Job would fail, and not run it again" in message) == fails
+        assert f"It would get {gets} to stop" in message
+        assert ("Its Job would fail, and not run it again" in message) == fails
 
 
 def test_a_group_goes_whole_and_is_told_though_the_answers_to_its_evictions_are_lost(cluster, proxy, monkeypatch):

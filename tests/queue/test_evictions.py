@@ -412,3 +412,13 @@ def test_a_pod_whose_claim_another_uses_is_no_victim():
     world.run("b")
     world.wait(HOUR)
     assert world.evicted() == [second]
+
+
+def test_nothing_is_reclaimed_for_a_group_that_waits_for_another_to_settle():
+    world = pool(nodes=(8, 8), a=8, b=8)
+    world.run("b", group=("started", 3))
+    world.run("borrower", count=13)
+    (member,) = world.run("a", group=("waiting", 3))
+    world.quota("main", 16, reclaim={"after": "30s"})
+    world.wait(LAPSE_SECONDS / 2)
+    assert (world.evicted(), world.gated()) == ([], [member])

@@ -336,3 +336,26 @@ def test_nothing_is_kept_of_a_pool_and_its_pods_once_they_are_gone(members, node
     for name in world.nodes:
         world.queue.set_node(name, None)
     assert items_in(world.queue) == {}
+
+
+LIMITS = st.integers(0, 10)
+OTHER_QUOTA = st.fixed_dictionaries(
+    {"limit": LIMITS, "match": st.sampled_from([{}, {}, {"project": "a"}, {"project": "d"}, {"domain": "x"}])},
+    optional={"perUserLimit": LIMITS, "order": ORDERS, "budget": st.just({"gpuHours": 1})},
+)
+
+
+@given(
+    MEMBERS, st.booleans(), st.lists(OTHER_QUOTA, min_size=4, max_size=8), histories(groups=True, others=["edit"] * 3)
+)
+def test_no_pod_that_fits_is_left_waiting_however_quotas_overlap_and_change(members, pooled, others, history):
+    world = world_of(members, reclaim=False) if pooled else World([1000])
+    for name, spec in zip("xyz", others, strict=False):
+        world.quota(name, **spec)
+    for kind, project, gpus, pick in history:
+        if kind == "edit":
+            world.quota("xyz"[pick % 3], **others[pick % len(others)])
+        elif kind == "add":
+            world.add(project, gpus, user="uv"[pick % 2], domain="xy"[pick // 2 % 2])
+        apply(world, kind if kind != "add" else "none", project, gpus, pick)
+        assert [name for name in world.gated() if world.explain().verdict(name).fits] == []

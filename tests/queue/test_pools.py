@@ -244,3 +244,18 @@ def test_use_from_earlier_in_the_period_can_spend_a_budget():
     world.queue.spend("cap", 9)
     world.delete(running)
     assert world.settle() == [] and world.reason(waiting) == "budget"
+
+
+@pytest.mark.parametrize(
+    ("days", "before", "after", "kept"),
+    [(84, "week", "month", 0), (28, "month", "week", 72), (7, "week", "month", 72), (7, "month", "week", 0)],
+)
+def test_a_budget_with_another_period_keeps_only_what_surely_lies_within_it(days, before, after, kept):
+    """Day 84 is Monday 29 March, and day 28 is Monday 1 February."""
+    world = World([1])
+    world.wait(days * 86_400)
+    world.quota("cap", 1, budget={"gpuHours": 1000, "per": before})
+    world.run("a")
+    world.wait(3 * 86_400)
+    world.quota("cap", 1, budget={"gpuHours": 1000, "per": after})
+    assert world.queue.budget_used("cap") == pytest.approx(kept)

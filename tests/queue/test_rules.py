@@ -344,3 +344,34 @@ def test_a_verdict_says_by_how_much_and_for_whom(world):
     told = {name: world.waits(name)[0] for name in ("large", "huge", "small")}
     assert [(wait.reason, wait.lacks) for wait in told.values()] == [("full", 3), ("too-large", 2), ("reserved", 0)]
     assert told["small"].kept_for.name == "large"
+
+
+def test_a_limit_can_be_lowered_below_a_large_pod_that_waits_under_an_allowance(world):
+    world.quota("cap", 4, perUserLimit=4)
+    world.run("p", 4, user="a")
+    (large,) = world.run("p", 2, user="b")
+    world.quota("cap", 1, perUserLimit=4)
+    assert world.reason(large) == "too-large"
+
+
+def test_a_pod_ahead_of_a_keeper_starts_once_its_own_limit_allows(world):
+    world.quota("all", 4)
+    world.quota("a", 0, match={"project": "a"})
+    world.run("other", 2)
+    (oldest,) = world.run("a")
+    world.run("large", 4)
+    world.wait(RESERVE_AFTER)
+    assert world.reason(*world.run("later")) == "reserved"
+    world.quota("a", 1, match={"project": "a"})
+    assert world.settle() == [oldest]
+
+
+def test_quotas_that_an_edit_has_crossed_keep_room_for_the_pods_that_already_wait(world):
+    selector = {"selector": {"matchLabels": {"tier": "x"}}}
+    world.quota("project", 1, match={"project": "a"})
+    world.quota("tier", 1, match=selector | {"project": "a"})
+    world.run("a")
+    world.run("a", count=2, labels={"tier": "x"})
+    world.quota("tier", 1, match=selector)
+    world.wait(RESERVE_AFTER)
+    assert world.reason(*world.run("b", labels={"tier": "x"})) == "reserved"

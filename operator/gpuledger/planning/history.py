@@ -32,12 +32,15 @@ _TASKS = f"""
 SELECT t.id, namespace, pod_name, project, domain, username, gpus, priority, requested_gpu_models, group_name,
        group_size, state, reason, wait_reason, workflow, run_id, s.gpu_model, labels,
        date_part('epoch', created_at) AS created_at,
-       date_part('epoch', greatest(created_at, :since, CASE WHEN other_gates IS NOT NULL THEN ungated_at END))
-           AS arrives_at,
-       date_part('epoch', coalesce(scheduled_at, started_at)) AS bound_at,
+       date_part('epoch', greatest(created_at, :since, took_over,
+                                   CASE WHEN other_gates IS NOT NULL THEN ungated_at END)) AS arrives_at,
+       date_part('epoch', CASE WHEN took_over > scheduled_at THEN took_over
+                               ELSE coalesce(scheduled_at, started_at) END) AS bound_at,
        date_part('epoch', closed_at) AS closed_at,
        t.id IN (SELECT id FROM gpuledger.actions WHERE action <> 'evict') AS moved_by_hand
-FROM gpuledger.task_rows t LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
+FROM gpuledger.task_rows t LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id,
+     -- A pod that shares a claim has its GPUs only once their carrier has ended.
+     LATERAL (SELECT max(until) AS took_over FROM gpuledger.held_spans(t.requests) r WHERE r.gpus = 0) claim
 WHERE cluster = :cluster AND {_IN_THE_PERIOD}
 ORDER BY arrives_at, pod_name, t.id
 """

@@ -92,11 +92,7 @@ class _Replay:
         arrived, due, last_event = 0, math.inf, self._workload.since
         next_report = _REPORT_EVERY if progress else math.inf
         while self._live or arrived < len(tasks):
-            event = arrivals[arrived]
-            if ends and ends[0][0] < event:
-                event = ends[0][0]
-            if changes and changes[-1].at < event:
-                event = changes[-1].at
+            event = min(arrivals[arrived], ends[0][0] if ends else math.inf, changes[-1].at if changes else math.inf)
             if event <= due and event < math.inf:
                 now = last_event = event
             elif event < math.inf or due <= last_event + _PATIENCE:

@@ -3,9 +3,17 @@
 The loop takes the heads of the lanes in order, and checks each:
 
 - The first that fits all its accounts is released.
-- One that lacks room waits, and later ones may pass it. But once it has waited long enough it keeps room: `check` then
-  turns away any later request that would take GPUs which it needs. See policy/keeping.py.
-- If none can start, victims are chosen for those that wait within their team's guarantee. See eviction/.
+- One that lacks room waits, and later ones may pass it. After `--reserve-after`, or at once if it is bumped, it keeps
+  room: `check` then turns away any later request that would take GPUs which it needs (policy/keeping.py).
+- If none can start, holders that have timed out are evicted, and so are borrowers for the requests that wait within
+  their guarantee: services last, else the lowest priority first and then the youngest (eviction/).
+
+The order is by priority, then age. A pool has the place of its first request, and gives it to one of its teams
+(policy/turns.py). Priority counts only within a team:
+
+1. to members of started groups, and replacements;
+2. to the oldest request within its team's guarantee, for which room is kept at once;
+3. to the team that has borrowed least for its weight.
 """
 
 import math
@@ -58,7 +66,7 @@ def next_action(state: State, *, evict: bool) -> Action | None:
         turned_away.append((lane, verdict))
     else:
         action = _spent_booking(snapshot)
-    _set_aside(state, turned_away)
+    _skip_from_now_on(state, turned_away)
     if not action and evict:
         note_needs(snapshot)
         action = next(evictions(snapshot), None)
@@ -75,9 +83,10 @@ def heads(snapshot: Snapshot) -> Iterator[Lane]:
         yield from walk(each for each in outside_pools if each.shape.demand.jumps_the_line)
 
     # Then by priority and age. A pool or a FairShare quota has the place of its first pod, and chooses who takes it.
-    plain = in_order(snapshot, [line for line in lines if not _takes_turns(line)])
-    choosing = ((line.first(), _choice_of(snapshot, line)) for line in lines if _takes_turns(line))
-    for _, lanes in merge((((lane.first(), [lane])) for lane in plain), choosing, key=itemgetter(0)):
+    plain = [line for line in lines if not line.shape.line.takes_turns]
+    singly = ((lane.first(), [lane]) for lane in in_order(snapshot, plain))
+    by_turns = ((line.first(), _choice_of(snapshot, line)) for line in lines if line not in plain)
+    for _, lanes in merge(singly, by_turns, key=itemgetter(0)):
         yield from lanes
 
 
@@ -91,14 +100,10 @@ def next_due(snapshot: Snapshot) -> float:
     """After a step that did nothing: when the next might do something, though no request comes or goes."""
     state = snapshot.state
     turns_matter = any(
-        _takes_turns(line) and _has_free_gpus(snapshot, line) for line in state.waiting.lines_with_room()
+        line.shape.line.takes_turns and _has_free_gpus(snapshot, line) for line in state.waiting.lines_with_room()
     )
     next_turn = snapshot.now + TURN_SECONDS if turns_matter else math.inf
     return min(state.next_due, next_turn, next_timeout(snapshot), next_need(snapshot))
-
-
-def _takes_turns(line: Branch) -> bool:
-    return any(line.shape.line)
 
 
 def _has_free_gpus(snapshot: Snapshot, line: Branch) -> bool:
@@ -132,9 +137,9 @@ def _spent_booking(snapshot: Snapshot) -> Recharge | None:
     return None
 
 
-def _set_aside(state: State, turned_away: list[tuple[Lane, Verdict]]) -> None:
-    """They would only be turned away again at each decision. Not so where there are turns, which shift with time."""
+def _skip_from_now_on(state: State, turned_away: list[tuple[Lane, Verdict]]) -> None:
+    """Only for speed: a lane from which room is kept is not asked again until that changes. Turns change with time."""
     for lane, verdict in turned_away:
-        for wait in () if any(lane.key.line) else verdict.waits:
+        for wait in () if lane.key.line.takes_turns else verdict.waits:
             if wait.account and wait.kept_for and not state.entries[wait.kept_for.id].team:
-                state.waiting.set_aside(lane, wait.account)
+                state.waiting.skip(lane, wait.account)

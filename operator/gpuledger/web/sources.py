@@ -159,7 +159,7 @@ class Sources:
             explainer = cluster.state.explain()
             spots, outlooks = explainer.line_up(), Outlooks(cluster, explainer)
             holders = (entry for entry in cluster.state.entries.values() if entry.uses_gpus)
-            quotas = {entry.request.id: {account.quota for account in entry.accounts} for entry in holders}
+            quotas = {entry.request.id: set(entry.quotas) for entry in holders}
             queue = live.queue(cluster, names, spots)
             return _Cluster(queue, running_on(cluster, names), outlooks, quotas, set(cluster.state.nodes))
 

@@ -18,7 +18,7 @@ class Loss(NamedTuple):
         if self.grace_seconds:
             grace = f"It would get {span(self.grace_seconds)} to stop."
         else:
-            grace = "It would be killed at once, since its terminationGracePeriodSeconds is 0."
+            grace = "It would get no time to stop, since its grace period is 0."
         if not job or _survives(job, self.pods):
             return grace
         return (

@@ -107,6 +107,6 @@ def _waiter(entry: Entry, pod: Pod, now: float, names: Names) -> Waiter:
     reason, quota = pod.queued_reason or "quota", pod.queued_in
     return waiter_of(pod, entry.project, reason, pod.queued_message or _UNMARKED, now, names)._replace(
         quota=quota,
-        quotas=sorted(filter(None, {quota, *(account.quota for account in entry.accounts)})),
+        quotas=sorted(filter(None, {quota, *entry.quotas})),
         advice=advice_for(reason, in_pool=False),
     )

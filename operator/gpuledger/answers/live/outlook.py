@@ -86,7 +86,7 @@ class Outlooks:
             return NO_OUTLOOK
         if eviction := entry.request.eviction:
             return NO_OUTLOOK._replace(eviction=f"gpuledger is evicting it ({eviction.reason}). {eviction.message}")
-        budgets = (budget_of(state, account.quota) for account in entry.accounts if account.scope == "total")
+        budgets = (budget_of(state, quota) for quota in entry.quotas)
         outlook = NO_OUTLOOK._replace(budgets=list(filter(None, budgets)), quota_timeouts=list(self._timeouts(entry)))
         spot, team = self._spots.get(pod_uid), entry.team
         if not (team and (claim := spot.claim if spot else self._explainer.claim_of_holder(entry))):

@@ -119,7 +119,7 @@ def queue(cluster: Snapshot, names: Names | None = None, spots: Sequence[Spot] |
     holders: defaultdict[str | None, list[Entry]] = defaultdict(list)
     for entry in state.entries.values():
         if entry.uses_gpus:
-            for quota in {account.quota for account in entry.accounts} or [None]:
+            for quota in entry.quotas or (None,):
                 holders[quota].append(entry)
     quotas = [
         QuotaUse(
@@ -158,7 +158,7 @@ def waiters(cluster: Snapshot, names: Names, spots: Iterable[Spot]) -> list[Wait
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
         if stands := not wait or wait.in_line:
-            in_line.update({account.quota for account in entry.accounts})
+            in_line.update(entry.quotas)
         advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
         advice = advice or (_advice(state, entry, wait) if wait else None)
         reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
@@ -171,7 +171,7 @@ def waiters(cluster: Snapshot, names: Names, spots: Iterable[Spot]) -> list[Wait
                 claim=spot.claim,
                 kept_for=f"{keeper.namespace}/{keeper.name}" if wait and (keeper := wait.kept_for) else None,
                 advice=advice,
-                quotas=sorted({account.quota for account in entry.accounts}),
+                quotas=entry.quotas,
             )
         )
     return found

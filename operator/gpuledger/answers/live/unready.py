@@ -36,7 +36,7 @@ class Unready(NamedTuple):
 def unready(cluster: Snapshot, names: Names) -> list[Unready]:
     """The stuck ones first, and then by how long they have held their GPUs."""
     found = (
-        unready_pod(pod, entry.project, (account.quota for account in entry.accounts), cluster.state.now, names)
+        unready_pod(pod, entry.project, entry.quotas, cluster.state.now, names)
         for entry, pod in cluster.entries()
         if entry.uses_gpus
     )

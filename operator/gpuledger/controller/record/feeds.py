@@ -103,6 +103,7 @@ class PodFeed(Feed[Placement]):
                 del self._reasons[uid]
             elif (wait := _wait_told(explainer, uid)) and wait[0] != self._reasons[uid]:
                 self._reasons[uid], written = wait[0], written + 1
+                self._recorded[uid] = 0  # The pod's next row is news, whatever it tells.
                 self.recorder.add(self._placement(pod, wait)._replace(annotations=None))
         return written
 

@@ -115,11 +115,10 @@ class Attempt:
         return "done"
 
     async def _post(self, request: Request, only_while: Callable[[], bool], *, dry_run: bool) -> None:
+        max_grace = int(self._evict.eviction.max_grace)
         options = {
             # With none at all, the pod would vanish while its containers still held the GPUs.
-            "gracePeriodSeconds": min(
-                self._pods[request.id].grace_seconds, max(int(self._evict.eviction.max_grace), 1)
-            ),
+            "gracePeriodSeconds": max(min(self._pods[request.id].grace_seconds, max_grace), 1),
             "preconditions": {"uid": request.id},
             "dryRun": ["All"] if dry_run else None,
         }

@@ -134,8 +134,8 @@ class Evictor:
         rule_changes, allowed = self._view.rule_changes, TIMELY_SECONDS + _SECONDS_A_POD * len(evict.requests)
 
         def may_send() -> bool:
-            if may_act := self._leader.may_act(term):
-                self.writes_land_by = self._leader.writes_land_by = time.monotonic() + PATCH_SECONDS
+            if may_act := self._leader.may_send(term):
+                self.writes_land_by = self._leader.writes_land_by
             return may_act
 
         def is_timely() -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from gpuledger.controller.problems import report
-from gpuledger.controller.release.gate import touch
+from gpuledger.controller.release.gate import PATCH_SECONDS, touch
 from gpuledger.controller.watch.position import STALE_SECONDS
 from gpuledger.controller.watch.view import View
 from gpuledger.kube.api import OPERATOR_PAGE_SIZE, PODS, Api, ApiError
@@ -45,6 +45,12 @@ class Leader:
 
     def may_act(self, term: int) -> bool:
         return self.still_leads(term) and self._view.current
+
+    def may_send(self, term: int) -> bool:
+        """Asked just as a write goes out. The next term then waits until it can no longer land."""
+        if allowed := self.may_act(term):
+            self.writes_land_by = time.monotonic() + PATCH_SECONDS
+        return allowed
 
     def is_fit(self) -> bool:
         """A replica that has long been unable to see the cluster leaves the lease to one that can."""

@@ -79,9 +79,10 @@ class Marker:
 
     async def _correct(self, uid: str) -> bool:
         """Returns whether there was anything to write."""
-        explainer, pod = self._view.queue.explain(), self._view.pods.by_uid.get(uid)
+        pod = self._view.pods.by_uid.get(uid)
         if not (pod and self._leader.active and self._written.get(uid) != pod.version):
             return False
+        explainer = self._view.queue.explain()
         is_being_released = time.monotonic() - self._view.pods.unmarked_at.get(uid, -math.inf) < BY_HAND_SECONDS
         if is_being_released or not _is_wrong(pod, explainer):
             return False

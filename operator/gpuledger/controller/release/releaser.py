@@ -4,6 +4,7 @@ import asyncio
 import logging
 import math
 import time
+from functools import partial
 from typing import Any
 
 import prometheus_client
@@ -11,7 +12,7 @@ import prometheus_client
 from gpuledger.controller.problems import reported
 from gpuledger.controller.release.delivery import Delivery, Deposed, Failure
 from gpuledger.controller.release.events import Events
-from gpuledger.controller.release.gate import PATCH_SECONDS, read_again
+from gpuledger.controller.release.gate import read_again
 from gpuledger.controller.release.leader import Leader
 from gpuledger.controller.release.loans import announce_loan
 from gpuledger.controller.release.marks import Marker
@@ -120,11 +121,7 @@ class Releaser:
             self._take_back(each)
 
     async def _deliver(self, pod: Pod, action: Release, term: int) -> None:
-        def may_send() -> bool:
-            if allowed := self._leader.may_act(term):
-                self._leader.writes_land_by = time.monotonic() + PATCH_SECONDS
-            return allowed
-
+        may_send = partial(self._leader.may_send, term)
         delivery = Delivery(self._api, pod, action.charge, lambda: self._leader.still_leads(term), may_send)
         self._sending += 1
         try:

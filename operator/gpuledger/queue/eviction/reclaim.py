@@ -43,7 +43,8 @@ def reclaims(snapshot: Snapshot, pool: str) -> Iterator[Evict]:
 
     supply, held_up = _supply(what_if, pool, leaving), set()
     for team, request, lane in needs:
-        if team in held_up:  # Whatever was freed for this one would be kept for the one ahead.
+        # Whatever was freed for this one would be kept for the one ahead, or be of no use to it.
+        if team in held_up or any(what_if.balance(account).risks_deadlock(lane.demand) for account in shared):
             continue
         pods, nodes = _pods_of(state, lane), nodes_for(request.constraints)
         lacks = max((wait.lacks for wait in check(request, what_if).waits if wait.account in shared), default=0)

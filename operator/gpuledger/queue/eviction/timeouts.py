@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import product
+from typing import NamedTuple, get_args
 
 from gpuledger.formats.wording import span
 from gpuledger.model.charge import Eviction, EvictionReason
@@ -29,22 +30,25 @@ class _Overdue(NamedTuple):
 
 def timed_out(snapshot: Snapshot) -> Iterator[Evict]:
     """The longest overdue first."""
-    state, overdue, taken = snapshot.state, [], set[str]()
+    state, overdue, judged, units = snapshot.state, [], set[tuple[str, str]](), dict[str, list[Request]]()
     late = (request_id for _, request_id in state.tallies.deadlines.irange(maximum=(state.now, "")))
     for entry in filter(None, map(state.entries.get, {*state.evidence.idle_since, *late})):
         timeouts = entry.request.charge and entry.request.charge.timeouts
         if entry.uses_gpus and timeouts and (found := _overdue(state, entry.request, timeouts)):
             overdue.append((found.since, entry.request.id, entry, found))
     for _, request_id, entry, found in sorted(overdue):
-        if request_id not in taken and (quota := _enforcing(state, entry, found.reason)):
-            request = entry.request
-            members = holders_of(state, request.charged_group) if request.charged_group else [request]
-            unit = next(each for each in in_units([m for m in members if not m.is_leaving]) if request in each)
-            all_idle = all(each.id in state.evidence.idle_since for each in unit)
-            if all(may_evict(state, each) for each in unit) and (found.reason != "Idle" or all_idle):
-                taken.update(each.id for each in unit)
-                who = f"{request.name}, of its group," if len(unit) > 1 else "It"
-                yield evict(state, unit, found.eviction(state, entry, quota, who), found.since)
+        if (request_id, found.reason) in judged or not (quota := _enforcing(state, entry, found.reason)):
+            continue
+        if request_id not in units:
+            members = holders_of(state, key) if (key := entry.request.charged_group) else [entry.request]
+            units |= {each.id: unit for unit in in_units([m for m in members if not m.is_leaving]) for each in unit}
+        unit = units[request_id]
+        all_idle = all(each.id in state.evidence.idle_since for each in unit)
+        goes = all(may_evict(state, each) for each in unit) and (found.reason != "Idle" or all_idle)
+        judged.update(product((each.id for each in unit), get_args(EvictionReason) if goes else [found.reason]))
+        if goes:
+            who = f"{entry.request.name}, of its group," if len(unit) > 1 else "It"
+            yield evict(state, unit, found.eviction(state, entry, quota, who), found.since)
 
 
 def timed_out_under_observation(state: State) -> Iterator[tuple[Request, Eviction]]:
@@ -53,7 +57,7 @@ def timed_out_under_observation(state: State) -> Iterator[tuple[Request, Evictio
     observing = {name for name, quota in quotas.items() if any(quota.timeouts) and not (quota.enforced and enforce)}
     for entry in state.entries.values() if observing else ():
         if entry.uses_gpus and not state.assignments.is_exempt(entry.request):
-            for name in observing.intersection(account.quota for account in entry.accounts):
+            for name in observing.intersection(entry.quotas):
                 if found := _overdue(state, entry.request, quotas[name].timeouts):
                     yield entry.request, found.eviction(state, entry, name)
 

@@ -125,6 +125,6 @@ def _stuck(state: State) -> defaultdict[str, list[Request]]:
     for entry in sorted(entries, key=lambda entry: (entry.request.holds_since, entry.request.id)):
         request = entry.request
         if (request.node_name and request.obstacle) or state.now - request.holds_since >= STUCK_SECONDS:
-            for account in entry.assignment.totals:
-                stuck[account.quota].append(request)
+            for name in entry.quotas:
+                stuck[name].append(request)
     return stuck

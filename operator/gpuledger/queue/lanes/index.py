@@ -6,6 +6,7 @@ When an account fills up, its branch drops out of its parent's list, and takes a
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from operator import itemgetter
 from typing import NamedTuple
@@ -35,19 +36,21 @@ class Stop(NamedTuple):
     crossed: bool
 
 
+@dataclass(slots=True, eq=False)
 class Branch:
-    __slots__ = ("account", "children", "crossed", "key", "listed", "listed_at", "parent", "passes", "shape")
-
-    def __init__(self, parent: "Branch | None", key: Hashable, shape: Shape) -> None:
-        self.parent, self.key, self.shape = parent, key, shape
-        self.account = key.account if isinstance(key, Stop) else None
-        self.crossed = isinstance(key, Stop) and key.crossed
-        self.passes = True
-        self.children: dict[Hashable, Branch] = {}
-        # Nearly all of these lists have one item, for which a SortedList takes five times the memory.
-        self.listed: list[tuple[Place, Branch | Lane]] = []
-        """Its own lanes, and its children that have a passing lane below them, by their first places."""
-        self.listed_at: Place | None = None
+    parent: "Branch | None" = None
+    key: Hashable = None
+    shape: Shape = field(default=Shape())
+    account: Account | None = None
+    crossed: bool = False
+    passes: bool = True
+    closed_from: Place | None = None
+    """It is left out for as long as it has no request ahead of this one."""
+    children: "dict[Hashable, Branch]" = field(default_factory=dict)
+    # Nearly all of these lists have one item, for which a SortedList takes several times the memory.
+    listed: "list[tuple[Place, Branch | Lane]]" = field(default_factory=list)
+    """Its own lanes, and its children that have a passing lane below them, by their first places."""
+    listed_at: Place | None = None
 
     def first(self) -> Place:
         return self.listed[0][0]
@@ -90,7 +93,7 @@ class LaneIndex:
     def __init__(self, balance_of: Callable[[Account], Balance], *, in_quota: Test, in_allowance: Test) -> None:
         self._balance_of = balance_of
         self._in_quota, self._in_allowance = in_quota, in_allowance
-        self.root = Branch(None, None, Shape())
+        self.root = Branch()
         self.branches: Sets[Account, Branch] = Sets()
         self._filed: dict[Lane, tuple[Branch, Place]] = {}
 
@@ -98,7 +101,7 @@ class LaneIndex:
         """Call it again whenever the lane's first request or its demand changes."""
         line, before = lane.key.line, self._filed.get(lane)
         branch, shape = self.root, Shape(line, lane.demand, lane.key.minus_priority)
-        for key in filter(None, (line.pool, line, shape, *(Stop(each, each in lane.crossed) for each in path))):
+        for key in filter(None, (line.pool, line, shape, *(Stop(each, each in lane.key.crossed) for each in path))):
             branch = branch.children.get(key) or self._grow(branch, key, shape)
         if before:
             before[0].unlist(before[1])
@@ -125,26 +128,35 @@ class LaneIndex:
             self._pass_up(branch)
         return [branch for branch in turned if branch.listed and not branch.passes]
 
-    def fail(self, lane: Lane, account: Account) -> None:
-        """Has the lane and its like fail in this account, until that is next reviewed."""
+    def close(self, lane: Lane, account: Account) -> Branch:
+        """Leaves out the lane and its later like in this account, until `open` is called with what this returns."""
         branch = self._filed[lane][0].deciding(account)
-        branch.passes = False
+        branch.closed_from = lane.first()
         self._pass_up(branch)
+        return branch
+
+    def open(self, branch: Branch) -> None:
+        branch.closed_from = None
+        if branch.listed:
+            self._pass_up(branch)
 
     def _test_in(self, account: Account) -> Test:
         return self._in_quota if account.scope == "total" else self._in_allowance
 
     def _grow(self, parent: Branch, key: Hashable, shape: Shape) -> Branch:
         child = parent.children[key] = Branch(parent, key, shape)
-        if account := child.account:
-            child.passes = self._test_in(account)(self._balance_of(account), shape.demand)
-            self.branches.count(account, child, +1)
+        if isinstance(key, Stop):
+            child.account, child.crossed = key
+            child.passes = self._test_in(key.account)(self._balance_of(key.account), shape.demand)
+            self.branches.count(key.account, child, +1)
         return child
 
     def _pass_up(self, branch: Branch) -> None:
         """Tells each ancestor of the branch's new first place, and removes the branches that have become empty."""
         while parent := branch.parent:
             first = branch.first() if branch.passes and branch.listed else None
+            if first and branch.closed_from and first >= branch.closed_from:
+                first = None
             if not (branch.listed or branch.children):
                 del parent.children[branch.key]
                 if branch.account:

@@ -18,7 +18,6 @@ from gpuledger.queue.quotas.assignments import Assignment
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.quotas.tree import QuotaTree
 
-_NONE: frozenset[Account] = frozenset()
 _NARROWNESS = {"total": 0, "project": 1, "unevictable": 2, "user": 3}
 
 
@@ -28,6 +27,7 @@ class LaneKey(NamedTuple):
     accounts: Accounts
     enforced: Accounts
     bookable: Accounts
+    crossed: Accounts
     line: Line
     shared: Accounts
     """Those of the enforced accounts that the teams of its pool take turns in."""
@@ -41,23 +41,28 @@ class LaneKey(NamedTuple):
 
 def lane_key(request: Request, assignment: Assignment, tree: QuotaTree) -> LaneKey:
     """Without its group, whose size depends on the other members."""
-    accounts, enforced, line = assignment.accounts, assignment.enforced, assignment.line
+    enforced, line = assignment.enforced, assignment.line
     pool = line.pool if line.pool and Account(line.pool) in enforced else None
     if not pool:  # What cannot make it wait cannot make it take turns either.
         line = Line(None, line.fair if enforced else None)
-    shared, service = tree.pools[pool].shared if pool else (), request.service if enforced else None
-    priority, controller = place_of(request).minus_priority, request.controller if service else None
-    return LaneKey(request.gpus, priority, accounts, enforced, assignment.bookable, line, shared, service, controller)
+    service = request.service if enforced else None
+    return LaneKey(
+        *(request.gpus, place_of(request).minus_priority),
+        *(assignment.accounts, enforced, assignment.bookable, assignment.crossed),
+        line=line,
+        shared=tree.pools[pool].shared if pool else (),
+        owner=service,
+        service=request.controller if service else None,
+    )
 
 
 class Lane:
-    __slots__ = ("behind", "booking", "crossed", "demand", "key", "members", "path", "places", "size")
+    __slots__ = ("behind", "booking", "demand", "key", "members", "path", "places", "size")
 
     def __init__(self, key: LaneKey, tree: QuotaTree) -> None:
         self.key = key
         self.path = sorted(key.enforced, key=lambda a: (_NARROWNESS[a.scope], tree.quotas[a.quota].match.specificity))
         """The enforced accounts, the broadest first, so that an index has few branches near its top."""
-        self.crossed = frozenset(tree.crossed(key.enforced)) or _NONE
         self.places: SortedList[Place] = SortedList()
         self.demand = Demand(key.gpus, key.gpus, key.gpus)
         """What releasing its first request would take."""
@@ -93,6 +98,10 @@ class Entry(NamedTuple):
     @property
     def accounts(self) -> Accounts:
         return self.assignment.accounts
+
+    @property
+    def quotas(self) -> list[str]:
+        return [account.quota for account in self.assignment.totals]
 
     @property
     def team(self) -> Account | None:

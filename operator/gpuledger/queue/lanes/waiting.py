@@ -23,7 +23,7 @@ class Waiting:
         self._quota_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.fits)
         self._allowance_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.could_fit)
         self._indexes = (self._with_room, self._quota_keepers, self._allowance_keepers)
-        self._set_aside: set[Account] = set()
+        self._skipped: Sets[Account, Branch] = Sets()
 
     def lines_with_room(self, pool: str | None = None) -> list[Branch]:
         """The pools, and the lines outside them. Or the lines of one pool's teams, which need no room in the pool."""
@@ -54,22 +54,22 @@ class Waiting:
             if lane.key.owner:
                 self.of_owner.count(lane.key.owner, lane, -1)
 
-    def set_aside(self, lane: Lane, account: Account) -> None:
+    def skip(self, lane: Lane, account: Account) -> None:
         """Leaves out the lane and its like, from which this account's room is kept, until that could have changed."""
-        self._with_room.fail(lane, account)
-        self._set_aside.add(account)
+        self._skipped.count(account, self._with_room.close(lane, account), +1)
 
     def bring_back(self, accounts: Iterable[Account] | None = None) -> None:
-        for account in self._set_aside.intersection(self._set_aside if accounts is None else accounts):
-            self._set_aside.remove(account)
-            self._with_room.review(account)
+        for account in list(self._skipped) if accounts is None else accounts:
+            for branch in self._skipped.pop(account, ()):
+                self._with_room.open(branch)
 
     def review(self, account: Account) -> None:
         """Call it whenever the account's balance changes."""
-        self._set_aside.discard(account)
         self._with_room.review(account)
-        for former_keeper in walk(self._quota_keepers.review(account) + self._allowance_keepers.review(account)):
-            self.bring_back(former_keeper.key.enforced)
+        self.bring_back([account])
+        for keepers in (self._quota_keepers, self._allowance_keepers):
+            for former_keeper in walk(failed) if (failed := keepers.review(account)) else ():
+                self.bring_back(former_keeper.key.enforced)
 
     def review_quotas(self, names: Collection[str]) -> None:
         for account in {account for index in self._indexes for account in index.branches if account.quota in names}:
@@ -82,7 +82,7 @@ class Waiting:
     def _file(self, lane: Lane) -> None:
         key = lane.key
         self._with_room.file(lane, (account for account in lane.path if account not in key.shared))
-        if key.gpus > 1 or key.group or lane.crossed:  # Otherwise it fits wherever another request would.
+        if key.gpus > 1 or key.group or key.crossed:  # Otherwise it fits wherever another request would.
             path = [account for account in lane.path if account not in key.shared[:1]]  # A pool has turns instead.
             self._quota_keepers.file(lane, path)
             if path and path[-1].scope != "total":

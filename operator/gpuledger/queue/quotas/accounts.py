@@ -37,3 +37,7 @@ class Line(NamedTuple):
     @property
     def pool(self) -> str | None:
         return self.team.quota if self.team else None
+
+    @property
+    def takes_turns(self) -> bool:
+        return bool(self.team or self.fair)

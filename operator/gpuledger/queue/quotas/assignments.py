@@ -25,6 +25,7 @@ class Assignment(NamedTuple):
     """Those that a group books in. The account by which FairShare orders a user is not among them."""
     totals: Accounts = ()
     """The quotas as wholes."""
+    crossed: Accounts = ()
     line: Line = Line()
     overlapping: tuple[str, ...] = ()
     """The members of its pool that match it, if several do."""
@@ -85,11 +86,13 @@ class Assignments:
                 accounts.append(team._replace(scope="unevictable"))
         may_wait = self.enforce and not self.namespaces.get(request.namespace, UNLABELLED).exempt
         enforced = {quota.name: quota for quota in quotas if may_wait and quota.enforced}
+        limits = tuple(each for each in accounts if each.quota in enforced and each.scope != "team")
         fair = self._fair_quota(team, quotas)
         return Assignment(
             scope=scope,
             accounts=tuple(dict.fromkeys([*accounts, Account(fair, "user", request.user)] if fair else accounts)),
-            enforced=tuple(each for each in accounts if each.quota in enforced and each.scope != "team"),
+            enforced=limits,
+            crossed=tree.crossed(limits),
             bookable=tuple(accounts),
             totals=tuple(each for each in accounts if each.scope == "total"),
             line=Line(team, fair),

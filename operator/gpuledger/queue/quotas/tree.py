@@ -105,12 +105,12 @@ class QuotaTree:
     def weight_of(self, team: Account) -> float:
         return self.quotas[team.holder].weight if team.holder in self.quotas else 1
 
-    def crossed(self, accounts: Accounts) -> set[Account]:
+    def crossed(self, accounts: Accounts) -> Accounts:
         """Those that overlap another with neither inside the other. Other pods can then fill each in turn."""
         pairs = (
             pair for pair in combinations(accounts, 2) if not (self._encloses(*pair) or self._encloses(*pair[::-1]))
         )
-        return {account for pair in pairs for account in pair}
+        return tuple(dict.fromkeys(account for pair in pairs for account in pair))
 
     def _encloses(self, outer: Account, inner: Account) -> bool:
         """For two accounts of one request."""

@@ -76,7 +76,9 @@ class Memory:
         """Call it when these quotas, or the guarantees in these pools, have changed."""
         for name in names:
             if (quota := self._tree.quotas.get(name)) and quota.budget:
-                if name not in self.spending or (self.spending[name].budget.per, quota.budget.per) == ("month", "week"):
+                # What was counted must lie within the new period. The ledger has the rest.
+                old = self.spending.get(name)
+                if not old or old.budget.period_around(now)[0] < quota.budget.period_around(now)[0]:
                     self.spending[name] = Spending(quota.budget, now)
                 self.note_use(Account(name), now)
                 self.spending[name].budget = quota.budget
@@ -94,21 +96,22 @@ class Memory:
             if account.quota in names:
                 self.note_use(account, now)
 
-    def save(self, name: str, now: float) -> Saved:
-        """Also forgets what has faded, so that users and projects can come and go."""
-        meters = self._recent.get(name, {})
-        for account in [each for each, meter in meters.items() if not meter.level and meter.value(now) < _FORGOTTEN]:
-            del meters[account]
+    def forget_what_has_faded(self, now: float) -> None:
+        """So that users and projects can come and go."""
+        for meters in self._recent.values():
+            for account in [key for key, meter in meters.items() if not meter.level and meter.value(now) < _FORGOTTEN]:
+                del meters[account]
         self.backoffs = {team: until for team, until in self.backoffs.items() if until > now}
 
+    def save(self, name: str, now: float) -> Saved:
         def largest(scope: str, amounts: Iterable[tuple[Account, float]]) -> dict[str, float]:
             named = ((a.holder or "", amount) for a, amount in amounts if (a.quota, a.scope) == (name, scope))
             return dict(nlargest(MAX_NAMES, (each for each in named if len(each[0]) <= MAX_NAME), key=lambda e: e[1]))
 
-        means = [(account, meter.value(now)) for account, meter in meters.items()]
+        means = [(account, meter.value(now)) for account, meter in self._recent.get(name, {}).items()]
         digest, since = self.guarantees.get(name, (None, None))
         spent = self.spending[name].value(now) if name in self.spending else None
-        backoffs = largest("team", self.backoffs.items())
+        backoffs = largest("team", (each for each in self.backoffs.items() if each[1] > now))
         needs = dict(islice(self.needs.get(name, {}).items(), MAX_NAMES))
         refusals = dict(islice(self._evidence.refused_until.items(), MAX_NAMES)) if name in self._tree.pools else {}
         users, teams = largest("user", means), largest("team", means)

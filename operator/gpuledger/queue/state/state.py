@@ -123,11 +123,13 @@ class State:
     def advance(self, now: float) -> None:
         """Applies what changes with time alone: overrides, budgets, bookings, and deadlines on dead nodes."""
         self.recount()
-        if now < self.now:
+        if now < (began_at := self.now):
             self.waiting.bring_back()  # A large request may be too young again to keep room.
         while self.next_due <= now:
             self.now = max(self.now, self.next_due)
             self._apply_what_is_due()
+        if now // 3600 != began_at // 3600:
+            self.memory.forget_what_has_faded(now)
         self.now = now
         self.evidence.expire(now)
 
