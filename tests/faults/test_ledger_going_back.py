@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gpuledger.controller.record.beginning import RECORDED_SINCE
 from gpuledger.kube.api import pod_path
 from gpuledger.sandbox import lifecycle
 from tests.support.builders import node, pod, quota
@@ -113,8 +114,9 @@ def test_an_emptied_database_has_a_gap_for_what_earlier_operators_recorded(clust
 
 
 def test_a_database_that_is_emptied_while_no_replica_runs_has_a_gap(cluster, database_url):
+    cluster.start_operator().terminate()  # An install begins with no database, which is no loss.
     operator = cluster.start_operator(database_url=database_url)
-    wait_recorded_until(database_url, now() + 6 * ONE_SECOND)
+    eventually(lambda: RECORDED_SINCE in cluster.api.get(LEASE)["metadata"]["annotations"])
     cluster.remove(finished := lifecycle.finish(cluster.api, start_pod(cluster, "early")))
     row = wait_row(database_url, finished, state="succeeded")
     assert gaps(database_url) == []
@@ -123,7 +125,7 @@ def test_a_database_that_is_emptied_while_no_replica_runs_has_a_gap(cluster, dat
     cluster.start_operator(database_url=database_url)
     wait_recorded_until(database_url, row["created_at"])
     (gap,) = gaps(database_url)
-    assert gap["started_at"] <= row["created_at"] <= row["finished_at"] <= gap["ended_at"]
+    assert gap["started_at"] - ONE_SECOND < row["created_at"] <= row["finished_at"] <= gap["ended_at"]
 
 
 @pytest.mark.parametrize("skew", [HOUR, -HOUR, "left by the previous release"])

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from gpuledger.controller.problems import report
+from gpuledger.controller.record.beginning import keep_beginning_noted
 from gpuledger.controller.record.clock import keep_reading_api_clock
 from gpuledger.controller.record.deadlines import keep_deadlines_recorded
 from gpuledger.controller.record.feeds import NodeFeed, PodFeed, QuotaFeed
@@ -42,6 +43,7 @@ def recording_loops(
     yield "node replay", nodes.recorder.run()
     yield "quota replay", quotas.recorder.run()
     yield "ledger clock", keep_reading_api_clock(api, writer.clock)
+    yield "record's beginning", keep_beginning_noted(api, writer, leads)
     yield "settings history", keep_settings_recorded(writer, settings, leads)
     yield "Jobs' deadlines", keep_deadlines_recorded(api, writer, leads)
     if settings.retention:

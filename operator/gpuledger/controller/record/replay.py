@@ -1,7 +1,6 @@
 """Keeps the record of one resource whole: replays what the database lacks, and reports what cannot be replayed."""
 
 import asyncio
-import math
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,18 +8,16 @@ from functools import partial
 from typing import Generic, Literal, NamedTuple
 
 from gpuledger.controller.problems import reported
+from gpuledger.controller.record.beginning import recorded_since
 from gpuledger.kube.api import OPERATOR_PAGE_SIZE, Api, ApiError
-from gpuledger.kube.lease import LEASE
 from gpuledger.ledger import cluster_restore
 from gpuledger.ledger.backlog import Backlog, Row
 from gpuledger.ledger.clock import TOLERANCE_SECONDS
 from gpuledger.ledger.coverage import Checkpoint, Gap, GapReason, Listing, last_creation, read_checkpoint
 from gpuledger.ledger.writer import FLUSH_SECONDS, Writer
-from gpuledger.model.values import Json, seconds, version_of
+from gpuledger.model.values import Json, version_of
 
 _REPLAY_WATCH_SECONDS = 2
-_STARTING_SECONDS = 5
-"""Replicas that begin within this of the Lease's creation began together."""
 
 
 class MissedEvents(NamedTuple):
@@ -133,15 +130,15 @@ class Recorder(Generic[Row]):
             if self._first_list and (self._writer.emptied or not start):
                 # Even a whole replay lacks what only the ledger knew, such as when a node went or a label changed.
                 start = self._first_list
-                earlier = (self._writer.inherited_since, await self._earlier_operator_ran_since())
+                earlier = (self._writer.inherited_since, await self._recorded_earlier_since())
                 self._report_gap(
                     reason, min(filter(None, (start.seen_at, *earlier))), missed.listed_at, closes_rows=False
                 )
                 await self._replay(start.version, missed.version)
                 self._note_listing(listing._replace(last_complete_at=start.seen_at))
                 return
-        elif not (start or self._writer.inherited_since) and (ran_since := await self._earlier_operator_ran_since()):
-            self._report_gap(reason, ran_since, missed.listed_at, closes_rows=False)
+        elif not (start or self._writer.inherited_since) and (since := await self._recorded_earlier_since()):
+            self._report_gap(reason, since, missed.listed_at, closes_rows=False)
 
         if missed.cause == "cluster-restored" or await self._is_beyond_the_present(start, missed.version):
             await self._follow_restored_cluster()
@@ -158,16 +155,9 @@ class Recorder(Generic[Row]):
         earliest = await self._writer.transact(lambda link: last_creation(link, source, stored.version, now))
         return stored._replace(seen_at=earliest or self._writer.inherited_since or 0)
 
-    async def _earlier_operator_ran_since(self) -> float | None:
-        """The Lease outlives a database that is emptied or replaced while no replica runs."""
-        try:
-            created_at = seconds((await self._api.get(LEASE))["metadata"]["creationTimestamp"])
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
-        since = (created_at or math.inf) + _STARTING_SECONDS
-        return since if since < self._clock.time_of(self._began_at) else None
+    async def _recorded_earlier_since(self) -> float | None:
+        since = await recorded_since(self._api)
+        return since if since and since < self._clock.time_of(self._began_at) else None
 
     async def _is_beyond_the_present(self, start: Checkpoint | None, listed: int) -> bool:
         """Such a checkpoint is from before a restore of the cluster, or from another cluster of this name."""
