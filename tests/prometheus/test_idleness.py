@@ -62,10 +62,6 @@ def test_the_window_lies_within_the_pods_run_and_after_the_exporters_last_failur
     assert [is_idle(HOLDER, cards, now, all_zero_at=950) for now in (1049, 1050)] == [False, True]
 
 
-def test_a_pod_on_time_sliced_cards_is_never_idle():
-    assert not is_idle(HOLDER._replace(shares_cards=True), [card("a"), card("b")], 1000)
-
-
 def test_readings_that_allow_no_verdict_say_why():
     assert doubt_about([card("a"), card("b", 1)]) is None
     assert "Every GPU reads 0" in doubt_about([card("a"), card("b", NO_VALUE)])

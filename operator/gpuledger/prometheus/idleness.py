@@ -27,7 +27,6 @@ class Holder(NamedTuple):
     gpus: int
     started_at: float
     rule: IdleRule
-    shares_cards: bool = False
 
 
 class Reading(NamedTuple):
@@ -85,8 +84,6 @@ def is_on_its_node(holder: Holder, readings: Iterable[Reading]) -> bool:
 
 def is_idle(holder: Holder, readings: Sequence[Reading], now: float, all_zero_at: float = 0) -> bool:
     """`readings` are all that bear the pod's name. `all_zero_at` is when every GPU of the cluster last read 0."""
-    if holder.shares_cards:
-        return False
     # Any earlier sample of this name may be another pod's.
     if now - holder.rule.seconds < max(holder.started_at, all_zero_at):
         return False

@@ -125,7 +125,10 @@ class IdleWatch:
         observed = {quota.name: quota.timeouts.idle for quota in observing if quota.timeouts.idle}
         for count, entry in enumerate(list(queue.entries.values()), 1):
             if entry.uses_gpus and (pod := self._view.pods.by_uid.get(entry.request.id)):
-                holders += holders_of(entry, pod, observed)
+                node = queue.nodes.get(pod.node_name or "")
+                # The exporter gives a shared card's use to one of its pods, or a false 0 to each.
+                if not (node and node.machine.shares_cards):
+                    holders += holders_of(entry, pod, observed)
             if count % ENTRIES_A_TURN == 0:
                 await asyncio.sleep(0)
         return holders
