@@ -70,7 +70,6 @@ def test_a_pod_within_its_guarantee_is_told_when_reclaim_starts_and_then_it_does
     [
         ({}, set(), {}, "has no `reclaim`"),
         (RECLAIM, {"CannotEvict"}, {}, "no right to evict"),
-        (RECLAIM, {"WouldEvict"}, {}, "--eviction dry-run"),
         (RECLAIM, set(), {"nodeSelector": {"no": "such-node"}}, "would free no node for it"),
     ],
 )
@@ -79,6 +78,13 @@ def test_or_why_it_will_not(pool, conditions, options, expected):
     world.create("mine", 2, project="a", **options)
     world.now += 3600
     assert expected in explain(world, "mine", main=conditions).outlook.reclaim
+
+
+def test_a_dry_run_is_told_before_any_eviction_is_due():
+    world = lent_out()
+    world.create("mine", project="a")
+    outlook = why(snapshot(world)._replace(eviction="dry-run"), world.bodies["mine"], None, {}).outlook
+    assert "Nothing is evicted for it, since the operator runs with `--eviction dry-run`" in outlook.reclaim
 
 
 def test_a_team_that_backs_off_is_told_for_how_long():

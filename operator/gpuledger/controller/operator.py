@@ -95,6 +95,7 @@ class Operator:
             settings.reserve_after,
             settings.record_only,
             settings.tolerations,
+            settings.eviction,
         )
         self._lease = Lease(api, partial(report, "lease"), published.to_annotations())
         self._recall = Recall(view, partial(_ended_since, writer) if writer else None)

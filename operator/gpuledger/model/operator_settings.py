@@ -30,6 +30,7 @@ class OperatorSettings(NamedTuple):
     reserve_after: float = 300
     record_only: bool = False
     tolerations: tuple[Json, ...] = ()
+    eviction: str = "on"
 
     @property
     def resources(self) -> GpuResources:
@@ -52,6 +53,7 @@ class OperatorSettings(NamedTuple):
             "reserveAfterSeconds": self.reserve_after,
             "recordOnly": self.record_only,
             "tolerations": self.tolerations,
+            "eviction": self.eviction,
         }
         return {names.SETTINGS: orjson.dumps(fields).decode()}
 
@@ -66,6 +68,7 @@ def settings_on(lease: Json) -> OperatorSettings:
             reserve_after=float(fields["reserveAfterSeconds"]),
             record_only=bool(fields["recordOnly"]),
             tolerations=tuple(fields["tolerations"]),
+            eviction=str(fields["eviction"]),
         )
     except (KeyError, TypeError, ValueError, AttributeError):
         return OperatorSettings()

@@ -38,6 +38,8 @@ class Snapshot(NamedTuple):
     """Of each entry in the state."""
     conditions: Mapping[str, set[str]]
     """The types of those that the operator has set on each quota."""
+    eviction: str = "on"
+    """The operator's `--eviction`."""
 
     def entries(self) -> Iterator[tuple[Entry, Pod]]:
         return ((entry, self.pods[uid]) for uid, entry in self.state.entries.items())
@@ -91,7 +93,7 @@ async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -
         state.set_size(lookup, size)
     state.restore({name: read_saved(status) for name, status in statuses.items()}, ended)
     conditions = {name: {each["type"] for each in status.get("conditions") or ()} for name, status in statuses.items()}
-    return Snapshot(state, pods, conditions)
+    return Snapshot(state, pods, conditions, settings.eviction)
 
 
 async def _read_pods(api: Api, reader: PodReader, book: ClaimBook | None) -> AsyncIterator[Pod]:

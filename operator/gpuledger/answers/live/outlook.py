@@ -77,7 +77,7 @@ class Outlooks:
 
     def __init__(self, cluster: Snapshot, explainer: Explainer) -> None:
         self._state, self._conditions, self._explainer = cluster.state, cluster.conditions, explainer
-        self._pods = cluster.pods
+        self._pods, self._eviction = cluster.pods, cluster.eviction
         self._spots = {spot.place.id: spot for spot in explainer.line_up()}
 
     def of(self, pod_uid: str, job: Json | None = None) -> Outlook:
@@ -148,11 +148,9 @@ class Outlooks:
         return _RECLAIM[stage].format(left=left, gpus=counted(gpus, "GPU")), due_at
 
     def _why_nothing_is_evicted(self, quota: str) -> str | None:
-        """Only the operator knows its rights and its flags, and tells in the quota's conditions."""
-        conditions = self._conditions.get(quota, set())
-        if "CannotEvict" in conditions:
+        if "CannotEvict" in self._conditions.get(quota, ()):
             return "the operator has no right to evict (CannotEvict)"
-        return "the operator runs with `--eviction dry-run` (WouldEvict)" if "WouldEvict" in conditions else None
+        return "the operator runs with `--eviction dry-run`" if self._eviction == "dry-run" else None
 
     def _timeouts(self, entry: Entry) -> Iterator[QuotaTimeout]:
         """A holder keeps those that it was released under, for as long as some quota still has such a rule."""
