@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from gpuledger.kube.api import Api, ApiError
+from gpuledger.kube.api import QUOTAS, Api, ApiError
 from gpuledger.kube.credentials import Credentials
 from gpuledger.kube.groups import look_up
 from gpuledger.model.group_sizes import _READERS, Size
@@ -56,6 +56,18 @@ def test_a_pod_group_is_sized_without_its_member_that_has_no_gpu(cluster):
     members = {"launcher": 0, "worker-0": 2, "worker-1": 2}
     cluster.create(*(pod(name, gpus, annotations={"pod-group-name": "pg"}) for name, gpus in members.items()))
     wait_queued(cluster, "worker-0", 'Needs 4 GPUs for group "podgroup/pg" of 2 pods')
+
+
+def test_of_kais_subgroups_the_needed_ones_go_whole_and_a_spare_one_after_them(cluster):
+    cluster.create(quota("cap", 3))
+    create(cluster, "PodGroup", "pg", minSubGroup=2, subGroups=[{"name": name, "minMember": 2} for name in "abc"])
+    for name in ("c0", "a0", "b0", "c1", "a1", "b1"):
+        cluster.create(pod(name, annotations={"pod-group-name": "pg"}, labels={"kai.scheduler/subgroup-name": name[0]}))
+    wait_queued(cluster, "b1", 'Needs 4 GPUs for group "podgroup/pg" of 4 pods')
+    assert len(cluster.held()) == 6
+    for limit, held in ((4, {"c0", "c1"}), (6, set())):
+        cluster.api.patch(f"{QUOTAS}/cap", {"spec": {"limit": limit}})
+        eventually(cluster.held, held)
 
 
 def test_kubernetes_own_pod_group_is_found_under_the_version_that_is_served(cluster, monkeypatch):

@@ -40,9 +40,7 @@ class Sizing:
         if size:
             name = f"{group.name}/stage-{size.stage}" if size.stage else group.name
             group = Group(name, size.members, size.gpus, size.basis, group.source)
-            if size.is_spare:
-                return key._replace(owner=(request.namespace, name))
-            if size.members <= 1:
+            if size.members <= 1 and not size.is_spare:
                 return key
         # Which of a PodGroup's members have no GPUs shows only once they are there.
         is_open = group.basis in ("at-least", "unknown") or (size and size.basis == "all-pods" and not size.gpus)
@@ -50,6 +48,8 @@ class Sizing:
             self.gathering[request.id] = request.created_at + GATHER_SECONDS
         elif group.basis == "unknown":
             return key
+        elif size and size.is_spare:  # It has gathered too, or it could come before the members and take their room.
+            return key._replace(owner=(request.namespace, group.name))
         return key._replace(owner=(request.namespace, group.name), group=group, is_gathering=is_gathering)
 
     def remove(self, request: Request, group: Group) -> None:
