@@ -12,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from gpuledger.controller.admission.entries import urls_in
-from gpuledger.kube.api import QUOTAS
+from gpuledger.kube.api import DRA, QUOTAS
 from gpuledger.model.names import GATE
 from tests.install.installing import WEBHOOK, admitted, refusal, start_as_deployed, start_with, wait_for_the_policy
 from tests.support.builders import naming, node, pod, quota
@@ -58,9 +58,11 @@ def test_a_released_pods_claim_cannot_be_replaced_by_a_larger_one(cluster):
     cluster.kubectl("delete", "resourceclaim/named", "resourceclaimtemplate/made")
     assert "the pod by-name has left the GPU queue" in str(refusal(cluster.create, claim("named", exactly(8))))
     cluster.create(claim("named", exactly(1)), claim("unused", exactly(8)), template("made", exactly(8)))
-    cluster.kubectl("delete", "resourceclaim", made["resourceClaimName"])
-    cluster.kubectl("label", "pod", "by-template", "nudge=1")
-    eventually(lambda: "the pod by-template has left the GPU queue" in cluster.kubectl("get", "events").stdout)
+    # As the claim controller would make it again, once its own cache has let the old one go.
+    old = cluster.api.delete(f"{DRA}/namespaces/{cluster.namespace}/resourceclaims/{made['resourceClaimName']}")
+    metadata = {key: old["metadata"][key] for key in ("generateName", "ownerReferences", "annotations")}
+    larger = claim("", exactly(8)) | {"metadata": metadata}
+    assert "the pod by-template has left the GPU queue" in str(refusal(cluster.create, larger))
 
 
 @contextmanager
