@@ -69,6 +69,10 @@ class Request(NamedTuple):
         return self.stage not in ("holding", "ended")
 
     @property
+    def may_have_owner(self) -> bool:
+        return bool(self.group or self.controller or (self.charge and self.charge.group))
+
+    @property
     def charged_group(self) -> GroupKey | None:
         """The group that it was released as a member of."""
         return (self.namespace, self.charge.group) if self.charge and self.charge.group else None

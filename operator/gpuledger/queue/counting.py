@@ -32,13 +32,16 @@ class Breakdown(dict[Key, Tally[Part]]):
 
     def add(self, keys: Iterable[Key], part: Part, amount: int) -> None:
         for key in keys:
-            parts = self[key] = self[key]
-            parts.add((part,), amount)
+            parts = self.get(key) or self.setdefault(key, Tally())
+            if total := parts.get(part, 0) + amount:
+                parts[part] = total
+            else:
+                parts.pop(part, None)
             if not parts:
                 del self[key]
 
     def total(self, key: Key) -> int:
-        return sum(self[key].values()) if key in self else 0
+        return sum(parts.values()) if (parts := self.get(key)) else 0
 
 
 class Sets(dict[Key, set[Item]]):
@@ -49,7 +52,9 @@ class Sets(dict[Key, set[Item]]):
 
     def count(self, key: Key, item: Item, sign: int) -> None:
         """Adds the item for +1, and takes it out for -1."""
-        items = self[key] = self[key]
-        (items.add if sign > 0 else items.discard)(item)
-        if not items:
-            del self[key]
+        if sign > 0:
+            self.setdefault(key, set()).add(item)
+        elif items := self.get(key):
+            items.discard(item)
+            if not items:
+                del self[key]

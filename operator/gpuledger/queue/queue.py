@@ -53,7 +53,6 @@ class Queue:
     def step(self, now: float, *, evict: bool = True) -> Action | None:
         """Returns the next thing to do, and counts it as done. If it fails, put its requests back as they are."""
         self.advance(now)
-        self.recount()
         action = scheduler.next_action(self._state, evict=evict)
         for request in action.requests if isinstance(action, Evict) else [action.request] if action else ():
             self.put(request)

@@ -16,10 +16,10 @@ The order is by priority, then age. A pool has the place of its first request, a
 3. to the team that has borrowed least for its weight.
 """
 
-import math
+from collections import deque
 from collections.abc import Iterable, Iterator
 from heapq import merge
-from operator import attrgetter, itemgetter
+from operator import attrgetter
 from typing import NamedTuple
 
 from gpuledger.model.charge import Charge
@@ -67,7 +67,7 @@ def next_action(state: State, *, evict: bool) -> Action | None:
     else:
         action = _spent_booking(snapshot)
     _skip_from_now_on(state, turned_away)
-    if not action and evict:
+    if not action and evict and _could_evict(state):
         note_needs(snapshot)
         action = next(evictions(snapshot), None)
     return action
@@ -75,7 +75,8 @@ def next_action(state: State, *, evict: bool) -> Action | None:
 
 def heads(snapshot: Snapshot) -> Iterator[Lane]:
     """The lanes that have room in their own accounts, in the order in which they may go."""
-    lines = snapshot.state.waiting.lines_with_room()
+    if not (lines := snapshot.state.waiting.lines_with_room()):
+        return
 
     # First the members of started groups, and replacements. A pool sees to its own.
     if snapshot.state.waiting.of_owner:
@@ -83,11 +84,14 @@ def heads(snapshot: Snapshot) -> Iterator[Lane]:
         yield from walk(each for each in outside_pools if each.shape.demand.jumps_the_line)
 
     # Then by priority and age. A pool or a FairShare quota has the place of its first pod, and chooses who takes it.
-    plain = [line for line in lines if not line.shape.line.takes_turns]
-    singly = ((lane.first(), [lane]) for lane in in_order(snapshot, plain))
-    by_turns = ((line.first(), _choice_of(snapshot, line)) for line in lines if line not in plain)
-    for _, lanes in merge(singly, by_turns, key=itemgetter(0)):
-        yield from lanes
+    singly = in_order(snapshot, [line for line in lines if not line.shape.line.takes_turns])
+    by_turns = deque(line for line in lines if line.shape.line.takes_turns)
+    for lane in singly:
+        while by_turns and by_turns[0].first() < lane.first():
+            yield from _choice_of(snapshot, by_turns.popleft())
+        yield lane
+    for line in by_turns:
+        yield from _choice_of(snapshot, line)
 
 
 def evictions(snapshot: Snapshot) -> Iterator[Evict]:
@@ -98,12 +102,18 @@ def evictions(snapshot: Snapshot) -> Iterator[Evict]:
 
 def next_due(snapshot: Snapshot) -> float:
     """After a step that did nothing: when the next might do something, though no request comes or goes."""
-    state = snapshot.state
-    turns_matter = any(
-        line.shape.line.takes_turns and _has_free_gpus(snapshot, line) for line in state.waiting.lines_with_room()
-    )
-    next_turn = snapshot.now + TURN_SECONDS if turns_matter else math.inf
-    return min(state.next_due, next_turn, next_timeout(snapshot), next_need(snapshot))
+    state, times = snapshot.state, [snapshot.state.next_due, *snapshot.state.evidence.refused_until.values()]
+    for line in state.waiting.lines_with_room():
+        if line.shape.line.takes_turns and _has_free_gpus(snapshot, line):
+            times.append(snapshot.now + TURN_SECONDS)
+    if _could_evict(state):
+        times += next_timeout(snapshot), next_need(snapshot)
+    return min(times)
+
+
+def _could_evict(state: State) -> bool:
+    has_needs = state.tree.reclaiming and (state.waiting.lanes or state.memory.needs)
+    return bool(has_needs or state.tallies.deadlines or state.evidence.idle_since)
 
 
 def _has_free_gpus(snapshot: Snapshot, line: Branch) -> bool:

@@ -48,9 +48,9 @@ def note_needs(snapshot: Snapshot) -> None:
 
 
 def next_need(snapshot: Snapshot) -> float:
-    """When the next request will have waited long enough, or a back-off, a refusal or a grace ends."""
+    """When the next request will have waited long enough, or a back-off or a grace ends."""
     state = snapshot.state
-    times = [*state.memory.backoffs.values(), *state.evidence.refused_until.values()]
+    times = list(state.memory.backoffs.values())
     for pool in snapshot.tree.reclaiming:
         times += (snapshot.overdue_at(entry.request) for entry in snapshot.leaving())
         for team in teams_in(snapshot, pool):

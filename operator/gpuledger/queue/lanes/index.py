@@ -16,6 +16,7 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.quotas.fit import Balance, Demand
+from gpuledger.queue.quotas.tree import Stop
 
 Test = Callable[[Balance, Demand], bool]
 _PLACE = itemgetter(0)
@@ -27,13 +28,6 @@ class Shape(NamedTuple):
     line: Line = Line()
     demand: Demand = Demand(0, 0, 0)
     minus_priority: float = 0
-
-
-class Stop(NamedTuple):
-    """One account on the way to a lane."""
-
-    account: Account
-    crossed: bool
 
 
 @dataclass(slots=True, eq=False)
@@ -97,11 +91,11 @@ class LaneIndex:
         self.branches: Sets[Account, Branch] = Sets()
         self._filed: dict[Lane, tuple[Branch, Place]] = {}
 
-    def file(self, lane: Lane, path: Iterable[Account]) -> None:
+    def file(self, lane: Lane, path: Iterable[Stop]) -> None:
         """Call it again whenever the lane's first request or its demand changes."""
         line, before = lane.key.line, self._filed.get(lane)
         branch, shape = self.root, Shape(line, lane.demand, lane.key.minus_priority)
-        for key in filter(None, (line.pool, line, shape, *(Stop(each, each in lane.key.crossed) for each in path))):
+        for key in filter(None, (line.pool, line, shape, *path)):
             branch = branch.children.get(key) or self._grow(branch, key, shape)
         if before:
             before[0].unlist(before[1])
@@ -118,9 +112,7 @@ class LaneIndex:
             self._pass_up(branch)
 
     def review(self, account: Account) -> list[Branch]:
-        """Call it whenever the account's balance changes. Returns the branches that have ceased to pass."""
-        if account not in self.branches:
-            return []
+        """Call it whenever the balance changes in an account of `branches`. Returns those that have ceased to pass."""
         balance, test = self._balance_of(account), self._test_in(account)
         turned = [branch for branch in self.branches[account] if test(balance, branch.shape.demand) != branch.passes]
         for branch in turned:

@@ -12,13 +12,11 @@ from gpuledger.model.charge import Booking
 from gpuledger.model.controllers import Controller
 from gpuledger.model.groups import Group
 from gpuledger.model.requests import GroupKey, Request
-from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account, Accounts, Line
 from gpuledger.queue.quotas.assignments import Assignment
 from gpuledger.queue.quotas.fit import Demand
-from gpuledger.queue.quotas.tree import QuotaTree
-
-_NARROWNESS = {"total": 0, "project": 1, "unevictable": 2, "user": 3}
+from gpuledger.queue.quotas.tree import QuotaTree, Stop
 
 
 class LaneKey(NamedTuple):
@@ -27,7 +25,7 @@ class LaneKey(NamedTuple):
     accounts: Accounts
     enforced: Accounts
     bookable: Accounts
-    crossed: Accounts
+    path: tuple[Stop, ...]
     line: Line
     shared: Accounts
     """Those of the enforced accounts that the teams of its pool take turns in."""
@@ -39,7 +37,7 @@ class LaneKey(NamedTuple):
     """The size of its group is not settled yet."""
 
 
-def lane_key(request: Request, assignment: Assignment, tree: QuotaTree) -> LaneKey:
+def lane_key(request: Request, place: Place, assignment: Assignment, tree: QuotaTree) -> LaneKey:
     """Without its group, whose size depends on the other members."""
     enforced, line = assignment.enforced, assignment.line
     pool = line.pool if line.pool and Account(line.pool) in enforced else None
@@ -47,8 +45,12 @@ def lane_key(request: Request, assignment: Assignment, tree: QuotaTree) -> LaneK
         line = Line(None, line.fair if enforced else None)
     service = request.service if enforced else None
     return LaneKey(
-        *(request.gpus, place_of(request).minus_priority),
-        *(assignment.accounts, enforced, assignment.bookable, assignment.crossed),
+        gpus=request.gpus,
+        minus_priority=place.minus_priority,
+        accounts=assignment.accounts,
+        enforced=enforced,
+        bookable=assignment.bookable,
+        path=assignment.path,
         line=line,
         shared=tree.pools[pool].shared if pool else (),
         owner=service,
@@ -57,12 +59,10 @@ def lane_key(request: Request, assignment: Assignment, tree: QuotaTree) -> LaneK
 
 
 class Lane:
-    __slots__ = ("behind", "booking", "demand", "key", "members", "path", "places", "size")
+    __slots__ = ("behind", "booking", "demand", "key", "members", "places", "size")
 
-    def __init__(self, key: LaneKey, tree: QuotaTree) -> None:
+    def __init__(self, key: LaneKey) -> None:
         self.key = key
-        self.path = sorted(key.enforced, key=lambda a: (_NARROWNESS[a.scope], tree.quotas[a.quota].match.specificity))
-        """The enforced accounts, the broadest first, so that an index has few branches near its top."""
         self.places: SortedList[Place] = SortedList()
         self.demand = Demand(key.gpus, key.gpus, key.gpus)
         """What releasing its first request would take."""

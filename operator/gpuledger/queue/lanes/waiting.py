@@ -9,12 +9,10 @@ from gpuledger.queue.lanes.lane import Lane, LaneKey
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance
-from gpuledger.queue.quotas.tree import QuotaTree
 
 
 class Waiting:
-    def __init__(self, tree: QuotaTree, balance_of: Callable[[Account], Balance]) -> None:
-        self._tree = tree
+    def __init__(self, balance_of: Callable[[Account], Balance]) -> None:
         self.lanes: dict[LaneKey, Lane] = {}
         self.of_owner: Sets[GroupKey, Lane] = Sets()
         """The lanes of each group and service. Only `review_owner` files them, once their demands are known."""
@@ -36,7 +34,7 @@ class Waiting:
 
     def add(self, place: Place, key: LaneKey) -> Lane:
         if (lane := self.lanes.get(key)) is None:
-            lane = self.lanes[key] = Lane(key, self._tree)
+            lane = self.lanes[key] = Lane(key)
             if key.owner:
                 self.of_owner.count(key.owner, lane, +1)
         lane.places.add(place)
@@ -65,11 +63,12 @@ class Waiting:
 
     def review(self, account: Account) -> None:
         """Call it whenever the account's balance changes."""
-        self._with_room.review(account)
-        self.bring_back([account])
-        for keepers in (self._quota_keepers, self._allowance_keepers):
-            for former_keeper in walk(failed) if (failed := keepers.review(account)) else ():
-                self.bring_back(former_keeper.key.enforced)
+        for index in self._indexes:
+            if account in index.branches and (failed := index.review(account)) and index is not self._with_room:
+                for former_keeper in walk(failed):
+                    self.bring_back(former_keeper.key.enforced)
+        if account in self._skipped:
+            self.bring_back([account])
 
     def review_quotas(self, names: Collection[str]) -> None:
         for account in {account for index in self._indexes for account in index.branches if account.quota in names}:
@@ -81,11 +80,12 @@ class Waiting:
 
     def _file(self, lane: Lane) -> None:
         key = lane.key
-        self._with_room.file(lane, (account for account in lane.path if account not in key.shared))
-        if key.gpus > 1 or key.group or key.crossed:  # Otherwise it fits wherever another request would.
-            path = [account for account in lane.path if account not in key.shared[:1]]  # A pool has turns instead.
+        self._with_room.file(lane, [stop for stop in key.path if stop.account not in key.shared])
+        # Any other request fits wherever a later one would, so none can pass it.
+        if key.gpus > 1 or key.group or any(stop.crossed for stop in key.path):
+            path = [stop for stop in key.path if stop.account not in key.shared[:1]]  # A pool has turns instead.
             self._quota_keepers.file(lane, path)
-            if path and path[-1].scope != "total":
+            if path and path[-1].account.scope != "total":
                 self._allowance_keepers.file(lane, path)
         self.bring_back(key.enforced)
 

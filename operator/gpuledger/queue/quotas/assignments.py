@@ -10,7 +10,7 @@ from gpuledger.model.quotas import Quota, Timeouts
 from gpuledger.model.requests import Request
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account, Accounts, Line
 from gpuledger.queue.quotas.matching import Scope
-from gpuledger.queue.quotas.tree import QuotaTree
+from gpuledger.queue.quotas.tree import QuotaTree, Stop
 
 MAX_REMEMBERED = 10_000
 UNLABELLED = Namespace()
@@ -25,7 +25,7 @@ class Assignment(NamedTuple):
     """Those that a group books in. The account by which FairShare orders a user is not among them."""
     totals: Accounts = ()
     """The quotas as wholes."""
-    crossed: Accounts = ()
+    path: tuple[Stop, ...] = ()
     line: Line = Line()
     overlapping: tuple[str, ...] = ()
     """The members of its pool that match it, if several do."""
@@ -36,10 +36,9 @@ class Assignment(NamedTuple):
     def charge_for(self, request: Request) -> Charge:
         """What is fixed on the request at its release."""
         member = self.line.team.member if self.line.team else None
-        charge = Charge(self.scope.project, request.domain, request.user, self.selected, uid=request.id, team=member)
-        if not request.held:
-            return charge
-        return charge._replace(unevictable=request.asks_not_to_be_evicted, timeouts=self.timeouts)
+        whose = self.scope.project, request.domain, request.user, self.selected
+        unevictable, timeouts = (request.asks_not_to_be_evicted, self.timeouts) if request.held else (False, None)
+        return Charge(*whose, uid=request.id, team=member, unevictable=unevictable, timeouts=timeouts)
 
 
 class Assignments:
@@ -92,7 +91,7 @@ class Assignments:
             scope=scope,
             accounts=tuple(dict.fromkeys([*accounts, Account(fair, "user", request.user)] if fair else accounts)),
             enforced=limits,
-            crossed=tree.crossed(limits),
+            path=tree.path_through(limits),
             bookable=tuple(accounts),
             totals=tuple(each for each in accounts if each.scope == "total"),
             line=Line(team, fair),

@@ -5,18 +5,28 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import combinations, product
+from itertools import product
 from typing import NamedTuple
 
 from gpuledger.model.quotas import DEFAULT_HALF_LIFE, Limit, Order, Quota, Reclaim
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.matching import Matcher
 
+_NARROWNESS = {"total": 0, "project": 1, "unevictable": 2, "user": 3}
+
 
 class Pool(NamedTuple):
     members: frozenset[str]
     shared: Accounts
     """Its own total, then those of the enforced quotas around it. Every team's GPUs come out of all of them."""
+
+
+class Stop(NamedTuple):
+    """One of a request's enforced accounts."""
+
+    account: Account
+    crossed: bool
+    """It overlaps another of them, with neither inside the other. Other pods can then fill each in turn."""
 
 
 class QuotaTree:
@@ -35,6 +45,7 @@ class QuotaTree:
         """Of each member."""
         self.promised: dict[str, int] = {}
         """The sum of each pool's guarantees, before too many are scaled down."""
+        self._limits: dict[str, int] = {}
 
     def set_quota(self, name: str, quota: Quota | None, now: float) -> None:
         self.declared.pop(name, None)
@@ -53,6 +64,7 @@ class QuotaTree:
 
     def set_cluster_gpus(self, gpus: int) -> None:
         self.cluster_gpus, self.guarantees, self.promised = gpus, {}, {}
+        self._limits = {name: quota.limit.gpus(gpus) for name, quota in self.quotas.items()}
         for name, pool in self.pools.items():
             members = map(self.quotas.__getitem__, pool.members)
             promised = {each.name: min(each.guaranteed.gpus(gpus), each.limit.gpus(gpus)) for each in members}
@@ -78,6 +90,8 @@ class QuotaTree:
         return quota.per_project if account.scope == "project" else quota.limit
 
     def limit(self, account: Account) -> int:
+        if account.scope == "total":
+            return self._limits.get(account.quota, sys.maxsize)
         if account.scope in ("team", "unevictable"):
             return self.guarantees.get(account.holder or "", 0)
         limit = self.written_limit(account)
@@ -105,12 +119,12 @@ class QuotaTree:
     def weight_of(self, team: Account) -> float:
         return self.quotas[team.holder].weight if team.holder in self.quotas else 1
 
-    def crossed(self, accounts: Accounts) -> Accounts:
-        """Those that overlap another with neither inside the other. Other pods can then fill each in turn."""
-        pairs = (
-            pair for pair in combinations(accounts, 2) if not (self._encloses(*pair) or self._encloses(*pair[::-1]))
+    def path_through(self, accounts: Accounts) -> tuple[Stop, ...]:
+        """The broadest first, so that an index has few branches near its top."""
+        return tuple(
+            Stop(one, not all(self._encloses(one, other) or self._encloses(other, one) for other in accounts))
+            for one in sorted(accounts, key=lambda a: (_NARROWNESS[a.scope], self.quotas[a.quota].match.specificity))
         )
-        return tuple(dict.fromkeys(account for pair in pairs for account in pair))
 
     def _encloses(self, outer: Account, inner: Account) -> bool:
         """For two accounts of one request."""

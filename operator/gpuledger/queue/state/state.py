@@ -37,7 +37,7 @@ class State:
         self.to_recount: set[str] = set()
         """Requests that a changed quota or namespace may have moved."""
         self.tallies = Tallies()
-        self.waiting = Waiting(self.tree, self.balance)
+        self.waiting = Waiting(self.balance)
         self.holds = Holds(self.tree)
         self.sizing = Sizing()
         self.evidence = Evidence()
@@ -115,9 +115,9 @@ class State:
         self.memory.spending[quota].gpu_hours += gpu_hours
         self._review_budgets([quota])
 
-    def recount(self, at_most: int | None = None) -> None:
+    def recount(self, at_most: float = math.inf) -> None:
         """A caller with other work can spread a long recount over time."""
-        for _ in range(len(self.to_recount))[:at_most]:
+        while self.to_recount and (at_most := at_most - 1) >= 0:
             self._count(self.entries[self.to_recount.pop()].request)
 
     def advance(self, now: float) -> None:
@@ -218,25 +218,33 @@ class State:
         return entry
 
     def _join_lane(self, request: Request, assignment: Assignment) -> Lane:
-        key = lane_key(request, assignment, self.tree)
+        key = lane_key(request, place := place_of(request), assignment, self.tree)
         if key.enforced and request.group:
             key = self.sizing.add(request, request.group, key, self.now)
             self._due_at(self.sizing.gathering.get(request.id, math.inf))
-        return self.waiting.add(place_of(request), key)
+        return self.waiting.add(place, key)
 
     def _review(self, old: Entry | None, new: Entry | None) -> None:
         """Brings all else up to date with one request, as it was counted and as it is now."""
-        entries = [each for each in (new, old) if each]
-        holders = [each for each in entries if each.uses_gpus]
-        if old and old.uses_gpus and not (new and new.uses_gpus) and self._was_in_vain(old.request):
+        was_holder, is_holder = old and old.uses_gpus, new and new.uses_gpus
+        if old and was_holder and not is_holder and self._was_in_vain(old.request):
             self.memory.back_off(old.team, self.now)
-        for account in {account for holder in holders for account in holder.accounts}:
+        accounts = old.accounts if old and was_holder else ()
+        if new and is_holder and new.accounts != accounts:
+            accounts += new.accounts
+        for account in accounts:
             self.waiting.review(account)
             self.memory.note_use(account, self.now)
-            if account.scope == "total" and account.quota in self.memory.spending:
+            if account.quota in self.memory.spending:
                 self._review_budgets([account.quota])
-        if holders and (key := holders[0].request.charged_group or holders[0].request.service):
-            accounts = self._asked(holders[0].request) if holders[0].assignment.enforced else ()
+        if (old and old.request.may_have_owner) or (new and new.request.may_have_owner):
+            self._review_owners(old, new)
+
+    def _review_owners(self, old: Entry | None, new: Entry | None) -> None:
+        entries = [each for each in (new, old) if each]
+        holder = next((each for each in entries if each.uses_gpus), None)
+        if holder and (key := holder.request.charged_group or holder.request.service):
+            accounts = self._asked(holder.request) if holder.assignment.enforced else ()
             self.holds[key].vacancies.note_change(accounts, old, new, self.holds[key].booked, self.now)
         for request in (entry.request for entry in entries):
             if request.group and request.group.source:

@@ -40,7 +40,8 @@ class Tallies:
     def count(self, entry: Entry, sign: int) -> None:
         request, assignment = entry.request, entry.assignment
         self.in_scope.count(assignment.scope, request.id, sign)
-        self.overlapping.add(assignment.overlapping, sign)
+        if assignment.overlapping:
+            self.overlapping.add(assignment.overlapping, sign)
         if request.node_name:
             self.on_node.count(request.node_name, request.id, sign)
         if entry.uses_gpus:
@@ -60,7 +61,7 @@ class Tallies:
         if team := entry.team:
             self.of_team.count(team, request.id, sign)
             self.used_by_size.add([team], request.gpus_with_group, gpus)
-        if service := request.service:
+        if request.controller and (service := request.service):
             self.of_service.count(service, request.id, sign)
             self.used_by_services.add(accounts, gpus)
         if request.unschedulable:
