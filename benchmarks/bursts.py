@@ -10,8 +10,8 @@ from benchmarks.results import in_turns, p95_ms
 from benchmarks.rig import LIMIT, fill_queue, fresh_cluster, stop
 from benchmarks.size import sized
 from gpuledger.bundled import MANIFESTS
-from gpuledger.controller.release.gate import let_go
 from gpuledger.kube.api import pod_path
+from gpuledger.kube.gate import let_go
 from tests.install.installing import wait_for_the_policy
 from tests.support.builders import node, quota
 from tests.support.waiting import eventually

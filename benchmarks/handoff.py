@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import uvloop
 
-from gpuledger.controller.release.gate import let_go, remove_gate
 from gpuledger.kube.api import Api, pod_path
 from gpuledger.kube.credentials import Credentials
-from gpuledger.model.charge import Charge
-from gpuledger.model.pods import PodReader
+from gpuledger.kube.gate import let_go, remove_gate
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.values import version_of
 
 PAUSE_SECONDS = 0.1
@@ -87,7 +87,7 @@ class _Backlog:
         reader = PodReader()
         async for page in self._api.pages(pod_path("team")):
             for pod in map(reader.read, page["items"]):
-                if pod.held:
+                if pod.is_gated:
                     self.waiting[pod.name] = pod
                 else:
                     self._holders.append(pod.name)

@@ -11,7 +11,7 @@ from benchmarks.rig import cpu_seconds, fresh_cluster
 from benchmarks.size import sized
 from benchmarks.states import repeated_ms
 from gpuledger.kube.api import pod_path
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.pod import PodReader
 
 PODS = sized(4000)
 IDLE_SECONDS = 5

@@ -15,7 +15,7 @@ from gpuledger.ledger.placements import take_turn, write_placements
 from gpuledger.ledger.rows import Source, placement_of
 from gpuledger.ledger.schema import migrate
 from gpuledger.ledger.writer import BATCH_ROWS
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.sandbox.postgres import Postgres
 
 SIZES = (sized(500_000), sized(5_000_000))

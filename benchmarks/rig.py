@@ -11,7 +11,7 @@ from benchmarks.load import Copies, create
 from gpuledger.bundled import MANIFESTS
 from gpuledger.kube import patches
 from gpuledger.kube.api import PAGE_SIZE, PODS, status_path
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.sandbox.postgres import Postgres
 from tests.support.cluster import Cluster
 from tests.support.control_plane import ControlPlane
@@ -74,7 +74,7 @@ def _copy_pods(cluster, bare, marked):
     create(bare.plane.kubeconfig, Copies("team", originals))
     messages = {pod["metadata"]["name"]: pod["status"].get("message") for pod in originals}
     copies = map(PodReader().read, (pod for page in pages(bare) for pod in page["items"]))
-    for pod in islice((pod for pod in copies if pod.held), marked):
+    for pod in islice((pod for pod in copies if pod.is_gated), marked):
         bare.api.patch(status_path(pod.namespace, pod.name), patches.mark(pod, messages[pod.name]))
 
 

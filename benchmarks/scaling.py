@@ -10,8 +10,8 @@ import uvloop
 from benchmarks.load import Workload, as_received, start
 from benchmarks.results import in_turns
 from benchmarks.states import decision_ms, empty_view, repeated_ms, request, scrape_ms, settle, state_of
-from gpuledger.model.groups import Group
-from gpuledger.model.pods import PodReader
+from gpuledger.model.groups.group import Group
+from gpuledger.model.pods.pod import PodReader
 from tests.support.builders import quota
 
 FLAT, LINEAR = 2, 20

@@ -14,7 +14,7 @@ from heapq import heappop, heappush
 from pathlib import Path
 from statistics import mean
 
-from gpuledger.model.quotas import Limit, Match, Quota, Reclaim
+from gpuledger.model.quotas.quota import Limit, Match, Quota, Reclaim
 from gpuledger.planning.outcomes import simulated
 from gpuledger.planning.replay import Policy
 from gpuledger.planning.suggestions import Adviser, Options

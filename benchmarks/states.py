@@ -7,8 +7,8 @@ from benchmarks.results import median_ms
 from gpuledger.controller.health.metrics import queue_metrics, running_tasks, task_metrics
 from gpuledger.controller.watch.view import View
 from gpuledger.kube.clock import ServerClock
-from gpuledger.model.pods import PodReader
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.pods.pod import PodReader
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import Request
 from gpuledger.queue import Queue, Release
 from tests.support.builders import quota

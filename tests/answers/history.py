@@ -13,7 +13,7 @@ from gpuledger.ledger.imports.price_store import store_prices
 from gpuledger.ledger.placements import write_placements
 from gpuledger.ledger.rows import NodeSighting, Placement, Source
 from gpuledger.ledger.split import write_split
-from gpuledger.model.nodes import Machine
+from gpuledger.model.nodes.node import Machine
 
 MONDAY = datetime(2025, 3, 3, tzinfo=UTC)
 GIB = 2**30

@@ -5,9 +5,9 @@ import yaml
 
 from gpuledger.kube.api import pod_path
 from gpuledger.model import names
-from gpuledger.model.actions import SIGNED_KEYS
-from gpuledger.model.charge import Charge, Eviction
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.actions import SIGNED_KEYS
+from gpuledger.model.pods.charge import Charge, Eviction
+from gpuledger.model.pods.pod import PodReader
 from tests.install.installing import admitted
 from tests.support.accounts import account_with
 from tests.support.builders import node, pod, quota

@@ -1,7 +1,7 @@
 """A site's own labels, from the operator's flags to the queue, the commands and the row."""
 
 from gpuledger.model import names
-from gpuledger.model.charge import read_charge
+from gpuledger.model.pods.charge import read_charge
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import wait_row
 from tests.support.queue import wait_queued, wait_status

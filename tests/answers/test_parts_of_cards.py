@@ -11,13 +11,13 @@ from pytest import approx
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.schema import migrate
-from gpuledger.model.claim_book import ClaimBook, key_of
-from gpuledger.model.claims import read_claim
-from gpuledger.model.devices import read_slice
-from gpuledger.model.inventory import Inventory
-from gpuledger.model.nodes import read_node
-from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import NEURON, GpuResources
+from gpuledger.model.dra.claim_book import ClaimBook, key_of
+from gpuledger.model.dra.claims import read_claim
+from gpuledger.model.dra.devices import read_slice
+from gpuledger.model.dra.inventory import Inventory
+from gpuledger.model.gpus.resources import NEURON, GpuResources
+from gpuledger.model.nodes.node import read_node
+from gpuledger.model.pods.pod import PodReader
 from tests.answers.history import History, hour
 from tests.support.claims import claim, exactly
 from tests.support.devices import DRIVER, device, resource_slice, shareable

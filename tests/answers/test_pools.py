@@ -3,7 +3,7 @@
 import pytest
 
 from gpuledger.answers.live import queue as live
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.why import why
 from gpuledger.kube.api import QUOTAS
 from gpuledger.model import names
@@ -41,7 +41,7 @@ def lent_out(pool=RECLAIM, a=(), lent=8):
 
 def snapshot(world, **conditions):
     world.queue.advance(world.now)
-    return Snapshot(world.queue, {name: READER.read(body) for name, body in world.bodies.items()}, conditions)
+    return LiveCluster(world.queue, {name: READER.read(body) for name, body in world.bodies.items()}, conditions)
 
 
 def explain(world, name, **conditions):

@@ -8,9 +8,9 @@ import pytest
 from gpuledger.kube.api import QUOTAS, Api, ApiError
 from gpuledger.kube.credentials import Credentials
 from gpuledger.kube.groups import look_up
-from gpuledger.model.group_sizes import _READERS, Size
-from gpuledger.model.groups import KUBERNETES_GROUPS, Source
-from gpuledger.model.pods import PodReader
+from gpuledger.model.groups.group import KUBERNETES_GROUPS, Source
+from gpuledger.model.groups.sizes import _READERS, Size
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.sandbox.client import object_path
 from tests.support.builders import node, pod, quota
 from tests.support.queue import gpuledger, wait_queued, wait_status

@@ -7,7 +7,7 @@ import pytest
 
 from gpuledger.kube.api import QUOTAS, STRATEGIC, pod_path
 from gpuledger.model import names
-from gpuledger.model.charge import Charge
+from gpuledger.model.pods.charge import Charge
 from gpuledger.sandbox import lifecycle
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import query, wait_row

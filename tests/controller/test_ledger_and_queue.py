@@ -5,7 +5,7 @@ import time
 import pytest
 
 from gpuledger.kube.api import QUOTAS
-from gpuledger.model.quotas import Budget
+from gpuledger.model.quotas.quota import Budget
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import query, wait_row
 from tests.support.pools import change, run

@@ -8,7 +8,7 @@ import pytest
 
 from gpuledger.kube.api import NAMESPACES, NODES, QUOTAS, STRATEGIC, pod_path
 from gpuledger.model import names
-from gpuledger.model.status import conditions_of
+from gpuledger.model.pods.status import conditions_of
 from gpuledger.sandbox import lifecycle
 from tests.support.auditor import Auditor
 from tests.support.builders import GPU_TAINT, node, pod, quota

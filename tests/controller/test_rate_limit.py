@@ -1,6 +1,6 @@
 """The rate limit's minute, with the clock in the test's hands."""
 
-from gpuledger.controller.release.evicted import Evicted
+from gpuledger.controller.evict.evicted import Evicted
 
 
 def test_no_minute_has_more_than_the_limit_but_for_a_larger_group_alone():

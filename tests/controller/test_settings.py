@@ -8,8 +8,8 @@ import urllib3
 
 from gpuledger.controller.admission.webhook import MAX_REVIEW_BYTES, ROUTE
 from gpuledger.model import names
-from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.pods.pod import PodReader
 from tests.support.builders import GPU_TAINT, node, pod, quota
 from tests.support.ledger import states, wait_row
 from tests.support.queue import wait_queued, wait_status

@@ -7,7 +7,7 @@ import yaml
 
 from gpuledger.model import names
 from gpuledger.model.engines import KEPT_ANNOTATIONS
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.pod import PodReader
 
 FILE = Path(__file__).parents[1] / "cases/real_pods.yaml"
 SECRET = "NEVER-STORE"

@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from gpuledger.controller.release.evictor import TIMELY_SECONDS
+from gpuledger.controller.evict.evictor import TIMELY_SECONDS
 from gpuledger.sandbox import lifecycle
 from tests.support.builders import group, node, pod, quota
 from tests.support.ledger import wait_row

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from gpuledger.kube.api import QUOTAS
 from gpuledger.kube.lease import LEASE
-from gpuledger.model.status import conditions_of
+from gpuledger.model.pods.status import conditions_of
 from gpuledger.sandbox import lifecycle
 from tests.support.auditor import Auditor
 from tests.support.builders import node, pod, quota

@@ -2,9 +2,10 @@
 
 import pytest
 
-from gpuledger.model import kai, names
-from gpuledger.model.actions import SIGNED_KEYS
-from gpuledger.model.pinning import REQUIRED, is_pinned
+from gpuledger.model import names
+from gpuledger.model.gpus import kai
+from gpuledger.model.pods.actions import SIGNED_KEYS
+from gpuledger.model.pods.pinning import REQUIRED, is_pinned
 from tests.install.installing import admitted, start_with
 from tests.support.builders import naming, pod
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from gpuledger.kube.api import pod_path
-from gpuledger.model.pinning import REQUIRED
+from gpuledger.model.pods.pinning import REQUIRED
 from tests.install.installing import refusal, start_with
 from tests.support.builders import naming, node, pod, quota
 from tests.support.queue import gpuledger

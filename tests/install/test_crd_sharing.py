@@ -4,7 +4,7 @@ import pytest
 import yaml
 
 from gpuledger.kube.api import QUOTAS
-from gpuledger.model.quotas import Budget, IdleRule, Limit, Reclaim, read_quota
+from gpuledger.model.quotas.quota import Budget, IdleRule, Limit, Reclaim, read_quota
 from tests.install.installing import refusal, tried
 from tests.support.builders import quota
 

@@ -10,7 +10,7 @@ from kubernetes import client
 from gpuledger.controller.admission.policy import policy_specs
 from gpuledger.kube.admission import LATE_WEBHOOKS
 from gpuledger.kube.api import ADMISSION
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.resources import GpuResources
 from tests.install.installing import admitted, start_as_deployed, wait_for_the_policy
 from tests.support.builders import node, pod, quota
 from tests.support.claims import claiming

@@ -5,9 +5,9 @@ import pytest
 from gpuledger.kube import patches
 from gpuledger.kube.api import STRATEGIC, pod_path
 from gpuledger.model import names
-from gpuledger.model.actions import MAX_REASON, SIGNED_KEYS, Signature
-from gpuledger.model.charge import Charge
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.actions import MAX_REASON, SIGNED_KEYS, Signature
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.pod import PodReader
 from tests.install.installing import admitted, client_of, refusal
 from tests.support.accounts import account_with
 from tests.support.builders import pod

@@ -16,7 +16,7 @@ from gpuledger.ledger.placements import write_placements
 from gpuledger.ledger.retention import delete_some_before
 from gpuledger.ledger.rows import Placement, Source, combined
 from gpuledger.ledger.schema import migrate
-from gpuledger.model.actions import Action
+from gpuledger.model.pods.actions import Action
 from tests.support.ledger import query
 
 T = 1_800_000_000

@@ -19,7 +19,7 @@ from gpuledger.ledger.retention import BATCH_ROWS, delete_some_before
 from gpuledger.ledger.rows import NodeSighting, Placement, Source, combined, content_hash
 from gpuledger.ledger.schema import migrate
 from gpuledger.ledger.tables import task_rows
-from gpuledger.model.nodes import Machine
+from gpuledger.model.nodes.node import Machine
 from tests.support.ledger import query
 
 T = 1_800_000_000

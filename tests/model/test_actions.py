@@ -3,9 +3,9 @@ import pytest
 from gpuledger.kube import patches
 from gpuledger.ledger.rows import combined, placement_of
 from gpuledger.model import names
-from gpuledger.model.actions import SIGNED_KEYS, Action, Signature
-from gpuledger.model.charge import Charge, Eviction
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.actions import SIGNED_KEYS, Action, Signature
+from gpuledger.model.pods.charge import Charge, Eviction
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.values import rfc3339
 from tests.support.builders import pod
 

@@ -8,10 +8,10 @@ import pytest
 
 from gpuledger.errors import UserError
 from gpuledger.model import names
-from gpuledger.model.attribution import NO_CONVENTIONS, Conventions, read_conventions, sources_in
-from gpuledger.model.charge import Charge
 from gpuledger.model.engines import timeouts
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.attribution import NO_CONVENTIONS, Conventions, read_conventions, sources_in
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.task import Task
 from tests.support.builders import pod
 

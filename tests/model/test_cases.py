@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 import yaml
 
+from gpuledger.model.gpus.resources import GpuResources
 from gpuledger.model.namespaces import Namespace
-from gpuledger.model.nodes import read_node
-from gpuledger.model.pods import PodReader
+from gpuledger.model.nodes.node import read_node
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.requests import request_of
-from gpuledger.model.resources import GpuResources
 
 
 def cases(kind):

@@ -4,12 +4,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpuledger.model import names
-from gpuledger.model.charge import Charge, ClaimedGpus
-from gpuledger.model.claim_book import ClaimBook, key_of
-from gpuledger.model.claim_totals import tolerations_at_release
-from gpuledger.model.claims import read_claim, read_template
-from gpuledger.model.inventory import Inventory
-from gpuledger.model.pods import PodReader
+from gpuledger.model.dra.claim_book import ClaimBook, key_of
+from gpuledger.model.dra.claim_totals import tolerations_at_release
+from gpuledger.model.dra.claims import read_claim, read_template
+from gpuledger.model.dra.inventory import Inventory
+from gpuledger.model.pods.charge import Charge, ClaimedGpus
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.requests import request_of
 from tests.support.builders import group
 from tests.support.claims import ALL, claim, claiming, exactly, template
@@ -69,7 +69,7 @@ def test_each_claim_in_use_counts_once_and_a_pod_never_starts_before_its_claim_i
 
         requests = [request_of(pod) for pod in watched.pods.values()]
         assert sum(each.gpus for each in requests if each.stage == "holding") == sum(map(SIZES.get, in_use("bound")))
-        asked = sum(each.gpus for each in requests if each.held)
+        asked = sum(each.gpus for each in requests if each.is_gated)
         assert asked == sum(map(SIZES.get, in_use("held") - in_use("bound")))
         for each in (each for each in requests if each.stage == "waiting"):
             needed = set(uses[int(each.name)])

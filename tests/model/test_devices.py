@@ -2,12 +2,12 @@
 
 import pytest
 
-from gpuledger.model.claims import ask_of, read_claim
-from gpuledger.model.device_selectors import Condition, read_selector
-from gpuledger.model.devices import read_device_class, read_slice
-from gpuledger.model.inventory import Inventory
-from gpuledger.model.nodes import read_node
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.dra.claims import ask_of, read_claim
+from gpuledger.model.dra.devices import read_device_class, read_slice
+from gpuledger.model.dra.inventory import Inventory
+from gpuledger.model.dra.selectors import Condition, read_selector
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.nodes.node import read_node
 from tests.support.builders import node
 from tests.support.claims import ALL, claim, exactly, first_available
 from tests.support.devices import DRIVER, device, device_class, gpus, resource_slice, shareable

@@ -2,11 +2,12 @@
 
 import pytest
 
-from gpuledger.model import groups, names
-from gpuledger.model.charge import Booking, read_charge
-from gpuledger.model.group_sizes import Size, read_size
-from gpuledger.model.groups import Group, Source
-from gpuledger.model.pods import PodReader
+from gpuledger.model import names
+from gpuledger.model.groups import group as groups
+from gpuledger.model.groups.group import Group, Source
+from gpuledger.model.groups.sizes import Size, read_size
+from gpuledger.model.pods.charge import Booking, read_charge
+from gpuledger.model.pods.pod import PodReader
 from tests.support.builders import pod
 from tests.support.workloads import mpi_labels, role, template
 

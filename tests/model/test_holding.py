@@ -3,8 +3,8 @@
 import pytest
 
 from gpuledger.ledger.rows import placement_of
-from gpuledger.model.charge import Charge
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.pod import PodReader
 from tests.model.test_lifecycle import GPU, T0, at, condition, deleting, ended, running, waiting
 
 WEEKS_LATER = 20 * 86400

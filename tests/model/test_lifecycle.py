@@ -2,8 +2,8 @@
 
 import pytest
 
-from gpuledger.model.lifecycle import Lifecycle
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.lifecycle import Lifecycle
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.values import rfc3339
 
 T0 = 1_772_000_000

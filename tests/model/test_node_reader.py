@@ -1,9 +1,9 @@
 import pytest
 
-from gpuledger.model.clouds import capacity_type
-from gpuledger.model.gpu_models import model_of_instance_type, model_of_node, model_of_product
-from gpuledger.model.nodes import read_node
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.models import model_of_instance_type, model_of_node, model_of_product
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.nodes.clouds import capacity_type
+from gpuledger.model.nodes.node import read_node
 
 PRODUCTS = {
     "A10": "NVIDIA-A10",

@@ -3,7 +3,7 @@
 import pytest
 
 from gpuledger.ledger.rows import placement_of
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.pod import PodReader
 from tests.support.builders import pod
 
 SECRET = "https://blobs.example.com/layer?X-Amz-Signature=NEVER-STORE"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from gpuledger.ledger.encoding import encode
 from gpuledger.ledger.rows import placement_of
 from gpuledger.ledger.tables import node_states, task_rows
-from gpuledger.model.nodes import read_node
-from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import GpuResources, pod_request
+from gpuledger.model.gpus.resources import GpuResources, pod_request
+from gpuledger.model.nodes.node import read_node
+from gpuledger.model.pods.pod import PodReader
 
 
 def samples(kind):

@@ -7,12 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from gpuledger.model import kai, names
-from gpuledger.model.cards import read_cards
-from gpuledger.model.nodes import read_node
-from gpuledger.model.parts import Part
-from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import NEURON, GpuResources
+from gpuledger.model import names
+from gpuledger.model.gpus import kai
+from gpuledger.model.gpus.parts import Part
+from gpuledger.model.gpus.resources import NEURON, GpuResources
+from gpuledger.model.nodes.cards import read_cards
+from gpuledger.model.nodes.node import read_node
+from gpuledger.model.pods.pod import PodReader
 from tests.support.parts import ALLOCATED, GPU, discovered, node_body, nvidia, pod_body, registered
 
 GKE_SIZE, GKE_CARD = "cloud.google.com/gke-gpu-partition-size", "cloud.google.com/gke-accelerator"
@@ -68,7 +69,7 @@ def test_kais_own_pods_are_known_by_namespace_and_label_together(namespace, labe
     assert read(one, namespace=namespace, labels={label: "x"}) is None
     assert read(one, namespace=namespace).gpus == read(one, labels={label: "x"}).gpus == 1
     # One that an earlier release gated must still be let go.
-    assert read(one, namespace=namespace, labels={label: "x"}, schedulingGates=[{"name": names.GATE}]).held
+    assert read(one, namespace=namespace, labels={label: "x"}, schedulingGates=[{"name": names.GATE}]).is_gated
 
 
 @pytest.mark.parametrize(

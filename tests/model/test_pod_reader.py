@@ -1,11 +1,11 @@
 import pytest
 
 from gpuledger.errors import UserError
-from gpuledger.model.groups import Group
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.groups.group import Group
 from gpuledger.model.namespaces import Namespace
-from gpuledger.model.pods import PodReader
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.requests import request_of
-from gpuledger.model.resources import GpuResources
 
 ONE_GPU = {"nvidia.com/gpu": "1"}
 JOBSET = {"jobset.sigs.k8s.io/jobset-name": "js", "jobset.sigs.k8s.io/restart-attempt": "1"}

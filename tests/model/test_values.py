@@ -7,8 +7,8 @@ import pytest
 
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import LONGEST_SECONDS, duration, stored_duration, time_of
-from gpuledger.model.charge import read_charge
-from gpuledger.model.timeouts import Clock
+from gpuledger.model.engines.clock import Clock
+from gpuledger.model.pods.charge import read_charge
 from gpuledger.model.values import quantity, rfc3339, seconds
 
 

@@ -13,7 +13,7 @@ from gpuledger.formats.periods import Period
 from gpuledger.kube.api import pod_path
 from gpuledger.ledger.database import Database
 from gpuledger.model import names
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.planning.history import read_history
 from gpuledger.planning.quota_files import read_quotas
 from gpuledger.planning.replay import Policy, replay

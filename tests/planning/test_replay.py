@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.planning.figures import figures_of, held, means, wanted, worse_off
 from gpuledger.planning.replay import Policy, replay
 from gpuledger.planning.workload import QuotaChange

@@ -1,7 +1,7 @@
 """Workloads and quotas in one line each."""
 
-from gpuledger.model.groups import Group
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.groups.group import Group
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import Request
 from gpuledger.planning.replay import Policy
 from gpuledger.planning.workload import Task, Workload

@@ -4,11 +4,11 @@ import math
 
 import pytest
 
-from gpuledger.controller.release.idle import Spells, holders_of, round_seconds
-from gpuledger.model.charge import Charge
-from gpuledger.model.lifecycle import Lifecycle
-from gpuledger.model.pods import Pod
-from gpuledger.model.quotas import IdleRule, Timeouts
+from gpuledger.controller.evict.idle import Spells, holders_of, round_seconds
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.lifecycle import Lifecycle
+from gpuledger.model.pods.pod import Pod
+from gpuledger.model.quotas.quota import IdleRule, Timeouts
 from gpuledger.model.requests import request_of
 from gpuledger.model.task import Task
 from gpuledger.prometheus.idleness import Holder, Reading, doubt_about, is_idle

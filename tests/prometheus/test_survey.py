@@ -8,7 +8,7 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import pytest
 
-from gpuledger.model.quotas import IdleRule
+from gpuledger.model.quotas.quota import IdleRule
 from gpuledger.prometheus.client import Prometheus, PrometheusError
 from gpuledger.prometheus.idleness import Holder
 from gpuledger.prometheus.survey import Survey

@@ -2,9 +2,9 @@
 
 import pytest
 
-from gpuledger.model.charge import Eviction
-from gpuledger.model.constraints import read_constraints
 from gpuledger.model.namespaces import Namespace
+from gpuledger.model.pods.charge import Eviction
+from gpuledger.model.pods.constraints import read_constraints
 from gpuledger.queue.groups.bookings import LAPSE_SECONDS
 from tests.queue.world import GRACE, MONDAY, World
 

@@ -6,8 +6,8 @@ from random import Random
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gpuledger.model.controllers import Controller
-from gpuledger.model.groups import Group
+from gpuledger.model.groups.group import Group
+from gpuledger.model.pods.controllers import Controller
 from gpuledger.queue import Release
 from tests.queue.world import World
 from tests.support.leaks import items_in
@@ -61,7 +61,7 @@ class Play:
         self.world.change(name, stage="ended", outcome=outcome)
 
     def running(self, gang):
-        return [name for name in gang.pods if not self.world.pods[name].held]
+        return [name for name in gang.pods if not self.world.pods[name].is_gated]
 
     def go_on(self, gang):
         running = self.running(gang)

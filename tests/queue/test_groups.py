@@ -2,12 +2,12 @@
 
 import pytest
 
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.queue import queue
 from gpuledger.model import names
-from gpuledger.model.controllers import Controller
-from gpuledger.model.group_sizes import Size
-from gpuledger.model.groups import KAI_GROUPS, Source
+from gpuledger.model.groups.group import KAI_GROUPS, Source
+from gpuledger.model.groups.sizes import Size
+from gpuledger.model.pods.controllers import Controller
 from gpuledger.model.values import rfc3339
 from gpuledger.queue.groups.bookings import LAPSE_SECONDS
 from gpuledger.queue.groups.holds import PATIENCE_SECONDS
@@ -24,7 +24,7 @@ def world():
 
 def told(world, name):
     world.queue.advance(world.now)
-    cluster = Snapshot(world.queue, {uid: READER.read(body) for uid, body in world.bodies.items()}, {})
+    cluster = LiveCluster(world.queue, {uid: READER.read(body) for uid, body in world.bodies.items()}, {})
     return next(each for each in queue(cluster).waiting if each.pod_name == name)
 
 

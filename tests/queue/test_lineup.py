@@ -44,7 +44,7 @@ def full_pool(teams, earlier=()):
     world.settle()
     world.now += 3600
     world.queue.advance(world.now)
-    for name in list(world.bodies)[::2] + [name for name in world.bodies if world.queue.entries[name].request.held]:
+    for name in list(world.bodies)[::2] + [name for name in world.bodies if world.queue.entries[name].request.is_gated]:
         if name in world.bodies:
             world.delete(name)
     world.create("filler", POOL - world.standing("main").used or 1, project="filler", gates=())

@@ -122,7 +122,7 @@ def test_no_gpu_stays_free_unless_it_is_kept_for_a_pod_that_lacks_room(members, 
         apply(world, *event)
         for pod in filter(has_room, map(world.pods.get, world.gated())):
             keeper = world.pods[world.waits(pod.id)[0].kept_for.id]
-            assert keeper.held and not has_room(keeper)
+            assert keeper.is_gated and not has_room(keeper)
             by_priority = spec_of(world, keeper.project).get("order", "FirstCome") != "FirstCome"
             assert fits_guarantee(world, keeper) or by_priority or world.now - keeper.created_at >= RESERVE_AFTER
 

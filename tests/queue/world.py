@@ -10,14 +10,14 @@ from collections import Counter
 
 from gpuledger.kube import patches
 from gpuledger.model import names
-from gpuledger.model.charge import read_charge
-from gpuledger.model.groups import Group
+from gpuledger.model.groups.group import Group
 from gpuledger.model.namespaces import Namespace
-from gpuledger.model.nodes import read_node
-from gpuledger.model.pods import PodReader
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.nodes.node import read_node
+from gpuledger.model.pods.charge import read_charge
+from gpuledger.model.pods.pod import PodReader
+from gpuledger.model.quotas.quota import read_quota
+from gpuledger.model.quotas.saved import read_saved
 from gpuledger.model.requests import Request, request_of
-from gpuledger.model.saved import read_saved
 from gpuledger.model.values import rfc3339
 from gpuledger.queue import Evict, Queue, Release
 from tests.support import builders
@@ -172,7 +172,7 @@ class World:
             self.pods[name] = action.request
             return
         pod = READER.read(body)
-        patch = patches.release(pod, action.charge, self.now) if pod.held else patches.recharge(pod, action.charge)
+        patch = patches.release(pod, action.charge, self.now) if pod.is_gated else patches.recharge(pod, action.charge)
         annotations = body["metadata"]["annotations"] | patch["metadata"]["annotations"]
         self.edit(name, metadata={"annotations": annotations}, spec={"schedulingGates": []})
 
@@ -204,7 +204,7 @@ class World:
             self.log.append((self.now, action.eviction.reason, request.id))
 
     def gated(self, project=None):
-        return [name for name, pod in self.pods.items() if pod.held and project in (None, pod.project)]
+        return [name for name, pod in self.pods.items() if pod.is_gated and project in (None, pod.project)]
 
     def running(self, project=None):
         return [name for name, pod in self.pods.items() if pod.stage == "holding" and project in (None, pod.project)]

@@ -6,7 +6,7 @@ node("n1", "g5.12xlarge", gpus=100, spot=True)
 """
 
 from gpuledger.model import names
-from gpuledger.model.pinning import MIRROR
+from gpuledger.model.pods.pinning import MIRROR
 from gpuledger.sandbox.kubelet import RUN_SECONDS
 from gpuledger.sandbox.nodes import GPU_TAINT, node
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 
 from aiohttp import web
 
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.model.names import GATE
-from gpuledger.model.pods import PodReader
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.pods.pod import PodReader
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import rfc3339
 from gpuledger.queue import Queue
@@ -41,7 +41,7 @@ def crowd():
             body["status"] = {"phase": "Running"} if number % 20 != 7 else {"containerStatuses": [waiting]}
         pods[name] = PodReader().read(body)
         state.put(request_of(pods[name]))
-    return Snapshot(state, pods, {})
+    return LiveCluster(state, pods, {})
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gpuledger.model.actions import Action
+from gpuledger.model.pods.actions import Action
 from tests.support.waiting import eventually
 from tests.web.browser import chromium, set_screen
 from tests.web.crowd import LONG_NAME, WORST, serving_a_crowd

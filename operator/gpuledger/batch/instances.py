@@ -5,8 +5,8 @@ from datetime import datetime
 from typing import NamedTuple
 
 from gpuledger.batch.jobs import MEBIBYTE
-from gpuledger.model.gpu_models import model_of_instance_type, model_of_product
-from gpuledger.model.nodes import Machine
+from gpuledger.model.gpus.models import model_of_instance_type, model_of_product
+from gpuledger.model.nodes.node import Machine
 from gpuledger.model.values import Json, seconds
 
 CONTAINER_INSTANCE = "aws-batch/container-instance"

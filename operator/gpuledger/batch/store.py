@@ -14,7 +14,7 @@ from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.placements import take_turn
 from gpuledger.ledger.rows import LOST, Source
 from gpuledger.ledger.tables import checkpoints, node_lives, node_states, task_rows
-from gpuledger.model.nodes import Machine
+from gpuledger.model.nodes.node import Machine
 
 PLATFORM = "aws-batch"
 TRANSACTION_SECONDS = 60

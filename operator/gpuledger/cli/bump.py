@@ -47,10 +47,10 @@ def _wanted(target: str, namespace: str | None) -> Wanted:
 
 
 async def _bump(wanted: Wanted, reason: str) -> None:
-    from gpuledger.controller.release.by_hand import bump_by_hand, held_pods, signature_for
+    from gpuledger.admin.by_hand import bump_by_hand, held_pods, signature_for
 
     async with cluster_api() as api:
         signature = await signature_for(api, reason)
-        pods = chosen([pod async for pod in held_pods(api, wanted.namespace) if pod.held], wanted)
+        pods = chosen([pod async for pod in held_pods(api, wanted.namespace) if pod.is_gated], wanted)
         now = api.clock.now()  # One time for a whole run, whose pods then keep their order.
         await act_on_each(api, pods, "bumped", lambda pod: bump_by_hand(api, pod, signature, now))

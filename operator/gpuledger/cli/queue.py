@@ -90,12 +90,12 @@ def queue(
 
     from gpuledger.answers.live import one_namespace
     from gpuledger.answers.live import queue as live
-    from gpuledger.answers.live.cluster import NotAllowed, Snapshot
+    from gpuledger.answers.live.cluster import LiveCluster, NotAllowed
     from gpuledger.answers.live.evicted import merged
 
     flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
 
-    async def read() -> Snapshot | one_namespace.OneNamespace:
+    async def read() -> LiveCluster | one_namespace.OneNamespace:
         async with answering_api() as api:
             try:
                 return await current_snapshot(api, flags)
@@ -108,7 +108,7 @@ def queue(
     def wanted(row: Any) -> bool:
         return (all_namespaces or namespace in (None, row.namespace)) and (user is None or row.username in ids)
 
-    if isinstance(cluster, Snapshot):
+    if isinstance(cluster, LiveCluster):
         whole, may_evict = live.queue(cluster, names), any(each.evicts for each in cluster.state.quotas.values())
         here = ""
     else:

@@ -46,7 +46,7 @@ def release(
 
 
 async def _release(wanted: Wanted, reason: str | None) -> None:
-    from gpuledger.controller.release.by_hand import signature_for
+    from gpuledger.admin.by_hand import signature_for
 
     async with cluster_api() as api:
         await release_all(api, wanted, await signature_for(api, reason))

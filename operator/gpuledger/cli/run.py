@@ -25,7 +25,7 @@ from gpuledger.controller.admission.mutation import toleration_of
 from gpuledger.controller.settings import Settings
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
-from gpuledger.model.attribution import Conventions, sources_in
+from gpuledger.model.pods.attribution import Conventions, sources_in
 
 MIN_CERTIFICATE_SECONDS = 20
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8

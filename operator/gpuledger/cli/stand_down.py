@@ -24,8 +24,8 @@ def stand_down(
 
 
 async def _stand_down() -> None:
-    from gpuledger.controller.release.by_hand import signature_for
-    from gpuledger.controller.release.stand_down import stop_gating, stop_operator
+    from gpuledger.admin.by_hand import signature_for
+    from gpuledger.admin.stand_down import stop_gating, stop_operator
 
     async with cluster_api() as api:
         signature = await signature_for(api, REASON)

@@ -32,7 +32,7 @@ from gpuledger.formats.wording import span, when
 
 if TYPE_CHECKING:
     from gpuledger.answers.live.why import Blocker, Why
-    from gpuledger.model.timeouts import Timeout
+    from gpuledger.model.engines.clock import Timeout
 
 ROWS_IN_WHY = 10
 

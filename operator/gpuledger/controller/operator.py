@@ -13,27 +13,27 @@ from prometheus_client import Metric
 
 from gpuledger.controller.admission.registration import Registration
 from gpuledger.controller.admission.webhook import Webhook
+from gpuledger.controller.evict.evictor import Evictor
+from gpuledger.controller.evict.idle import IdleWatch
 from gpuledger.controller.health import metrics
 from gpuledger.controller.health.preflight import check_install
 from gpuledger.controller.health.probes import probes_app
 from gpuledger.controller.health.protection import keep_checking_protection
 from gpuledger.controller.health.tasks import Tasks
+from gpuledger.controller.leadership.budgets import Budgets
+from gpuledger.controller.leadership.leader import Leader
+from gpuledger.controller.leadership.recall import Recall
 from gpuledger.controller.problems import report, reported
+from gpuledger.controller.publish.announcements import Announcer
+from gpuledger.controller.publish.conditions import Means
+from gpuledger.controller.publish.events import Events
+from gpuledger.controller.publish.marks import Marker
+from gpuledger.controller.publish.status import keep_statuses
 from gpuledger.controller.record.clock import read_api_clock
 from gpuledger.controller.record.recording import recording_loops
-from gpuledger.controller.release.announcements import Announcer
-from gpuledger.controller.release.budgets import Budgets
-from gpuledger.controller.release.conditions import Means
-from gpuledger.controller.release.events import Events
-from gpuledger.controller.release.evictor import Evictor
-from gpuledger.controller.release.idle import IdleWatch
-from gpuledger.controller.release.leader import Leader
-from gpuledger.controller.release.marks import Marker
-from gpuledger.controller.release.recall import Recall
 from gpuledger.controller.release.recharges import Recharger
 from gpuledger.controller.release.refusals import Refusals
 from gpuledger.controller.release.releaser import Releaser
-from gpuledger.controller.release.status import keep_statuses
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.group_sizes import GroupSizes
 from gpuledger.controller.watch.quota_check import QuotaCheck
@@ -46,9 +46,9 @@ from gpuledger.ledger.database import Database
 from gpuledger.ledger.requests import Ended, ended_since
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
+from gpuledger.model.gpus.resources import GpuResources
 from gpuledger.model.operator_settings import OperatorSettings
-from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.queue import Queue
 from gpuledger.serving import serve

@@ -1,7 +1,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuledger.model.attribution import Conventions
+from gpuledger.model.pods.attribution import Conventions
 from gpuledger.model.values import Json
 from gpuledger.prometheus.access import Access
 

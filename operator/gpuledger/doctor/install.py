@@ -13,8 +13,8 @@ from gpuledger.kube.admission import hole_in_protection
 from gpuledger.kube.api import NAMESPACES, OPERATOR, QUOTAS, Api, ApiError, pod_path
 from gpuledger.kube.lease import LEASE, RENEW_SECONDS
 from gpuledger.model import names
-from gpuledger.model.pods import gates_of
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.pods.pod import gates_of
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.values import Json
 
 NOT_INSTALLED = "GpuQuota is not installed."

@@ -3,13 +3,13 @@
 from collections import Counter
 from decimal import Decimal
 
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.queue import queue
 from gpuledger.doctor.findings import Verdict
 from gpuledger.formats.wording import counted, some_of
 from gpuledger.kube.api import Api
 from gpuledger.model import names
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.resources import GpuResources
 
 _NOT_AS_WRITTEN = {"PoolMissing", "MembersOverlap", "GuaranteesExceedPool", "CannotMeasure", "NoCapacity"}
 _OF_A_DEVICE_CLASS = ".deviceclass.resource.k8s.io/devices"
@@ -32,7 +32,7 @@ async def resource_quotas(api: Api, resources: GpuResources) -> Verdict:
     return Verdict("ok", "No ResourceQuota limits GPUs.")
 
 
-def coverage(cluster: Snapshot) -> Verdict:
+def coverage(cluster: LiveCluster) -> Verdict:
     by_project: Counter[str] = Counter()
     for holding in queue(cluster, spots=[]).uncovered:
         by_project[holding.project] += holding.gpus
@@ -45,7 +45,7 @@ def coverage(cluster: Snapshot) -> Verdict:
     return Verdict("ok", "A quota covers every GPU in use.")
 
 
-def as_written(cluster: Snapshot) -> Verdict:
+def as_written(cluster: LiveCluster) -> Verdict:
     odd = [f"{name} ({kind})" for name, kinds in cluster.conditions.items() for kind in sorted(kinds & _NOT_AS_WRITTEN)]
     if odd:
         return Verdict("warning", f"Not as written: {some_of(odd)}.", "`kubectl describe gpuquota NAME` says why.")

@@ -2,7 +2,7 @@
 
 from gpuledger.kube.api import ADMISSION, WEBHOOKS, Api, pod_path
 from gpuledger.model.names import HOME_NAMESPACE
-from gpuledger.model.status import has_ended
+from gpuledger.model.pods.status import has_ended
 from gpuledger.model.values import Json
 
 LATE_WEBHOOKS = f"{ADMISSION}/v1/mutatingwebhookconfigurations/zzzzzzzz-gpuledger"

@@ -1,7 +1,12 @@
 """Events on a pod, which `kubectl describe pod` shows."""
 
-from gpuledger.model.pods import Pod
+from gpuledger.formats.wording import printable
+from gpuledger.kube.api import NAMESPACES, Api, ApiError
+from gpuledger.model.pods.actions import Action
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.values import Json, rfc3339
+
+ANNOUNCED = {"bump": ("Bumped", "Moved to the front of its line"), "release": ("ReleasedByHand", "Released by hand")}
 
 
 def pod_event(pod: Pod, reason: str, message: str, at: float, *, warning: bool = False) -> Json:
@@ -22,3 +27,16 @@ def pod_event(pod: Pod, reason: str, message: str, at: float, *, warning: bool =
         "lastTimestamp": rfc3339(at),
         "count": 1,
     }
+
+
+async def announce(api: Api, pod: Pod, action: Action) -> None:
+    """The Event is named after the action, so there is one however many post it."""
+    reason, deed = ANNOUNCED[action.kind]
+    message = f"{deed} by {action.actor}" + (f": {action.reason}" if action.reason else ".")
+    name = f"gpuledger-{pod.uid}-{action.kind}-{action.at:.6f}"
+    event = pod_event(pod, reason, printable(message), action.at) | {"metadata": {"name": name}}
+    try:
+        await api.request("POST", f"{NAMESPACES}/{pod.namespace}/events", event)
+    except ApiError as error:
+        if error.status != 409:
+            raise

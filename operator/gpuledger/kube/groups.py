@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Iterable
 
 from gpuledger.kube.api import Api, ApiError
-from gpuledger.model.group_sizes import Size, read_size
-from gpuledger.model.groups import ANY_VERSION, Source
-from gpuledger.model.pods import PodReader
+from gpuledger.model.groups.group import ANY_VERSION, Source
+from gpuledger.model.groups.sizes import Size, read_size
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.values import Json
 
 LOOKUP_SECONDS = 3

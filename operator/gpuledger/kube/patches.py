@@ -1,10 +1,10 @@
 """The writes to a pod, as strategic merge patches."""
 
 from gpuledger.model import engines, names
-from gpuledger.model.actions import Signature, seal_of
-from gpuledger.model.charge import Charge, ClaimedGpus
-from gpuledger.model.claim_totals import tolerations_at_release
-from gpuledger.model.pods import Pod
+from gpuledger.model.dra.claim_totals import tolerations_at_release
+from gpuledger.model.pods.actions import Signature, seal_of
+from gpuledger.model.pods.charge import Charge, ClaimedGpus
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.values import Json, rfc3339, rfc3339_micro
 
 

@@ -13,7 +13,7 @@ from gpuledger.ledger.encoding import encode, recordset
 from gpuledger.ledger.rows import NodeSighting, Source
 from gpuledger.ledger.successors import join_lives, note_successors, without_former_lives
 from gpuledger.ledger.tables import node_lives, node_states
-from gpuledger.model.nodes import Machine
+from gpuledger.model.nodes.node import Machine
 
 # Times have whole seconds, so versions break their ties: pods and nodes draw them from one counter.
 _LINK = """

@@ -8,8 +8,8 @@ from gpuledger.ledger.coverage import read_checkpoint
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.tables import node_states, task_rows
-from gpuledger.model.charge import Charge
-from gpuledger.model.gpu_models import model_of_product
+from gpuledger.model.gpus.models import model_of_product
+from gpuledger.model.pods.charge import Charge
 from gpuledger.model.requests import Request
 
 

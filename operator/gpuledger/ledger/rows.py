@@ -5,10 +5,10 @@ from itertools import groupby
 from typing import Annotated, Any, NamedTuple
 
 from gpuledger.ledger.fields import Int32, Merge, Time, Trait, fields_of
-from gpuledger.model.actions import Action
-from gpuledger.model.nodes import Machine, Node
-from gpuledger.model.parts import Part
-from gpuledger.model.pods import Pod
+from gpuledger.model.gpus.parts import Part
+from gpuledger.model.nodes.node import Machine, Node
+from gpuledger.model.pods.actions import Action
+from gpuledger.model.pods.pod import Pod
 
 PROGRESS = ("queued", "pending", "starting", "running")
 """In order. Every other state but `lost` is final."""
@@ -124,7 +124,7 @@ def placement_of(
         node_name=pod.node_name,
         bound_version=pod.version if pod.node_name else None,
         final_version=None if pod.life.state in PROGRESS else pod.version,
-        was_held=pod.held,
+        was_held=pod.is_gated,
         closed_at=(pod.holding.until or pod.life.finished_at or now) if pod.ended else None,
         priority=pod.priority,
         requested_gpu_models=pod.gpu_models,

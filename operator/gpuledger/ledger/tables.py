@@ -7,7 +7,7 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from gpuledger.ledger.fields import Field, Merge, Trait, fields_of
 from gpuledger.ledger.rows import Placement, Source
-from gpuledger.model.nodes import Machine
+from gpuledger.model.nodes.node import Machine
 
 metadata = MetaData(schema="gpuledger")
 TIMESTAMPTZ = DateTime(timezone=True)

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import orjson
 
 from gpuledger.model import names
-from gpuledger.model.attribution import NO_CONVENTIONS, Conventions, read_conventions
-from gpuledger.model.pods import PodReader
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.pods.attribution import NO_CONVENTIONS, Conventions, read_conventions
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.values import Json
 
 

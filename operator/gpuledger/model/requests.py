@@ -5,13 +5,13 @@ from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from gpuledger.model import names
-from gpuledger.model.charge import Charge, Eviction
-from gpuledger.model.constraints import Constraints
-from gpuledger.model.controllers import Controller
-from gpuledger.model.groups import Group
+from gpuledger.model.groups.group import Group
 from gpuledger.model.namespaces import Namespace
-from gpuledger.model.pods import Pod, PodKind
-from gpuledger.model.quotas import Timeouts
+from gpuledger.model.pods.charge import Charge, Eviction
+from gpuledger.model.pods.constraints import Constraints
+from gpuledger.model.pods.controllers import Controller
+from gpuledger.model.pods.pod import Pod, PodKind
+from gpuledger.model.quotas.quota import Timeouts
 
 Stage = Literal["other-gate", "claim", "refused", "waiting", "holding", "ended"]
 """The first three are gated and not in line: they await another controller, a ResourceClaim, or a trial release."""
@@ -65,7 +65,7 @@ class Request(NamedTuple):
     """They all come from claims that other pods use too, so its end would free none."""
 
     @property
-    def held(self) -> bool:
+    def is_gated(self) -> bool:
         return self.stage not in ("holding", "ended")
 
     @property
@@ -172,7 +172,7 @@ def _group_of(pod: Pod, group: Group) -> Group | None:
 
 
 def _stage_of(pod: Pod) -> tuple[Stage, str | None]:
-    if not pod.held:
+    if not pod.is_gated:
         # A pod that only others gate holds nothing yet, and is none of the queue's business until they let it go.
         stage: Stage = "ended" if pod.ended or pod.other_gates or not pod.gpus else "holding"
         return stage, pod.obstacle.reason if pod.obstacle else None

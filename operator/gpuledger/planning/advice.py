@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.quotas import Limit, Quota
+from gpuledger.model.quotas.quota import Limit, Quota
 from gpuledger.planning.caveats import sentences
 from gpuledger.planning.outcomes import Comparison, Outcome, actual, outcome_of, simulated
 from gpuledger.planning.replay import Policy, Progress, replay

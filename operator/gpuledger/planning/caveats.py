@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.quotas import Match, Quota
+from gpuledger.model.quotas.quota import Match, Quota
 from gpuledger.planning.replay import Policy, Run
 from gpuledger.planning.workload import Caveat, Task, Workload
 from gpuledger.queue import Queue

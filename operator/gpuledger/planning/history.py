@@ -11,10 +11,10 @@ from sqlalchemy import Connection, Row, text
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import Period
 from gpuledger.model import names
-from gpuledger.model.charge import EvictionReason
-from gpuledger.model.gpu_models import model_of_product
-from gpuledger.model.groups import Group
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.gpus.models import model_of_product
+from gpuledger.model.groups.group import Group
+from gpuledger.model.pods.charge import EvictionReason
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import Outcome, Request
 from gpuledger.model.values import compact, shared, whole
 from gpuledger.planning.figures import levels

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.quotas import Match
+from gpuledger.model.quotas.quota import Match
 from gpuledger.planning.caveats import notes_on
 from gpuledger.planning.figures import Figures, Grouping, Line, Use, figures_of, use_of, worse_off
 from gpuledger.planning.replay import Policy, Progress, Run, replay

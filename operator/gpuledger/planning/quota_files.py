@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from gpuledger.errors import UserError
-from gpuledger.model.quotas import Quota, read_quota
+from gpuledger.model.quotas.quota import Quota, read_quota
 from gpuledger.model.values import Json
 from gpuledger.planning.schema import problems_of
 

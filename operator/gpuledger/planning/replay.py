@@ -10,8 +10,8 @@ from dataclasses import replace
 from heapq import heappop, heappush
 from typing import NamedTuple
 
-from gpuledger.model.nodes import Machine, Node
-from gpuledger.model.quotas import Limit, Quota
+from gpuledger.model.nodes.node import Machine, Node
+from gpuledger.model.quotas.quota import Limit, Quota
 from gpuledger.model.requests import Request
 from gpuledger.planning.workload import Attempt, QuotaChange, Task, Workload
 from gpuledger.queue import DEFAULT_RESERVE_AFTER, Evict, Queue, Release

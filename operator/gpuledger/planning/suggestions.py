@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.values import Json
 from gpuledger.planning.figures import figures_of, levels
 from gpuledger.planning.quota_files import API_VERSION

@@ -7,7 +7,7 @@ from itertools import count
 
 from gpuledger.formats.cells import date_reader, is_number, number_reader
 from gpuledger.formats.sheets import Purpose, Sheet, read_rows, read_sheet, require
-from gpuledger.model.gpu_models import model_of_product
+from gpuledger.model.gpus.models import model_of_product
 from gpuledger.model.requests import Request
 from gpuledger.model.values import shared
 from gpuledger.planning.workload import MAX_GPUS, MAX_TASKS, Attempt, Task, Workload

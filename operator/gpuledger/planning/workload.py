@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from gpuledger.formats.periods import Period
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.quotas import Quota
+from gpuledger.model.quotas.quota import Quota
 from gpuledger.model.requests import Request
 
 MAX_TASKS = 1_000_000

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from gpuledger.model.quotas import IdleRule
+from gpuledger.model.quotas.quota import IdleRule
 from gpuledger.prometheus.series import (
     CLUSTER_LABELS,
     REPLICA_LABEL,

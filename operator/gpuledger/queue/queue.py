@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from gpuledger.model.charge import Charge, Eviction
+from gpuledger.model.pods.charge import Charge, Eviction
+from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey, Request
-from gpuledger.model.saved import Saved
 from gpuledger.queue import scheduler
 from gpuledger.queue.eviction.evictions import Evict, must_finish, unfinished
 from gpuledger.queue.eviction.needs import note_needs

@@ -22,7 +22,7 @@ from heapq import merge
 from operator import attrgetter
 from typing import NamedTuple
 
-from gpuledger.model.charge import Charge
+from gpuledger.model.pods.charge import Charge
 from gpuledger.model.requests import Request
 from gpuledger.queue.eviction.evictions import Evict
 from gpuledger.queue.eviction.needs import next_need, note_needs

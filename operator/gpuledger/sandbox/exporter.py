@@ -15,7 +15,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from gpuledger.kube.api import PODS
-from gpuledger.model.pods import Pod, PodReader
+from gpuledger.model.pods.pod import Pod, PodReader
 from gpuledger.sandbox.client import Client
 from gpuledger.sandbox.kubelet import scripted_number
 from gpuledger.sandbox.processes import LOOPBACK

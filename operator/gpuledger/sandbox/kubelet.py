@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from gpuledger.kube.api import NODES, PODS, ApiError, pod_path
-from gpuledger.model.resources import Amounts, amounts_of, pod_request
+from gpuledger.model.gpus.resources import Amounts, amounts_of, pod_request
 from gpuledger.model.values import Json
 from gpuledger.sandbox import commands, lifecycle
 from gpuledger.sandbox.client import Client

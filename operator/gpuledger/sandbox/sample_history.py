@@ -16,9 +16,9 @@ from gpuledger.ledger.imports.price_store import store_prices
 from gpuledger.ledger.placements import write_placements
 from gpuledger.ledger.rows import NodeSighting, Placement, Source
 from gpuledger.ledger.tables import usage_rows
-from gpuledger.model.gpu_models import model_of_instance_type
-from gpuledger.model.nodes import read_node
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.models import model_of_instance_type
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.nodes.node import read_node
 from gpuledger.model.values import Json
 from gpuledger.prometheus.usage import Usage
 from gpuledger.sandbox.nodes import node

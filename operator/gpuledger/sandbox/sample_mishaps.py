@@ -3,7 +3,7 @@
 from typing import Literal, NamedTuple
 
 from gpuledger.ledger.rows import Placement
-from gpuledger.model.actions import OPERATOR, Action
+from gpuledger.model.pods.actions import OPERATOR, Action
 
 
 class Mishap(NamedTuple):

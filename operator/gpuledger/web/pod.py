@@ -10,7 +10,7 @@ from gpuledger.answers.history.compare import DIMENSIONS
 from gpuledger.answers.history.tasks import where
 from gpuledger.answers.live.evicted import eviction_of
 from gpuledger.answers.live.outlook import NO_OUTLOOK
-from gpuledger.model.charge import EvictionReason
+from gpuledger.model.pods.charge import EvictionReason
 from gpuledger.web import charts
 from gpuledger.web.now import redirect_if_live
 from gpuledger.web.parameters import NotFound, Parameters

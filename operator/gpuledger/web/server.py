@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
 from gpuledger.kube.credentials import Credentials
@@ -46,7 +46,7 @@ async def run_site(settings: Settings) -> None:
                 raise UserError(f"{error} Or set GPULEDGER_DATABASE_URL, for the history alone.") from None
             no_cluster = str(error)
 
-        async def snapshot() -> Snapshot:
+        async def snapshot() -> LiveCluster:
             if not api:
                 raise UserError(no_cluster)
             return await snapshot_of(api, settings.overrides)

@@ -12,7 +12,7 @@ from gpuledger.answers.history.people import people
 from gpuledger.answers.history.recording import Lag, lags
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live import queue as live
-from gpuledger.answers.live.cluster import Snapshot, check_it_answers, read_snapshot
+from gpuledger.answers.live.cluster import LiveCluster, check_it_answers, read_snapshot
 from gpuledger.answers.live.evicted import Evicted, merged, recently_evicted
 from gpuledger.answers.live.outlook import Outlooks
 from gpuledger.answers.live.running import running_on
@@ -75,7 +75,7 @@ class Now(NamedTuple):
         return self.queue.unready if self.queue else []
 
 
-async def snapshot_of(api: Api, flags: Overrides) -> Snapshot:
+async def snapshot_of(api: Api, flags: Overrides) -> LiveCluster:
     await check_it_answers(api)
     return await read_snapshot(api, api.clock.now(), flags)
 
@@ -83,7 +83,7 @@ async def snapshot_of(api: Api, flags: Overrides) -> Snapshot:
 class Sources:
     def __init__(
         self,
-        read_snapshot: Callable[[], Awaitable[Snapshot]],
+        read_snapshot: Callable[[], Awaitable[LiveCluster]],
         database: Database | None,
         prometheus: Prometheus | None,
         refresh: float,

@@ -3,7 +3,7 @@
 import random
 import time
 
-from gpuledger.controller.release.gate import PATCH_SECONDS
+from gpuledger.kube.gate import PATCH_SECONDS
 from gpuledger.kube.lease import LEASE_SECONDS
 from tests.support.queue import leads
 from tests.support.skewed_clock import skewed_by

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from sqlalchemy import Connection, text
 
-from gpuledger.model.charge import Charge
-from gpuledger.model.gpu_models import model_of_product
+from gpuledger.model.gpus.models import model_of_product
+from gpuledger.model.pods.charge import Charge
 from gpuledger.model.requests import Request
 
 

@@ -82,8 +82,8 @@ def spent(sums: Sums, *, share_idle: bool) -> Spent:
         return Spent(sums.parts, list(sums.idle.values()))
 
     def with_share(part: Part) -> Part:
-        own, idle = part.amounts, sums.idle.get(part.seat.cluster, Amounts())
-        fraction = own.cost / sums.cost_of_tasks[part.seat.cluster] if own.cost else 0
+        own, idle = part.amounts, sums.idle.get(part.team_key.cluster, Amounts())
+        fraction = own.cost / sums.cost_of_tasks[part.team_key.cluster] if own.cost else 0
         share, unpriced = idle.cost * fraction, own.unpriced_hours + idle.unpriced_hours * fraction
         return part._replace(amounts=own._replace(cost=own.cost + share, unpriced_hours=unpriced, idle_share=share))
 

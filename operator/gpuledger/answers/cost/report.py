@@ -130,7 +130,7 @@ def report(
     known = teams(connection, terms, period, scope.cluster)
     if not found.is_on_everyone:
         now, before = Spent(now.parts), Spent(before.parts)
-        own = {name for part in now.parts for name in (part.team, *part.seat.quotas)}
+        own = {name for part in now.parts for name in (part.team, *part.team_key.quotas)}
         known = [team for team in known if team.name in own]
     lines = lines_of(found.by, now, before, {team.name: team for team in known} if can_name_a_team(found.by) else {})
     shown = {line.team for line in lines}

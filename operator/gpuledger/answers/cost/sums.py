@@ -9,8 +9,8 @@ from sqlalchemy import Connection
 
 from gpuledger.answers.cost.keys import GROUPINGS, Keys, label_of
 from gpuledger.answers.cost.slices import slices_of
-from gpuledger.answers.cost.teams import SEAT, seat_of
-from gpuledger.answers.cost.terms import Seat, Terms
+from gpuledger.answers.cost.teams import TEAM_KEY, team_key_of
+from gpuledger.answers.cost.terms import TeamKey, Terms
 from gpuledger.answers.sql import Scope, task_spans, with_steps
 from gpuledger.formats.periods import Period
 
@@ -48,7 +48,7 @@ class Part(NamedTuple):
     keys: tuple[str | None, ...]
     person: str | None
     email: str | None
-    seat: Seat
+    team_key: TeamKey
     team: str | None
     amounts: Amounts
 
@@ -76,7 +76,7 @@ GROUP BY id, span
 # For `OFFSET 0`, see `ledger.planner.fenced`.
 _DESCRIBED = f"""
 SELECT tasks.*, t.* FROM tasks, LATERAL (
-    SELECT ARRAY[{{keys}}] AS keys, CASE WHEN :by_user OR :personal THEN t.username END AS username, {SEAT},
+    SELECT ARRAY[{{keys}}] AS keys, CASE WHEN :by_user OR :personal THEN t.username END AS username, {TEAM_KEY},
            s.capacity_type, u.gpu_utilisation_percent,
            CASE WHEN t.created_at >= :first AND t.created_at < :last
                 THEN t.created_at >= :since AND t.created_at < :until AND t.valid_from IS NULL
@@ -134,17 +134,17 @@ def sums_of(
     rows = (row for each in slices_of(connection, period) for row in connection.execute(query, values | each._asdict()))
     sums = Sums([], {}, {})
     for kind, figures, keys, name, email, *columns in rows:
-        amounts, seat = Amounts(*(each or 0 for each in figures)), seat_of(*columns)
+        amounts, team_key = Amounts(*(each or 0 for each in figures)), team_key_of(*columns)
         if kind == "idle":
-            sums.idle[seat.cluster] = Amounts.of([amounts, sums.idle.get(seat.cluster, Amounts())])
+            sums.idle[team_key.cluster] = Amounts.of([amounts, sums.idle.get(team_key.cluster, Amounts())])
         elif kind == "tasks":
-            sums.cost_of_tasks[seat.cluster] = amounts.cost + sums.cost_of_tasks.get(seat.cluster, 0)
+            sums.cost_of_tasks[team_key.cluster] = amounts.cost + sums.cost_of_tasks.get(team_key.cluster, 0)
         else:
-            team = team_of(seat)
+            team = team_of(team_key)
             named = tuple(team if key == "team" else value for key, value in zip(by, keys, strict=True))
             reader = email if personal else None
             name, email = (name, email) if by_user else (None, None)
-            sums.parts.append(Part(reader, named, name, email, seat, team, amounts))
+            sums.parts.append(Part(reader, named, name, email, team_key, team, amounts))
     return sums
 
 

@@ -10,31 +10,31 @@ from sqlalchemy import Connection, Executable, func, select
 
 from gpuledger.answers.cost.held import held_time
 from gpuledger.answers.cost.slices import slices_of
-from gpuledger.answers.cost.terms import Seat, Terms, budgets, guarantees
+from gpuledger.answers.cost.terms import TeamKey, Terms, budgets, guarantees
 from gpuledger.answers.demand.limits import Spec, cluster_sizes, specs_in
 from gpuledger.answers.sql import with_steps
 from gpuledger.formats.periods import Period
-from gpuledger.model.quotas import Quota
+from gpuledger.model.quotas.quota import Quota
 from gpuledger.queue import PROJECT_TEAM
 
-SEAT = """t.cluster, t.project, t.quotas, s.gpu_model,
+TEAM_KEY = """t.cluster, t.project, t.quotas, s.gpu_model,
     coalesce(width_bucket(coalesce(t.valid_from, t.scheduled_at, t.created_at), CAST(:changes AS timestamptz[])), 0)
         AS era"""
-"""The columns of a `Seat`, from a task's span `t` and its machine `s`."""
+"""The columns of a `TeamKey`, from a task's span `t` and its machine `s`."""
 _NO_POOL = 10**9
 """As a guarantee, it leaves nothing to borrow."""
 
 # The time for which each GPU task is charged, found by the same three indexes as in `gpuledger.costs_between`.
-_HELD = held_time(SEAT, "t.quotas <> '{}'")
-_SEAT_TEXT = "CAST((cluster, project, quotas, gpu_model, era) AS text)"
+_HELD = held_time(TEAM_KEY, "t.quotas <> '{}'")
+_TEAM_KEY_TEXT = "CAST((cluster, project, quotas, gpu_model, era) AS text)"
 _USE = f"""
-SELECT {_SEAT_TEXT}, cluster, project, quotas, gpu_model, era, sum(gpus * gpuledger.span(since, until)) / 3600
+SELECT {_TEAM_KEY_TEXT}, cluster, project, quotas, gpu_model, era, sum(gpus * gpuledger.span(since, until)) / 3600
 FROM held WHERE since < until AND gpus > 0 GROUP BY cluster, project, quotas, gpu_model, era
 """
 # A task adds its GPUs to its team's level for a time, and a guarantee takes its own off. What is left is borrowed.
 _CHANGES = f"""
 SELECT member, edge.at, edge.gpus
-FROM (SELECT CAST(CAST(:members AS jsonb) ->> {_SEAT_TEXT} AS integer) AS member, gpus, since, until
+FROM (SELECT CAST(CAST(:members AS jsonb) ->> {_TEAM_KEY_TEXT} AS integer) AS member, gpus, since, until
       FROM held WHERE since < until AND gpus > 0 OFFSET 0) spans,
 LATERAL (VALUES (since, gpus), (until, -gpus)) edge(at, gpus)
 WHERE member IS NOT NULL
@@ -67,8 +67,10 @@ def terms_of(connection: Connection) -> Terms:
     return Terms(specs_in(connection, Period(datetime.fromtimestamp(0, UTC), now), None))
 
 
-def seat_of(cluster: str, project: str | None, quotas: list[str] | None, gpu_model: str | None, era: int) -> Seat:
-    return Seat(cluster, project, tuple(quotas or ()), gpu_model, era)
+def team_key_of(
+    cluster: str, project: str | None, quotas: list[str] | None, gpu_model: str | None, era: int
+) -> TeamKey:
+    return TeamKey(cluster, project, tuple(quotas or ()), gpu_model, era)
 
 
 def teams(connection: Connection, terms: Terms, period: Period, cluster: str | None) -> list[Team]:
@@ -85,13 +87,13 @@ def teams(connection: Connection, terms: Terms, period: Period, cluster: str | N
     used: dict[str, float] = defaultdict(float)
     spent: dict[str, float] = defaultdict(float)
     owners, with_budget = {}, {(spec.cluster, spec.quota.name) for spec in specs if spec.quota.budget}
-    for seat_text, *columns, gpu_hours in ask(with_steps(_USE, held=_HELD)):
-        seat = seat_of(*columns)
-        team = terms.team_of(seat)
-        owners[seat_text] = (seat.cluster, team)
-        for name in {quota.name for quota in terms.covering(seat)} | ({team} if team else set()):
+    for team_key_text, *columns, gpu_hours in ask(with_steps(_USE, held=_HELD)):
+        team_key = team_key_of(*columns)
+        team = terms.team_of(team_key)
+        owners[team_key_text] = (team_key.cluster, team)
+        for name in {quota.name for quota in terms.covering(team_key)} | ({team} if team else set()):
             used[name] += gpu_hours
-            spent[name] += gpu_hours if (seat.cluster, name) in with_budget else 0
+            spent[name] += gpu_hours if (team_key.cluster, name) in with_budget else 0
     borrowed = _borrowed(ask, period.since, list(_guarantees(connection, specs, period)), owners)
     borrowed |= {name: gpu_hours for name, gpu_hours in used.items() if name.startswith(PROJECT_TEAM)}
     allowed = budgets(specs, period)
@@ -126,7 +128,7 @@ def _borrowed(
     changes: Sequence[_Guarantee],
     owners: Mapping[str, tuple[str, str | None]],
 ) -> dict[str, float]:
-    """By member. `owners` has the cluster and the team of each seat, as the query spells it."""
+    """By member. `owners` has the cluster and the team of each key, as the query spells it."""
     members = list({change.member for change in changes})
     if not members:
         return {}
@@ -137,8 +139,8 @@ def _borrowed(
         level = _NO_POOL if gpus is None else gpus
         steps.append({"member": numbers[member], "at": at, "gpus": level - levels[member]})
         levels[member] = level
-    seats = {seat: numbers[owner] for seat, owner in owners.items() if owner in numbers}
-    given = {"members": orjson.dumps(seats).decode(), "guarantees": orjson.dumps(steps).decode()}
+    team_keys = {team_key: numbers[owner] for team_key, owner in owners.items() if owner in numbers}
+    given = {"members": orjson.dumps(team_keys).decode(), "guarantees": orjson.dumps(steps).decode()}
     borrowed: dict[str, float] = defaultdict(float)
     for number, gpu_hours in ask(with_steps(_BORROWED, held=_HELD, changes=_CHANGES), **given):
         borrowed[members[number][1]] += gpu_hours

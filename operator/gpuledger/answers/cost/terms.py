@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from gpuledger.answers.demand.limits import Spec
 from gpuledger.formats.periods import Period
-from gpuledger.model.nodes import Machine, Node
-from gpuledger.model.quotas import Limit, Quota
+from gpuledger.model.nodes.node import Machine, Node
+from gpuledger.model.quotas.quota import Limit, Quota
 from gpuledger.queue import PROJECT_TEAM, Queue
 
 
-class Seat(NamedTuple):
+class TeamKey(NamedTuple):
     """All that decides a task's team. Many tasks share one, so queries group by it and the rule stays here."""
 
     cluster: str
@@ -37,20 +37,20 @@ class Terms:
             if spec.quota.pool:
                 self._as_pool[spec.cluster, spec.quota.pool].append(spec.period)
 
-    def covering(self, seat: Seat) -> list[Quota]:
+    def covering(self, team_key: TeamKey) -> list[Quota]:
         """By name. A row also names the quotas of the other GPU models that its pod would have accepted."""
-        model = (seat.gpu_model or "").casefold()
-        quotas = (self._quota(seat, name) for name in sorted(seat.quotas))
+        model = (team_key.gpu_model or "").casefold()
+        quotas = (self._quota(team_key, name) for name in sorted(team_key.quotas))
         return [quota for quota in quotas if not model or (quota.match.gpu_model or model).casefold() == model]
 
-    def team_of(self, seat: Seat) -> str | None:
+    def team_of(self, team_key: TeamKey) -> str | None:
         """In a pool, as the queue has it. Elsewhere the narrowest quota, and one with a budget before any other."""
-        quotas = self.covering(seat)
+        quotas = self.covering(team_key)
         pools = {quota.name for quota in quotas if not quota.pool}
         if members := [quota.name for quota in quotas if quota.pool in pools]:
             return members[0]
-        if any(self._was_pool(seat, name) for name in pools):
-            return PROJECT_TEAM + (seat.project or "")
+        if any(self._was_pool(team_key, name) for name in pools):
+            return PROJECT_TEAM + (team_key.project or "")
         narrowest = max(
             quotas, key=lambda each: (any(each.match), bool(each.budget), each.match.specificity), default=None
         )
@@ -64,19 +64,19 @@ class Terms:
         )
         return [spec for spec in cut if spec.period.since < spec.period.until]
 
-    def _quota(self, seat: Seat, name: str) -> Quota:
+    def _quota(self, team_key: TeamKey, name: str) -> Quota:
         """As it was when the task was bound, or as it began if it came later."""
-        specs, at = self._of_quota.get((seat.cluster, name)), self._moment(seat)
+        specs, at = self._of_quota.get((team_key.cluster, name)), self._moment(team_key)
         if not specs:
             return Quota(name, Limit(0))
         return next((spec for spec in specs if spec.period.until > at), specs[-1]).quota
 
-    def _was_pool(self, seat: Seat, name: str) -> bool:
-        at = self._moment(seat)
-        return any(since <= at < until for since, until in self._as_pool.get((seat.cluster, name), ()))
+    def _was_pool(self, team_key: TeamKey, name: str) -> bool:
+        at = self._moment(team_key)
+        return any(since <= at < until for since, until in self._as_pool.get((team_key.cluster, name), ()))
 
-    def _moment(self, seat: Seat) -> datetime:
-        return self.changes[seat.era - 1] if seat.era else datetime.min.replace(tzinfo=UTC)
+    def _moment(self, team_key: TeamKey) -> datetime:
+        return self.changes[team_key.era - 1] if team_key.era else datetime.min.replace(tzinfo=UTC)
 
 
 def budgets(specs: Sequence[Spec], period: Period) -> dict[str, float]:

@@ -13,7 +13,7 @@ from gpuledger.answers.demand.spans import ModelQuotas, known_until, machine_spa
 from gpuledger.answers.demand.steps import overlaps
 from gpuledger.answers.sql import view
 from gpuledger.formats.periods import Period
-from gpuledger.model.quotas import Limit, Quota, read_quota
+from gpuledger.model.quotas.quota import Limit, Quota, read_quota
 
 _quota_history = view("quota_history", ("cluster", "quota", "spec", "valid_from", "valid_until"))
 

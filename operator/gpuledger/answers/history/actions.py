@@ -9,7 +9,7 @@ from sqlalchemy import Connection, select
 from gpuledger.answers.sql import EVERYONE, Scope, records, view
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.tables import person_rows, task_rows
-from gpuledger.model.actions import ActionKind
+from gpuledger.model.pods.actions import ActionKind
 
 
 class RecordedAction(NamedTuple):

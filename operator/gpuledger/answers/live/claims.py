@@ -1,10 +1,10 @@
 """Lists DRA's objects, for the commands that read the cluster once."""
 
 from gpuledger.kube.api import CLAIM_TEMPLATES, CLAIMS, DEVICE_CLASSES, SLICES, Api, ApiError
-from gpuledger.model.claim_book import ClaimBook, key_of
-from gpuledger.model.claims import read_claim, read_template
-from gpuledger.model.devices import read_device_class, read_slice
-from gpuledger.model.inventory import Inventory
+from gpuledger.model.dra.claim_book import ClaimBook, key_of
+from gpuledger.model.dra.claims import read_claim, read_template
+from gpuledger.model.dra.devices import read_device_class, read_slice
+from gpuledger.model.dra.inventory import Inventory
 from gpuledger.model.operator_settings import OperatorSettings
 
 

@@ -9,15 +9,15 @@ from gpuledger.errors import UserError
 from gpuledger.kube.api import NAMESPACES, NODES, PODS, QUOTAS, Api, ApiError
 from gpuledger.kube.groups import readable_sizes
 from gpuledger.kube.settings import read_settings
-from gpuledger.model.claim_book import ClaimBook
-from gpuledger.model.inventory import Inventory
+from gpuledger.model.dra.claim_book import ClaimBook
+from gpuledger.model.dra.inventory import Inventory
 from gpuledger.model.namespaces import read_namespace
-from gpuledger.model.nodes import read_node
+from gpuledger.model.nodes.node import read_node
 from gpuledger.model.operator_settings import NO_OVERRIDES, Overrides
-from gpuledger.model.pods import Pod, PodReader
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.pods.pod import Pod, PodReader
+from gpuledger.model.quotas.quota import read_quota
+from gpuledger.model.quotas.saved import read_saved
 from gpuledger.model.requests import request_of
-from gpuledger.model.saved import read_saved
 from gpuledger.model.values import Json
 from gpuledger.queue import Entry, Queue
 
@@ -32,7 +32,7 @@ class NotAllowed(UserError):
     pass
 
 
-class Snapshot(NamedTuple):
+class LiveCluster(NamedTuple):
     state: Queue
     pods: dict[str, Pod]
     """Of each entry in the state."""
@@ -69,7 +69,7 @@ async def check_it_answers(api: Api) -> None:
             raise explained(error) from None
 
 
-async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -> Snapshot:
+async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -> LiveCluster:
     """Lists the whole cluster: a quota can span namespaces."""
     settings = (await read_settings(api)).overridden(flags)
     state, pods, ended = Queue(reserve_after=settings.reserve_after, enforce=not settings.record_only), {}, []
@@ -85,7 +85,7 @@ async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -
             state.put(request_of(pod))
             if pod.uid in state.entries:
                 pods[pod.uid] = pod
-            if pod.ended and pod.gpus and not pod.held:
+            if pod.ended and pod.gpus and not pod.is_gated:
                 ended.append(request_of(pod))
     except ApiError as error:
         raise explained(error) from None
@@ -93,7 +93,7 @@ async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -
         state.set_size(lookup, size)
     state.restore({name: read_saved(status) for name, status in statuses.items()}, ended)
     conditions = {name: {each["type"] for each in status.get("conditions") or ()} for name, status in statuses.items()}
-    return Snapshot(state, pods, conditions, settings.eviction)
+    return LiveCluster(state, pods, conditions, settings.eviction)
 
 
 async def _read_pods(api: Api, reader: PodReader, book: ClaimBook | None) -> AsyncIterator[Pod]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuledger.formats.wording import counted
 from gpuledger.model import names
 from gpuledger.model.engines import job
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import Account, Entry, Queue
 
 _NAMED = 5

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from gpuledger.answers.history.actions import RecordedAction, actions
-from gpuledger.answers.live.cluster import Names, Snapshot
+from gpuledger.answers.live.cluster import LiveCluster, Names
 from gpuledger.answers.sql import EVERYONE, Scope
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.encoding import moment
@@ -39,7 +39,7 @@ class Evicted(NamedTuple):
     """It still holds its GPUs."""
 
 
-def being_evicted(cluster: Snapshot, names: Names) -> list[Evicted]:
+def being_evicted(cluster: LiveCluster, names: Names) -> list[Evicted]:
     return [
         Evicted(
             at=moment(eviction.at),

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.values import Json
 from gpuledger.queue import Entry, Queue
 

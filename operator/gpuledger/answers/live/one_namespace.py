@@ -5,7 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from gpuledger.answers.live.advice import advice_for
-from gpuledger.answers.live.cluster import Names, Snapshot, explained
+from gpuledger.answers.live.cluster import LiveCluster, Names, explained
 from gpuledger.answers.live.outlook import NO_OUTLOOK
 from gpuledger.answers.live.queue import Overview, QuotaUse, Waiter, waiter_of
 from gpuledger.answers.live.unready import unready
@@ -14,8 +14,8 @@ from gpuledger.kube.api import NAMESPACES, QUOTAS, Api, ApiError, pod_path
 from gpuledger.kube.settings import read_settings
 from gpuledger.model.namespaces import read_namespace
 from gpuledger.model.operator_settings import Overrides
-from gpuledger.model.pods import Pod
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.pods.pod import Pod
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json
 from gpuledger.queue import LACK_OF_ROOM, Entry, Queue
@@ -26,7 +26,7 @@ _SCOPES: dict[str, str] = {reason: scope for scope, reason in LACK_OF_ROOM.items
 
 class OneNamespace(NamedTuple):
     name: str
-    part: Snapshot
+    part: LiveCluster
     """It tells which quotas cover a pod. Its sums are too low, so no reason is worked out from it."""
     quotas: list[QuotaUse] | None
     """None without the right to read them."""
@@ -56,7 +56,7 @@ async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneName
     except ApiError as error:
         raise explained(error) from None
     uses = None if quotas is None else [_use(each) for each in quotas if each.get("status")]
-    return OneNamespace(name, Snapshot(state, pods, {}), uses)
+    return OneNamespace(name, LiveCluster(state, pods, {}), uses)
 
 
 def queue(seen: OneNamespace, names: Names) -> Overview:

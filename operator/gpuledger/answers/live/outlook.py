@@ -5,12 +5,12 @@ from datetime import datetime
 from typing import Literal, NamedTuple
 
 from gpuledger.answers.live.budgets import BudgetUse, budget_of
-from gpuledger.answers.live.cluster import Snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.losses import loss_of
 from gpuledger.formats.wording import counted, span
 from gpuledger.ledger.encoding import moment
 from gpuledger.model import names
-from gpuledger.model.quotas import Timeouts
+from gpuledger.model.quotas.quota import Timeouts
 from gpuledger.model.values import Json
 from gpuledger.queue import Account, Claim, Entry, Explainer
 
@@ -75,14 +75,14 @@ NO_OUTLOOK = Outlook(None, None, None, None, None, None, None, [], [], None)
 class Outlooks:
     """For one moment."""
 
-    def __init__(self, cluster: Snapshot, explainer: Explainer) -> None:
+    def __init__(self, cluster: LiveCluster, explainer: Explainer) -> None:
         self._state, self._conditions, self._explainer = cluster.state, cluster.conditions, explainer
         self._pods, self._eviction = cluster.pods, cluster.eviction
         self._spots = {spot.place.id: spot for spot in explainer.line_up()}
 
     def of(self, pod_uid: str, job: Json | None = None) -> Outlook:
         state, entry = self._state, self._state.entries.get(pod_uid)
-        if not (entry and (entry.uses_gpus or entry.request.held)):
+        if not (entry and (entry.uses_gpus or entry.request.is_gated)):
             return NO_OUTLOOK
         if eviction := entry.request.eviction:
             return NO_OUTLOOK._replace(eviction=f"gpuledger is evicting it ({eviction.reason}). {eviction.message}")
@@ -157,7 +157,7 @@ class Outlooks:
         state, request = self._state, entry.request
         if state.is_exempt(request) or not (wanted := state.assignment_of(request).timeouts):
             return
-        own = wanted if request.held else (request.charge and request.charge.timeouts) or Timeouts()
+        own = wanted if request.is_gated else (request.charge and request.charge.timeouts) or Timeouts()
         quotas = (state.quotas[each.quota] for each in entry.assignment.enforced)
         obstacles = (self._why_nothing_is_evicted(quota.name) for quota in quotas if any(quota.timeouts))
         but = next((f" For now nothing is evicted, since {each}." for each in obstacles if each), "")
@@ -168,7 +168,7 @@ class Outlooks:
             return QuotaTimeout(rule, seconds, expires_at, f"It is evicted {what}{left}.{but}")
 
         if own.start and wanted.start and request.started_at is None:
-            since = None if request.held else request.holds_since
+            since = None if request.is_gated else request.holds_since
             yield timeout("start", own.start, since, f"if it has not started {span(own.start)} after its release")
         if own.run and wanted.run:
             since = request.started_at and max(request.started_at, request.holds_since)

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from gpuledger.answers.causes import Cause, cause_of
 from gpuledger.answers.live.advice import advice_for, advice_for_group
 from gpuledger.answers.live.budgets import BudgetUse, budget_of
-from gpuledger.answers.live.cluster import Names, Snapshot
+from gpuledger.answers.live.cluster import LiveCluster, Names
 from gpuledger.answers.live.deadlocks import Deadlocks
 from gpuledger.answers.live.evicted import Evicted, being_evicted
 from gpuledger.answers.live.unready import Unready, unready
 from gpuledger.ledger.encoding import moment as datetime_of
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import Claim, Entry, Queue, Spot, TeamUse, Wait
 
 IF_IT_STAYS = "If it stays, see that the operator is running."
@@ -111,7 +111,7 @@ class Overview(NamedTuple):
     unready: list[Unready]
 
 
-def queue(cluster: Snapshot, names: Names | None = None, spots: Sequence[Spot] | None = None) -> Overview:
+def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot] | None = None) -> Overview:
     """`spots` is `line_up` of the cluster, for a caller that has it already."""
     state, names = cluster.state, names or {}
     explainer = state.explain()
@@ -146,7 +146,7 @@ def queue(cluster: Snapshot, names: Names | None = None, spots: Sequence[Spot] |
     return Overview(quotas, waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))
 
 
-def waiters(cluster: Snapshot, names: Names, spots: Iterable[Spot]) -> list[Waiter]:
+def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[Waiter]:
     state = cluster.state
     explainer, deadlocks = state.explain(), Deadlocks(state, cluster.pods)
     in_line: Counter[str] = Counter()

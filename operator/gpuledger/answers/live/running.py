@@ -3,14 +3,14 @@
 from typing import Any
 
 from gpuledger.answers.history.tasks import TaskRow
-from gpuledger.answers.live.cluster import Names, Snapshot
+from gpuledger.answers.live.cluster import LiveCluster, Names
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.rows import Source, placement_of
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import Queue
 
 
-def running_on(cluster: Snapshot, names: Names) -> list[TaskRow]:
+def running_on(cluster: LiveCluster, names: Names) -> list[TaskRow]:
     """Those with GPUs, oldest first. Spans and cost are None, and the cluster has no name."""
     pods = (pod for pod in cluster.pods.values() if pod.gpus and pod.life.state == "running")
     return [

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuledger.answers.causes import Cause, cause_of
-from gpuledger.answers.live.cluster import Names, Snapshot
-from gpuledger.model.obstacles import Obstacle
-from gpuledger.model.pods import Pod
+from gpuledger.answers.live.cluster import LiveCluster, Names
+from gpuledger.model.pods.obstacles import Obstacle
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import STUCK_SECONDS
 
 _CRASHING = Obstacle("CrashLoopBackOff", "Its main container keeps failing, and is started again each time.")
@@ -33,7 +33,7 @@ class Unready(NamedTuple):
         return cause_of(self.cause)
 
 
-def unready(cluster: Snapshot, names: Names) -> list[Unready]:
+def unready(cluster: LiveCluster, names: Names) -> list[Unready]:
     """The stuck ones first, and then by how long they have held their GPUs."""
     found = (
         unready_pod(pod, entry.project, entry.quotas, cluster.state.now, names)

@@ -4,19 +4,19 @@ from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
-from gpuledger.answers.live.cluster import Names, Snapshot, explained
+from gpuledger.answers.live.cluster import LiveCluster, Names, explained
 from gpuledger.answers.live.outlook import Outlook, Outlooks
 from gpuledger.answers.live.queue import Waiter, waiters
 from gpuledger.answers.live.unready import held_seconds, is_stuck, obstacle_of, unready_cause
 from gpuledger.errors import UserError
 from gpuledger.kube.api import PODS, Api, ApiError, job_path, pod_path
-from gpuledger.model.controllers import PROGRESS_DEADLINE
 from gpuledger.model.engines import timeouts
+from gpuledger.model.engines.clock import Timeout
 from gpuledger.model.engines.job import job_name
-from gpuledger.model.pods import Pod, PodReader, gates_of
+from gpuledger.model.pods.controllers import PROGRESS_DEADLINE
+from gpuledger.model.pods.pod import Pod, PodReader, gates_of
+from gpuledger.model.pods.status import conditions_of, has_ended
 from gpuledger.model.requests import Request
-from gpuledger.model.status import conditions_of, has_ended
-from gpuledger.model.timeouts import Timeout
 from gpuledger.model.values import Json
 from gpuledger.queue import Account, Claim, Queue, Wait
 
@@ -89,7 +89,7 @@ async def find_pod(api: Api, name: str, namespace: str | None) -> tuple[Json, Js
     return pods[0], None
 
 
-def why(cluster: Snapshot, body: Json, job: Json | None, names: Names) -> Why:
+def why(cluster: LiveCluster, body: Json, job: Json | None, names: Names) -> Why:
     metadata, state = body["metadata"], cluster.state
     explainer = state.explain()
     line, outlook = waiters(cluster, names, explainer.line_up()), Outlooks(cluster, explainer).of(metadata["uid"], job)
@@ -125,7 +125,7 @@ def _blocker(state: Queue, wait: Wait, account: Account, message: str) -> Blocke
     return Blocker(account.quota, account.scope, *figures, kept_for, message, wait.reason)
 
 
-def holders_in(cluster: Snapshot, account: Account, names: Names) -> list[Holder]:
+def holders_in(cluster: LiveCluster, account: Account, names: Names) -> list[Holder]:
     explainer = cluster.state.explain()
     holders = (
         _holder(pod, cluster.state.now, names)._replace(

@@ -12,7 +12,7 @@ from gpuledger.formats.periods import duration
 from gpuledger.model.operator_settings import Overrides
 
 if TYPE_CHECKING:
-    from gpuledger.answers.live.cluster import Snapshot
+    from gpuledger.answers.live.cluster import LiveCluster
     from gpuledger.answers.live.one_namespace import OneNamespace
     from gpuledger.kube.api import Api
 
@@ -49,7 +49,7 @@ async def own_namespace(api: "Api", namespace: str | None, flags: Overrides) -> 
     return await read_one(api, namespace or api.credentials.namespace(), api.clock.now(), flags)
 
 
-async def current_snapshot(api: "Api", flags: Overrides) -> "Snapshot":
+async def current_snapshot(api: "Api", flags: Overrides) -> "LiveCluster":
     from gpuledger.answers.live.cluster import read_snapshot
 
     return await read_snapshot(api, api.clock.now(), flags)

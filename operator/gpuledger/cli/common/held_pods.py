@@ -8,13 +8,13 @@ import typer
 
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import printable
-from gpuledger.model.actions import MAX_REASON, Action
 from gpuledger.model.engines import NUMBER_RUNS_BY_WORKFLOW
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.actions import MAX_REASON, Action
+from gpuledger.model.pods.pod import Pod
 
 if TYPE_CHECKING:
     from gpuledger.kube.api import Api
-    from gpuledger.model.actions import Signature
+    from gpuledger.model.pods.actions import Signature
 
 RUNS_LISTED = 10
 REASON_HELP = "Why. It goes on the pod, in an Event and in the ledger."
@@ -88,8 +88,8 @@ async def act_on_each(
     api: "Api", pods: Sequence[Pod], done: str, act: Callable[[Pod], Awaitable[Action | None]]
 ) -> None:
     """`done` is the verb's past tense. A pod that fails stops no other."""
-    from gpuledger.controller.release.announcements import announce
     from gpuledger.kube.api import ApiError
+    from gpuledger.kube.events import announce
 
     failures, unannounced = 0, None
     for pod in pods:
@@ -114,8 +114,8 @@ async def act_on_each(
 
 
 async def release_all(api: "Api", wanted: Wanted, signature: "Signature") -> None:
+    from gpuledger.admin.by_hand import held_pods, release_by_hand
     from gpuledger.answers.live.cluster import read_rules
-    from gpuledger.controller.release.by_hand import held_pods, release_by_hand
     from gpuledger.queue import Queue
 
     pods = chosen([pod async for pod in held_pods(api, wanted.namespace)], wanted)

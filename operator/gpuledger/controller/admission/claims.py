@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from gpuledger.model.claims import ask_of, read_claim
-from gpuledger.model.inventory import Inventory
-from gpuledger.model.pod_claims import Reference
-from gpuledger.model.pods import Pod
+from gpuledger.model.dra.claims import ask_of, read_claim
+from gpuledger.model.dra.inventory import Inventory
+from gpuledger.model.dra.pod_claims import Reference
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.values import Json
 
 _ENTRY = "resource.kubernetes.io/pod-claim-name"
@@ -15,7 +15,7 @@ def why_refused(claim: Json, namespace: str, pods: Mapping[str, Pod], inventory:
     """Of a new claim. `pods` are by UID."""
     gpus = ask_of(read_claim({"spec": claim["spec"]}), inventory).gpus
     for pod, reference, is_only_claim in _uses(claim["metadata"], namespace, pods) if gpus else ():
-        if pod.charge and not (pod.held or pod.node_name or pod.ended or pod.deletion_deadline):
+        if pod.charge and not (pod.is_gated or pod.node_name or pod.ended or pod.deletion_deadline):
             # The charge has only the total, which does not tell how large one of several claims was.
             is_known = is_only_claim or not reference.claim
             if gpus > (pod.charge.claimed.gpus if pod.charge.claimed and is_known else 0):

@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 
 from gpuledger.controller.admission.creator import NOT_A_PERSON
-from gpuledger.model import hami, kai, names
-from gpuledger.model.pinning import ANY_TAINT, MIRROR
-from gpuledger.model.resources import GpuResources
+from gpuledger.model import names
+from gpuledger.model.gpus import hami, kai
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.pods.pinning import ANY_TAINT, MIRROR
 from gpuledger.model.values import Json
 
 BY_A_PERSON = f"!request.userInfo.username.matches(r'{NOT_A_PERSON}')"

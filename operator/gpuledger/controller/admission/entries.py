@@ -9,7 +9,7 @@ from gpuledger.controller.admission.replicas import SERVICES
 from gpuledger.controller.admission.webhook import CLAIM_ROUTE, CREATOR_ROUTE, ROUTE, UPDATE_ROUTE
 from gpuledger.controller.settings import Settings
 from gpuledger.model import names
-from gpuledger.model.resources import GpuResources
+from gpuledger.model.gpus.resources import GpuResources
 from gpuledger.model.values import Json
 
 _NAME = "kubernetes.io/metadata.name"

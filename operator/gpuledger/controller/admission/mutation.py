@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 
 from gpuledger.errors import UserError
-from gpuledger.model import hami, kai, names
-from gpuledger.model.actions import SIGNED_KEYS
-from gpuledger.model.pinning import ANY_TAINT, MIRROR, REQUIRED, is_pinned, node_terms, pin_to
-from gpuledger.model.pods import gates_of
-from gpuledger.model.resources import GpuResources, container_request
-from gpuledger.model.tolerations import NVIDIA_TAINT, VENDOR_TAINTS, tolerations_for, usual_taint
+from gpuledger.model import names
+from gpuledger.model.gpus import hami, kai
+from gpuledger.model.gpus.resources import GpuResources, container_request
+from gpuledger.model.pods.actions import SIGNED_KEYS
+from gpuledger.model.pods.pinning import ANY_TAINT, MIRROR, REQUIRED, is_pinned, node_terms, pin_to
+from gpuledger.model.pods.pod import gates_of
+from gpuledger.model.pods.tolerations import NVIDIA_TAINT, VENDOR_TAINTS, tolerations_for, usual_taint
 from gpuledger.model.values import Json
 
 MARKS = (names.RELEASED_AT, names.CHARGE, *SIGNED_KEYS)

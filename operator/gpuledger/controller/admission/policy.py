@@ -19,9 +19,9 @@ from gpuledger.controller.admission.owned import keep
 from gpuledger.controller.settings import Settings
 from gpuledger.kube.api import ADMISSION, NAMESPACES, Api
 from gpuledger.model import names
-from gpuledger.model.pinning import ANY_TAINT, REQUIRED
-from gpuledger.model.resources import GpuResources
-from gpuledger.model.tolerations import NAMES_BY_TAINT, NVIDIA_TAINT, VENDOR_TAINTS
+from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.model.pods.pinning import ANY_TAINT, REQUIRED
+from gpuledger.model.pods.tolerations import NAMES_BY_TAINT, NVIDIA_TAINT, VENDOR_TAINTS
 from gpuledger.model.values import Json
 
 log = logging.getLogger(__name__)

@@ -16,8 +16,8 @@ from gpuledger.controller.admission.replicas import SERVICES
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.view import View
 from gpuledger.kube.api import NAMESPACES, Api, ApiError
+from gpuledger.model.gpus.resources import GpuResources
 from gpuledger.model.names import HOME_NAMESPACE
-from gpuledger.model.resources import GpuResources
 from gpuledger.model.values import Json
 from gpuledger.serving import serve
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from gpuledger.controller.release.leader import Leader
+from gpuledger.controller.leadership.leader import Leader
 from gpuledger.controller.watch.view import View
 from gpuledger.ledger.writer import Writer
 from gpuledger.model.names import TASK_INFO_LABELS
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import Queue
 
 _QUOTA_GAUGES = {

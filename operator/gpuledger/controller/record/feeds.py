@@ -10,8 +10,8 @@ from gpuledger.ledger.clock import Clock
 from gpuledger.ledger.history import NodeRow, State
 from gpuledger.ledger.rows import Placement, content_hash, placement_of, sighting_of
 from gpuledger.model import names
-from gpuledger.model.nodes import Node
-from gpuledger.model.pods import Pod
+from gpuledger.model.nodes.node import Node
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json, seconds, version_of
 from gpuledger.queue import Explainer
@@ -56,12 +56,12 @@ class PodFeed(Feed[Placement]):
         if not _is_recorded(pod):
             return
         # The queue knows of a wait before the pod shows it.
-        can_tell = pod.held and self._view.listed and not self._view.queue.to_recount
+        can_tell = pod.is_gated and self._view.listed and not self._view.queue.to_recount
         wait = _wait_told(self._view.queue.explain(), pod.uid) if can_tell else None
         wait = wait or (None if pod.uid in self._recorded else _wait_shown(pod))
         row = self._placement(pod, wait)
         self._add_if_new(pod.uid, row, content_hash(row), gone)
-        if pod.held and not pod.ended:
+        if pod.is_gated and not pod.ended:
             self._reasons[pod.uid] = row.wait_reason
         else:
             self._reasons.pop(pod.uid, None)
@@ -169,7 +169,7 @@ def _wait_told(explainer: Explainer, uid: str) -> tuple[str, str] | None:
 
 
 def _wait_shown(pod: Pod) -> tuple[str, str] | None:
-    if pod.held and pod.queued_message and pod.queued_reason:
+    if pod.is_gated and pod.queued_message and pod.queued_reason:
         return _recordable(pod.queued_reason, pod.queued_message)
     return None
 

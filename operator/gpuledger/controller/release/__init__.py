@@ -1,1 +1,1 @@
-"""What the leader writes: releases, marks, Events and quota status."""
+"""Carries out the queue's releases. Only the leader does this."""

@@ -7,14 +7,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from gpuledger.controller.problems import report
-from gpuledger.controller.release.gate import PATCH_SECONDS, clear_mark, read_again, remove_gate, touch
 from gpuledger.kube.api import Api, ApiError
-from gpuledger.model.charge import Charge
-from gpuledger.model.pods import Pod
+from gpuledger.kube.gate import MAX_CONFLICTS, PATCH_SECONDS, clear_mark, read_again, remove_gate, touch
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.pod import Pod
 
 PAUSE_SECONDS = 0.25
 MAX_FAILURES = 3
-MAX_CONFLICTS = 10
 _LANDING_SECONDS = PATCH_SECONDS + 1
 
 
@@ -112,6 +111,6 @@ class Delivery:
             else:
                 self._pod = current or self._pod
                 self.pod_is_gone = current is None
-                self._is_over = not (current and current.held)
+                self._is_over = not (current and current.is_gated)
                 return
         raise Deposed

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from gpuledger.answers.live.losses import loss_of
-from gpuledger.controller.release.events import Events
+from gpuledger.controller.publish.events import Events
 from gpuledger.kube.api import Api, ApiError, job_path
 from gpuledger.model.engines import job
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import Queue
 
 

@@ -2,9 +2,9 @@
 
 import asyncio
 
+from gpuledger.controller.leadership.leader import Leader
 from gpuledger.controller.problems import report
-from gpuledger.controller.release.leader import Leader
-from gpuledger.controller.release.sharing import Slots, WorkQueue
+from gpuledger.controller.slots import Slots, WorkQueue
 from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube import patches
 from gpuledger.kube.api import Api, ApiError, pod_path

@@ -7,13 +7,13 @@ import asyncio
 import time
 from typing import NamedTuple
 
+from gpuledger.controller.leadership.leader import Leader
 from gpuledger.controller.problems import report
-from gpuledger.controller.release.gate import let_go
-from gpuledger.controller.release.leader import Leader
-from gpuledger.controller.release.sharing import Slots, WorkQueue
+from gpuledger.controller.slots import Slots, WorkQueue
 from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api, ApiError
-from gpuledger.model.pods import Pod
+from gpuledger.kube.gate import let_go
+from gpuledger.model.pods.pod import Pod
 
 MAX_BACKOFF_SECONDS = 30
 TROUBLE_SECONDS = 30

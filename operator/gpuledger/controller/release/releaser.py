@@ -9,19 +9,19 @@ from typing import Any
 
 import prometheus_client
 
+from gpuledger.controller.leadership.leader import Leader
 from gpuledger.controller.problems import reported
+from gpuledger.controller.publish.events import Events
+from gpuledger.controller.publish.marks import Marker
 from gpuledger.controller.release.delivery import Delivery, Deposed, Failure
-from gpuledger.controller.release.events import Events
-from gpuledger.controller.release.gate import read_again
-from gpuledger.controller.release.leader import Leader
 from gpuledger.controller.release.loans import announce_loan
-from gpuledger.controller.release.marks import Marker
 from gpuledger.controller.release.refusals import Refusals
-from gpuledger.controller.release.sharing import Slots
+from gpuledger.controller.slots import Slots
 from gpuledger.controller.watch.quota_check import QuotaCheck
 from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api
-from gpuledger.model.pods import Pod
+from gpuledger.kube.gate import read_again
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.requests import Request
 from gpuledger.queue import Evict, Recharge, Release
 
@@ -149,7 +149,7 @@ class Releaser:
         while is_unseen():
             await asyncio.sleep(CONFIRM_SECONDS)
             with reported("release"):
-                if is_unseen() and (current := await read_again(self._api, pod)) and current.held:
+                if is_unseen() and (current := await read_again(self._api, pod)) and current.is_gated:
                     self._fail(pod, request, Failure("Its gate was put back.", was_costly=True))
 
     def _fail(self, pod: Pod, request: Request, failure: Failure) -> None:

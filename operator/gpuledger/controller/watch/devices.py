@@ -10,11 +10,11 @@ from gpuledger.controller.watch.named import Named
 from gpuledger.controller.watch.position import Watch
 from gpuledger.kube.access import is_allowed
 from gpuledger.kube.api import CLAIM_TEMPLATES, CLAIMS, DEVICE_CLASSES, DRA, DRA_GROUP, SLICES, Api
-from gpuledger.model.claim_book import ClaimBook, key_of
-from gpuledger.model.claims import read_claim, read_template
-from gpuledger.model.devices import read_device_class, read_slice
-from gpuledger.model.inventory import Inventory
-from gpuledger.model.pods import Pod, PodReader
+from gpuledger.model.dra.claim_book import ClaimBook, key_of
+from gpuledger.model.dra.claims import read_claim, read_template
+from gpuledger.model.dra.devices import read_device_class, read_slice
+from gpuledger.model.dra.inventory import Inventory
+from gpuledger.model.pods.pod import Pod, PodReader
 from gpuledger.model.values import Json
 
 Record = TypeVar("Record")

@@ -8,7 +8,7 @@ from gpuledger.controller.problems import report
 from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.kube.groups import AT_ONCE, look_up
-from gpuledger.model.pods import Pod, PodReader
+from gpuledger.model.pods.pod import Pod, PodReader
 from gpuledger.queue import Lookup
 
 FIRST_RETRY_SECONDS = 1

@@ -4,8 +4,8 @@ import math
 import time
 from collections.abc import Collection
 
-from gpuledger.model.charge import Charge, Eviction
-from gpuledger.model.pods import Pod
+from gpuledger.model.pods.charge import Charge, Eviction
+from gpuledger.model.pods.pod import Pod
 from gpuledger.model.requests import GroupKey, Request, request_of
 from gpuledger.queue import Queue
 
@@ -37,7 +37,7 @@ class Pods:
         return time.monotonic() - self._released_at < 1
 
     def put(self, pod: Pod) -> None:
-        if pod.held and not pod.ended:
+        if pod.is_gated and not pod.ended:
             self.held_since.setdefault(pod.uid, time.monotonic())
         else:
             self._end_release(pod.uid)
@@ -47,7 +47,7 @@ class Pods:
             del self._charges[pod.uid]
         known = self.by_uid.get(pod.uid, pod)
         self.unmarked_at.pop(pod.uid, None)
-        if pod.held and known.queued_message and pod.queued_message is None and pod.uid not in self._releases:
+        if pod.is_gated and known.queued_message and pod.queued_message is None and pod.uid not in self._releases:
             self.unmarked_at[pod.uid] = time.monotonic()
         # Only the ledger needs annotations. Every index holds the first copy of the UID and name, so keep no second.
         self.by_uid[pod.uid] = pod._replace(uid=known.uid, name=known.name, annotations=_NO_ANNOTATIONS)
@@ -106,7 +106,7 @@ class Pods:
 
     def set_refusal(self, uid: str, refusal: str | None) -> None:
         """A refused pod is out of line: it holds no GPUs, and none are kept for it."""
-        if uid in self.by_uid and self.by_uid[uid].held:
+        if uid in self.by_uid and self.by_uid[uid].is_gated:
             self._refusals[uid] = refusal
             self._count(uid)
 
@@ -137,7 +137,7 @@ class Pods:
             request = request._replace(gpus=pod.gpus)
         if uid in self._charges:
             request = request._replace(charge=self._charges[uid]._replace(eviction=request.eviction))
-        if uid in self._evictions and not request.held and (request.charge or self._evictions[uid]):
+        if uid in self._evictions and not request.is_gated and (request.charge or self._evictions[uid]):
             charge = request.charge or self._queue.charge_for(request)
             request = request._replace(charge=charge._replace(eviction=self._evictions[uid]))
         if uid in self._refusals and request.stage in ("waiting", "refused"):

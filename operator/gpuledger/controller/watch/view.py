@@ -13,9 +13,9 @@ from gpuledger.controller.watch.position import Watch
 from gpuledger.errors import UserError
 from gpuledger.kube.api import NAMESPACES, NODES, PODS, QUOTAS, Api, ApiError
 from gpuledger.model.namespaces import read_namespace
-from gpuledger.model.nodes import Node, read_node
-from gpuledger.model.pods import Pod, PodReader
-from gpuledger.model.quotas import read_quota
+from gpuledger.model.nodes.node import Node, read_node
+from gpuledger.model.pods.pod import Pod, PodReader
+from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.values import Json
 from gpuledger.queue import Queue
 

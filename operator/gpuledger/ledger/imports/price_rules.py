@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from gpuledger.ledger.imports.price_keys import Key, Kind, Price
-from gpuledger.model.gpu_models import model_of_instance_type, model_of_product
+from gpuledger.model.gpus.models import model_of_instance_type, model_of_product
 
 BEGINNING = datetime.min.replace(tzinfo=UTC)
 

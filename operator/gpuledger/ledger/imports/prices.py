@@ -7,7 +7,7 @@ from unicodedata import normalize
 from gpuledger.formats.cells import amount_reader, date_reader
 from gpuledger.formats.sheets import Sheet, read_rows, require
 from gpuledger.ledger.imports.price_keys import Key, Price
-from gpuledger.model.gpu_models import model_of_product
+from gpuledger.model.gpus.models import model_of_product
 
 COLUMNS = {
     "instance_type": (),

@@ -20,8 +20,8 @@ from gpuledger.model.engines import (
     ray,
     spark,
 )
+from gpuledger.model.engines.clock import Timeout
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Timeout
 from gpuledger.model.values import Json, seconds
 
 # Engines run on top of each other, so the one nearest to the user comes first.

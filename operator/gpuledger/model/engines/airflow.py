@@ -4,8 +4,8 @@ import hashlib
 import re
 from collections.abc import Mapping
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import whole
 
 KEPT = ("dag_id", "run_id", "task_id", "try_number", "map_index")

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task, base_name
-from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import seconds, whole
 
 WORKFLOW = "workflows.argoproj.io/workflow"

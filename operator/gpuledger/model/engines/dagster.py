@@ -7,8 +7,8 @@ import zlib
 import orjson
 
 from gpuledger.model.engines import job
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import Json, whole
 
 _STEP_JOB = re.compile(r"dagster-step-[0-9a-f]{32}(?:-([0-9]+))?")

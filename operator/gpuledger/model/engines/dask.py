@@ -1,8 +1,8 @@
 """Dask's Kubernetes operator and Dask Gateway. A run is one Dask cluster."""
 
 from gpuledger.model.engines import jupyterhub
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task, base_name
-from gpuledger.model.timeouts import Clock
 
 _IDLE = Clock("The Dask cluster's idle_timeout", "the cluster is deleted, unless it has tasks")
 

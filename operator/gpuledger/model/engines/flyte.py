@@ -1,7 +1,7 @@
 """Flyte. Its labels are lower-cased and cut, so the variables with the true names come first."""
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import whole
 
 _TASK = Clock("Flyte's task timeout, node-execution-deadline or pod-pending-timeout", "the attempt fails")

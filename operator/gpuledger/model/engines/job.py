@@ -1,7 +1,7 @@
 """A plain Job or CronJob."""
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task, base_name
-from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import Json, seconds, whole
 
 NAME = "batch.kubernetes.io/job-name"

@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Clock
 
 USER = "hub.jupyter.org/username"
 _SERVER = "hub.jupyter.org/servername"

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 
 from gpuledger.model.engines import airflow, jobset
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Clock
 from gpuledger.model.values import whole
 
 KEPT = tuple(

@@ -1,7 +1,7 @@
 """KubeRay. A run is one Ray cluster."""
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task, base_name
-from gpuledger.model.timeouts import Clock
 
 _JOB = Clock("The RayJob's activeDeadlineSeconds or preRunningDeadlineSeconds", "the job fails")
 

@@ -1,7 +1,7 @@
 """Spark's drivers and executors, from spark-submit, a session in client mode or an operator."""
 
+from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.timeouts import Clock
 
 _ACCOUNTS_OF_IMAGES = frozenset({"root", "spark", "jovyan", "hadoop", "nobody", "?"})
 

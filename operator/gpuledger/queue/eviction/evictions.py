@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gpuledger.model.charge import Eviction
+from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.state.state import State
 

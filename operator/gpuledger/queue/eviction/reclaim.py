@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from functools import cache
 from itertools import chain, repeat
 
-from gpuledger.model.charge import Eviction
-from gpuledger.model.constraints import Constraints
+from gpuledger.model.pods.charge import Eviction
+from gpuledger.model.pods.constraints import Constraints
 from gpuledger.model.requests import Request
 from gpuledger.queue.eviction.evictions import Evict, evict, in_units, may_evict
 from gpuledger.queue.eviction.needs import needs_in, reclaims_from
@@ -49,7 +49,7 @@ def reclaims(snapshot: Snapshot, pool: str) -> Iterator[Evict]:
         pods, nodes = _pods_of(state, lane), nodes_for(request.constraints)
         lacks = max((wait.lacks for wait in check(request, what_if).waits if wait.account in shared), default=0)
         if not lacks:
-            supply.seat(pods, nodes)
+            supply.place(pods, nodes)
         elif victims := supply.take(pods, nodes, lacks):
             what_if.free(shared, sum(victim.gpus_in_pool for victim in victims))
             message = f'Its GPUs were lent, and {team.team_name} needs its guarantee in pool "{pool}".'

@@ -6,8 +6,8 @@ from itertools import product
 from typing import NamedTuple, get_args
 
 from gpuledger.formats.wording import span
-from gpuledger.model.charge import Eviction, EvictionReason
-from gpuledger.model.quotas import DEFAULT_MAX_GRACE, Quota, Timeouts
+from gpuledger.model.pods.charge import Eviction, EvictionReason
+from gpuledger.model.quotas.quota import DEFAULT_MAX_GRACE, Quota, Timeouts
 from gpuledger.model.requests import Request
 from gpuledger.queue.eviction.evictions import Evict, evict, holders_of, in_units, may_evict
 from gpuledger.queue.lanes.lane import Entry

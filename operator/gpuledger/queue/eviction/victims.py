@@ -67,17 +67,17 @@ class Supply:
     def take(self, pods: list[int], nodes: list[str], lacking: int) -> list[Victim] | None:
         """Room for `pods` on these nodes, and `lacking` more GPUs in the pool. None, and no change, if not."""
         chosen: list[Victim] = []
-        seats: Counter[str] = Counter()
+        wanted: Counter[str] = Counter()
         for gpus in pods:
-            options = filter(None, (self._clear(node, gpus + seats[node], chosen) for node in nodes))
+            options = filter(None, (self._clear(node, gpus + wanted[node], chosen) for node in nodes))
             if not (best := min(options, default=None)):
                 return None
-            seats[best.node] += gpus
+            wanted[best.node] += gpus
             chosen += best.victims
         chosen += self._pick(self._victims, lacking - sum(each.gpus_in_pool for each in chosen), chosen, None) or ()
 
         def suffices(victims: list[Victim]) -> bool:
-            on_nodes = all(self._free_on(node, victims) >= needed for node, needed in seats.items())
+            on_nodes = all(self._free_on(node, victims) >= needed for node, needed in wanted.items())
             return on_nodes and sum(each.gpus_in_pool for each in victims) >= lacking
 
         if not suffices(chosen):
@@ -85,7 +85,7 @@ class Supply:
         for victim in sorted(chosen, key=Victim.order, reverse=True):
             if suffices(others := [each for each in chosen if each is not victim]):
                 chosen = others
-        self._free.subtract(seats)
+        self._free.subtract(wanted)
         for victim in chosen:
             self._taken.add(victim.requests[0].id)
             self._borrowed[victim.team] -= victim.gpus
@@ -93,7 +93,7 @@ class Supply:
                 self._free[request.node_name or ""] += request.gpus
         return chosen
 
-    def seat(self, pods: list[int], nodes: list[str]) -> None:
+    def place(self, pods: list[int], nodes: list[str]) -> None:
         """For a request that needs no victim: keeps it the fullest nodes that it fits, as far as there are any."""
         for gpus in pods:
             if fitting := [node for node in nodes if self._free[node] >= gpus]:

@@ -41,7 +41,9 @@ _Ranked = tuple[tuple[int, float, Place], list[Spot]]
 def line_up(snapshot: Snapshot) -> list[Spot]:
     """Every gated request. Outside pools and FairShare, that is the order of their places."""
     plain, units = list[Spot](), defaultdict[Line, dict[object, _Unit]](dict)
-    for place, lane in sorted((place_of(e.request), e.lane) for e in snapshot.state.entries.values() if e.request.held):
+    for place, lane in sorted(
+        (place_of(e.request), e.lane) for e in snapshot.state.entries.values() if e.request.is_gated
+    ):
         if lane and lane.key.line.takes_turns:
             whose = (lane.key.group and lane.key.owner) or place.id
             units[lane.key.line].setdefault(whose, _Unit(lane, [])).places.append(place)

@@ -39,10 +39,10 @@ def loan_warning(state: State, entry: Entry) -> str | None:
     if not (entry.team and is_reclaimable(state, entry)):
         return None
     request, team, balance = entry.request, entry.team, state.balance(entry.team)
-    asked = entry.demand.unbooked if entry.demand else request.gpus_with_group * request.held
+    asked = entry.demand.unbooked if entry.demand else request.gpus_with_group * request.is_gated
     if (borrowed := asked - balance.free) <= 0:
         return None
-    opening = "If it started now, its {} would borrow" if request.held else "Its {} borrows"
+    opening = "If it started now, its {} would borrow" if request.is_gated else "Its {} borrows"
     basis = f"above a guarantee of {balance.limit}" if balance.limit else "where it has no guarantee"
     return (
         f'{opening.format(team.team_name)} {counted(borrowed, "GPU")} from pool "{team.quota}", {basis}. '

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
-from gpuledger.model.charge import Booking
+from gpuledger.model.pods.charge import Booking
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.quotas.accounts import Accounts
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from gpuledger.model.charge import Booking
-from gpuledger.model.groups import Group
+from gpuledger.model.groups.group import Group
+from gpuledger.model.pods.charge import Booking
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.groups.bookings import OpenBooking, Roster
 from gpuledger.queue.lanes.lane import Lane

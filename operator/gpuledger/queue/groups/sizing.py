@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from gpuledger.model.group_sizes import Size
-from gpuledger.model.groups import Group, Source
+from gpuledger.model.groups.group import Group, Source
+from gpuledger.model.groups.sizes import Size
 from gpuledger.model.requests import Request
 from gpuledger.queue.counting import Sets
 from gpuledger.queue.lanes.lane import LaneKey

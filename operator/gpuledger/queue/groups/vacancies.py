@@ -41,11 +41,11 @@ class Vacancies(dict[Accounts, _Vacancy]):
             request = new.request
             if request.deletion_deadline is not None and not request.eviction:
                 self._note_leaving(accounts, request)  # A ReplicaSet replaces a pod as soon as that is told to stop.
-            elif old and old.request.held and (vacancy := self.get(accounts)):
+            elif old and old.request.is_gated and (vacancy := self.get(accounts)):
                 newly_booked = request.charge.booking.left - booked if request.charge and request.charge.booking else 0
                 vacancy.taken[request.id] = taken = max(min(request.gpus + newly_booked, vacancy.owed), 0)
                 vacancy.owed -= taken
-        elif new and new.request.held:
+        elif new and new.request.is_gated:
             for vacancy in self.values():
                 vacancy.owed += vacancy.taken.pop(new.request.id, 0)
         elif old:

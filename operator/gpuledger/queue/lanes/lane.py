@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
-from gpuledger.model.charge import Booking
-from gpuledger.model.controllers import Controller
-from gpuledger.model.groups import Group
+from gpuledger.model.groups.group import Group
+from gpuledger.model.pods.charge import Booking
+from gpuledger.model.pods.controllers import Controller
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account, Accounts, Line

@@ -3,10 +3,10 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from gpuledger.model.charge import Charge
 from gpuledger.model.names import SYSTEM_NAMESPACES
 from gpuledger.model.namespaces import Namespace
-from gpuledger.model.quotas import Quota, Timeouts
+from gpuledger.model.pods.charge import Charge
+from gpuledger.model.quotas.quota import Quota, Timeouts
 from gpuledger.model.requests import Request
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account, Accounts, Line
 from gpuledger.queue.quotas.matching import Scope
@@ -37,7 +37,7 @@ class Assignment(NamedTuple):
         """What is fixed on the request at its release."""
         member = self.line.team.member if self.line.team else None
         whose = self.scope.project, request.domain, request.user, self.selected
-        unevictable, timeouts = (request.asks_not_to_be_evicted, self.timeouts) if request.held else (False, None)
+        unevictable, timeouts = (request.asks_not_to_be_evicted, self.timeouts) if request.is_gated else (False, None)
         return Charge(*whose, uid=request.id, team=member, unevictable=unevictable, timeouts=timeouts)
 
 
@@ -63,7 +63,7 @@ class Assignments:
 
     def of(self, request: Request, models: tuple[str, ...]) -> Assignment:
         charge, selectable = request.charge, self._tree.matcher.label_keys
-        unevictable = charge.unevictable if charge else request.asks_not_to_be_evicted and request.held
+        unevictable = charge.unevictable if charge else request.asks_not_to_be_evicted and request.is_gated
         whose = (charge.project, charge.quotas, charge.team) if charge else request.project
         labels = tuple(label for label in request.labels.items() if label[0] in selectable) if selectable else ()
         key = (request.namespace, whose, request.domain, request.user, not request.gpus, models, unevictable, labels)

@@ -3,7 +3,7 @@
 from collections import Counter
 from typing import NamedTuple
 
-from gpuledger.model.quotas import Match, Quota
+from gpuledger.model.quotas.quota import Match, Quota
 from gpuledger.model.requests import Request
 from gpuledger.queue.counting import Sets
 

@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from gpuledger.model.quotas import DEFAULT_HALF_LIFE, Limit, Order, Quota, Reclaim
+from gpuledger.model.quotas.quota import DEFAULT_HALF_LIFE, Limit, Order, Quota, Reclaim
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.matching import Matcher
 

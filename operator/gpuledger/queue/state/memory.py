@@ -8,8 +8,8 @@ from heapq import nlargest
 from itertools import islice
 from typing import NamedTuple
 
+from gpuledger.model.quotas.saved import MAX_NAME, MAX_NAMES, Saved
 from gpuledger.model.requests import Request
-from gpuledger.model.saved import MAX_NAME, MAX_NAMES, Saved
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.tree import QuotaTree
 from gpuledger.queue.state.evidence import Evidence

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from gpuledger.model.quotas import Budget
+from gpuledger.model.quotas.quota import Budget
 
 
 @dataclass(slots=True)

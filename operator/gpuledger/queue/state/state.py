@@ -3,12 +3,12 @@
 import math
 from collections.abc import Iterable, Mapping
 
-from gpuledger.model.group_sizes import Size
+from gpuledger.model.groups.sizes import Size
 from gpuledger.model.namespaces import Namespace
-from gpuledger.model.nodes import Node
-from gpuledger.model.quotas import Match, Quota
+from gpuledger.model.nodes.node import Node
+from gpuledger.model.quotas.quota import Match, Quota
+from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey, Request
-from gpuledger.model.saved import Saved
 from gpuledger.queue.groups.bookings import Member
 from gpuledger.queue.groups.holds import Holds
 from gpuledger.queue.groups.sizing import Lookup, Sizing

@@ -46,7 +46,7 @@ class Tallies:
             self.on_node.count(request.node_name, request.id, sign)
         if entry.uses_gpus:
             self._count_holder(entry, sign)
-        elif request.held:
+        elif request.is_gated:
             self.queued_pods.add(assignment.totals, sign)
             self.queued_gpus.add(assignment.totals, sign * request.gpus)
             if entry.lane and entry.team:

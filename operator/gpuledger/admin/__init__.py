@@ -1,0 +1,1 @@
+"""What administrators do to a cluster from the command line, with no operator."""

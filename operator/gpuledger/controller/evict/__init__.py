@@ -1,0 +1,1 @@
+"""Carries out the queue's evictions. Only the leader does this."""

@@ -1,0 +1,1 @@
+"""Tells people what the queue knows: marks, Events and quotas' statuses."""

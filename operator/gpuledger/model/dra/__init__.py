@@ -1,0 +1,1 @@
+"""GPUs that are asked for by ResourceClaims."""

@@ -1,0 +1,1 @@
+"""Which resources are GPUs, of what model, and what part of a card."""

@@ -1,0 +1,1 @@
+"""Which pods need their GPUs together, and how many they are."""

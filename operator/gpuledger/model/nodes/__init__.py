@@ -1,0 +1,1 @@
+"""What a node tells about its machine and its cards."""

@@ -1,0 +1,1 @@
+"""What a pod tells, and what gpuledger has written on it."""

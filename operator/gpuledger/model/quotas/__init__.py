@@ -1,0 +1,1 @@
+"""A GpuQuota's spec, and what the queue saves in its status."""
