@@ -75,7 +75,7 @@ def _copy_pods(cluster, bare, marked):
     messages = {pod["metadata"]["name"]: pod["status"].get("message") for pod in originals}
     copies = map(PodReader().read, (pod for page in pages(bare) for pod in page["items"]))
     for pod in islice((pod for pod in copies if pod.is_gated), marked):
-        bare.api.patch(status_path(pod.namespace, pod.name), patches.mark(pod, messages[pod.name]))
+        bare.api.patch(status_path(pod.namespace, pod.name), patches.mark(pod, messages[pod.name], "full", "cap"))
 
 
 def wait_until_marks_rest(cluster):

@@ -58,7 +58,7 @@ def sweep(
     offsets = [(edge - edges[0]).total_seconds() for edge in edges]
     changes = _changes(_spans(Period(edges[0], edges[-1]), by, cluster, model_quotas))
     level = _levels(changes, offsets).subquery("levels").c
-    peaks = {"wanted": level.wanted, "held": level.is_gated, "waiting": level.wanted - level.is_gated}
+    peaks = {"wanted": level.wanted, "held": level.held, "waiting": level.wanted - level.held}
     step = func.width_bucket(level.at, cast(offsets, _DOUBLES)) - 1
     query = (
         select(level.is_total, level.key, step.label("step"))
