@@ -111,9 +111,9 @@ def test_a_release_by_hand_is_not_undone_by_the_leaders_marks(cluster):
 
 BROKEN_RELEASER = """
 from gpuledger.cli.main import main
-from gpuledger.controller.release import releaser
-step = releaser.step
-releaser.step = lambda state, now, **more: 1 / 0 if state.entries else step(state, now, **more)
+from gpuledger.queue import Queue
+step = Queue.step
+Queue.step = lambda queue, now, **more: 1 / 0 if queue.entries else step(queue, now, **more)
 main()
 """
 
