@@ -15,6 +15,7 @@ from gpuledger.controller.record.recording import recording_loops
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
+from gpuledger.queue import Account
 from gpuledger.sandbox.postgres import Postgres
 from tests.support.builders import node, quota
 
@@ -73,7 +74,7 @@ async def _feed(url):
             await view.see_pod(body, gone=False)
         fed = stage
         for name, each in list(view.queue.quotas.items()):
-            used = view.queue.used[name, "total", None]
+            used = view.queue.balance(Account(name)).used
             view.queue.set_quota(name, each._replace(limit=each.limit._replace(amount=used)))
         decisions.append(decision_ms(view.queue))
     scrape = scrape_ms(view)
