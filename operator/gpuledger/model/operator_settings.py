@@ -10,6 +10,8 @@ from gpuledger.model.pods.attribution import NO_CONVENTIONS, Conventions, read_c
 from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.values import Json
 
+DEFAULT_RESERVE_AFTER = 300.0
+
 
 class Overrides(NamedTuple):
     """A command's own flags."""
@@ -27,7 +29,7 @@ class OperatorSettings(NamedTuple):
 
     gpu_resources: tuple[str, ...] = ()
     conventions: Conventions = NO_CONVENTIONS
-    reserve_after: float = 300
+    reserve_after: float = DEFAULT_RESERVE_AFTER
     record_only: bool = False
     tolerations: tuple[Json, ...] = ()
     eviction: str = "on"

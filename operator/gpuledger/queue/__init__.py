@@ -3,6 +3,7 @@
 Other packages use only the names below: `Queue`, and the records that it takes and gives.
 """
 
+from gpuledger.model.operator_settings import DEFAULT_RESERVE_AFTER
 from gpuledger.queue.eviction.evictions import Evict
 from gpuledger.queue.explain.explainer import Explainer, Prospect
 from gpuledger.queue.explain.lineup import Claim, Spot
@@ -10,7 +11,7 @@ from gpuledger.queue.explain.standings import STUCK_SECONDS, QuotaStanding, Team
 from gpuledger.queue.groups.sizing import Lookup
 from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.policy.check import LACK_OF_ROOM, Reason, Verdict, Wait
-from gpuledger.queue.queue import DEFAULT_RESERVE_AFTER, Queue
+from gpuledger.queue.queue import Queue
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account
 from gpuledger.queue.scheduler import Recharge, Release
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from gpuledger.model.pods.charge import Charge, Eviction
+from gpuledger.model.operator_settings import DEFAULT_RESERVE_AFTER
+from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue import scheduler
@@ -14,8 +15,6 @@ from gpuledger.queue.explain.explainer import Explainer
 from gpuledger.queue.scheduler import Action
 from gpuledger.queue.snapshot import Snapshot
 from gpuledger.queue.state.state import State
-
-DEFAULT_RESERVE_AFTER = 300.0
 
 
 class Queue:
@@ -33,7 +32,7 @@ class Queue:
         # What it knows. These are for reading.
         self.quotas, self.declared_quotas, self.nodes = state.tree.quotas, state.tree.declared, state.nodes
         self.entries, self.to_recount, self.sizing = state.entries, state.to_recount, state.sizing
-        self.balance, self.assignment_of = state.balance, state.assignment_of
+        self.balance, self.assignment_of, self.charge_for = state.balance, state.assignment_of, state.charge_for
         self.is_exempt, self.keeps_anything_of = state.assignments.is_exempt, state.memory.keeps_anything_of
         self.unfinished_evictions, self.must_finish = partial(unfinished, state), partial(must_finish, state)
 
@@ -77,9 +76,6 @@ class Queue:
             note_needs(self._snapshot())
         else:
             self._state.memory.needs.clear()
-
-    def charge_for(self, request: Request) -> Charge:
-        return self.assignment_of(request).charge_for(request)
 
     def members_of(self, group: GroupKey) -> list[str]:
         """Its released ones, also those that have ended."""

@@ -130,7 +130,7 @@ def _choice_of(snapshot: Snapshot, line: Branch) -> Iterable[Lane]:
 
 def _release(snapshot: Snapshot, lane: Lane) -> Release:
     request = snapshot.first_in(lane)
-    charge = snapshot.state.assignment_of(request).charge_for(request)
+    charge = snapshot.state.charge_for(request)
     if group := lane.key.group:
         size = lane.size if group.source or group.basis != "gpu-pods" else None
         charge = charge._replace(group=group.name, booking=lane.booking, group_size=size)

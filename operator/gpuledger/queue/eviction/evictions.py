@@ -19,7 +19,7 @@ class Evict(NamedTuple):
 
 
 def evict(state: State, requests: Iterable[Request], eviction: Eviction, due_since: float) -> Evict:
-    charges = ((each, each.charge or state.assignment_of(each).charge_for(each)) for each in requests)
+    charges = ((each, each.charge or state.charge_for(each)) for each in requests)
     doomed = (request._replace(charge=charge._replace(eviction=eviction)) for request, charge in charges)
     return Evict(eviction, tuple(doomed), due_since)
 

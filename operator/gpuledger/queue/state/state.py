@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from gpuledger.model.groups.sizes import Size
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.nodes.node import Node
+from gpuledger.model.pods.charge import Charge
 from gpuledger.model.quotas.quota import Match, Quota
 from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey, Request
@@ -54,6 +55,9 @@ class State:
         node = self.nodes.get(request.node_name or "")
         model = node.machine.gpu_model if node else None
         return self.assignments.of(request, (model,) if model else request.gpu_models)
+
+    def charge_for(self, request: Request) -> Charge:
+        return self.assignment_of(request).charge_for(request)
 
     def set_quota(self, name: str, quota: Quota | None) -> None:
         tree = self.tree
@@ -235,7 +239,7 @@ class State:
         for account in accounts:
             self.waiting.review(account)
             self.memory.note_use(account, self.now)
-            if account.quota in self.memory.spending:
+            if account.scope == "total" and account.quota in self.memory.spending:
                 self._review_budgets([account.quota])
         if (old and old.request.may_have_owner) or (new and new.request.may_have_owner):
             self._review_owners(old, new)
