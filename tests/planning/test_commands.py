@@ -210,6 +210,51 @@ def test_before_nodes_and_quotas_were_recorded_the_cluster_is_as_it_was_first_se
     assert f"As it really was, the GPUs are {20 / (4 * 18 + 2 * 9):.0%} busy" in printed.err
 
 
+def test_a_team_is_judged_by_its_work_on_the_tasks_that_really_ran(history, gpuledger, saved):
+    history.node("n", -5, node_gpus=8)
+    history.task("large", "n", 1, 13, project="a", gpus=8)
+    history.task("small", "n", 14, 15.5, project="a")
+    history.task("gave-up", None, 16, 17.5, project="a")
+    history.task("fits-no-node", None, 18, 23, project="a", released_at=18)
+    printed = gpuledger("simulate", "-f", saved("q.yaml", quota("all", 4)), *DAY, "-o", "json")
+    team = by_name(printed)["a"]
+    assert (team["never_started"], team["before_never_started"], team["gpu_hours"]) == (2, 2, 3)
+    assert "a would be worse off: the work that it gets done falls from 97.50 to 1.50 GPU-hours" in printed.err
+
+
+def test_a_person_has_one_line_under_their_name(history, gpuledger, saved):
+    history.node("n", -5, node_gpus=8)
+    for username in ("u1", "u2"):
+        history.person(username, "Ann Lee", "ann@example.com")
+        history.task(username, "n", 1, 2, project="a", username=username)
+    arguments = ("simulate", "-f", saved("q.yaml", quota("all", 4, perUserLimit=1)), *DAY, "--by", "user")
+    assert re.search(r"^Ann Lee +2 +0s", gpuledger(*arguments).out, re.MULTILINE)
+    assert [(row["user"], row["person"]) for row in gpuledger(*arguments, "-o", "json").json] == [
+        ("u1", "Ann Lee"),
+        (None, None),
+    ]
+
+
+@pytest.mark.parametrize("page", ["t.csv", "q.yaml", "link"])
+def test_the_page_never_overwrites_an_input(gpuledger, saved, tmp_path, page):
+    trace, quotas = saved("t.csv", TRACE), saved("q.yaml", quota("all", 4))
+    (tmp_path / "link").hardlink_to(trace)
+    printed = gpuledger("simulate", "-f", quotas, "--trace", trace, "--html", tmp_path / page)
+    assert (printed.code, "is an input" in printed.err) == (1, True)
+    assert trace.read_text() == TRACE and "GpuQuota" in quotas.read_text()
+
+
+def test_the_page_shows_what_the_new_quotas_do_away_with_and_cuts_a_spike(gpuledger, saved, tmp_path):
+    trace = saved("t.csv", HEADER + "0,864000,2,a\n0,60,3,b\n" + "90000,30,1,c\n" * 400)
+    strict = saved("strict.yaml", quota("all", 4, perProjectLimit=2, timeouts={"run": "9d"}))
+    quotas, file = saved("q.yaml", quota("all", 5)), tmp_path / "page.html"
+    gpuledger("simulate", "-f", quotas, "--before", strict, "--trace", trace, "--html", file)
+    page = file.read_text()
+    for title in ("Tasks that never start", "Evictions"):
+        assert f"<dt>{title}</dt><dd><b>0</b><span>before: 1</span>" in page
+    assert 'data-title="Never start"' in page and page.count("runs off the top") == 2
+
+
 def test_one_cluster_is_replayed_at_a_time(recorded, gpuledger):
     recorded.task("elsewhere", None, 1, 2, source=Source("west"), project="x")
     assert "Pass --cluster with one of these: main, west" in gpuledger("suggest", *DAY).err

@@ -1,17 +1,18 @@
 """Traces as people save them, and quotas as kubectl prints them."""
 
-import os
 import re
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
 
 from gpuledger.errors import UserError
 from gpuledger.formats.sheets import read_sheet
 from gpuledger.planning.quota_files import MAX_BYTES, read_quotas
+from gpuledger.planning.sacct import RECIPE
 from gpuledger.planning.traces import COLUMNS, REQUIRED, TRACE, read_trace, trace_sheet
-from tests.install.installing import ROOT, blocks_under
+from tests.install.installing import ROOT
 from tests.planning.workloads import HEADER
 
 MORNING = 1_773_907_200  # 2026-03-19T08:00Z
@@ -36,21 +37,25 @@ def read(data):
     return read_trace(trace_sheet(data if isinstance(data, bytes) else data.encode()))
 
 
+def rows_of(work):
+    return [(t.arrives_at, t.seconds, t.request.gpus, t.request.project) for t in work.tasks]
+
+
 @pytest.mark.parametrize("data", SAVED.values(), ids=SAVED)
 def test_a_trace_as_a_spreadsheet_saves_it_reads_as_a_clean_one(data):
-    assert [(t.arrives_at, t.seconds, t.request.gpus, t.request.project) for t in read(data).tasks] == EXPECTED
+    assert rows_of(read(data)) == EXPECTED
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
 def test_another_encoding_must_be_named(encoding):
     with pytest.raises(UserError, match=r"Cannot read the file as UTF-8 text .* --encoding"):
         read(CLEAN.encode(encoding))
-    assert read_trace(trace_sheet(CLEAN.encode(encoding), encoding)).tasks == read(CLEAN).tasks
+    assert rows_of(read_trace(trace_sheet(CLEAN.encode(encoding), encoding))) == EXPECTED
 
 
 def test_equal_rows_are_two_tasks_and_the_optional_columns_are_read():
     row = "5,10,2,a,user-a,-3,NVIDIA-H100-80GB-HBM3,65\n"
-    work = read(f"{','.join(COLUMNS)}\n{row}{row}")
+    work = read(f"{','.join(list(COLUMNS)[:8])}\n{row}{row}")
     assert [(t.request.user, t.request.priority, t.request.gpu_models) for t in work.tasks] == [
         ("user-a", -3, ("H100",))
     ] * 2
@@ -65,7 +70,9 @@ def test_equal_rows_are_two_tasks_and_the_optional_columns_are_read():
         ("0,NaN,1,a", "'NaN' is not"),
         ("0,1e12,1,a", "more than ten years"),
         ('0,"3,600",1,a', "two ways"),
-        *((f"0,1,{gpus},a", "not a whole number from 1") for gpus in (0, 0.5, 10**7)),
+        ("0,1,10000000,a", "the limit is 1,000,000"),
+        ("0,1,0,a", "No row of the trace has a GPU"),
+        ("0,,1,a", "duration_seconds is empty"),
         ("0,1,1,", "Line 2: project is empty"),
         ("0,1,1,a\n1,1,1,a\n2026-03-01,1,1,a", "Line 4: '2026-03-01' is not a plain number"),
         ("1773907200000,1,1,a", "not between 1970 and 2200"),
@@ -87,7 +94,9 @@ def test_a_bad_row_is_named(rows, problem):
     [
         ("priority", "0,1,1,a,high", "priority is 'high'"),
         ("started_at", "9,1,1,a,8", "started_at is before"),
-        ("started_at", "0,1,1,a,5\n0,1,1,a,", "Line 3: started_at is empty"),
+        ("ended_at", "0,,1,a,5", "only with started_at"),
+        ("started_at,ended_at", "0,,1,a,5,4", "ended_at is before started_at"),
+        *(("pods", f"0,1,4,a,{pods}", "not a whole number from 1 to the row's 4 GPUs") for pods in (0, 5, 1.5)),
     ],
 )
 def test_a_bad_optional_cell_is_named(column, rows, problem):
@@ -118,41 +127,99 @@ def test_a_huge_trace_is_refused_in_little_memory(part, count, problem):
     assert (done.returncode, problem in done.stderr.decode().splitlines()[-1]) == (1, True), done.stderr
 
 
+def test_a_row_takes_so_little_memory_that_a_million_fit():
+    rows = "".join(f"{n * 7},{n + 300},{n % 8 + 1},p{n % 10},{n * 7 + 5}\n" for n in range(5000))
+    data = f"{HEADER.strip()},started_at\n{rows}".encode()
+    tracemalloc.start()
+    try:
+        assert len(read(data).tasks) == 5000
+        assert tracemalloc.get_traced_memory()[1] / 5000 < 450
+    finally:
+        tracemalloc.stop()
+
+
+def happened(work):
+    return [(e.task.request.gpus, e.queued_at, e.started_at, e.ended_at, e.task.seconds) for e in work.actual]
+
+
+def test_rows_with_no_gpu_no_start_no_end_or_part_of_a_gpu_are_ordinary():
+    work = read(
+        "name,num_gpu,gpu_spec,qos,creation_time,deletion_time,scheduled_time\n"
+        "whole,2,T4|P100,LS,0,110,10\ncpu,0,,,1,50,1\npart,0.46,,BE,2,32,2\npending,1,,BE,3,9,\nruns,1,,LS,4,,60\n"
+    )
+    assert happened(work) == [(2, 0, 10, 110, 100), (1, 2, 2, 32, 30), (1, 3, None, 9, 30), (1, 4, 60, 110, 50)]
+    assert [(t.request.project, t.request.gpu_models) for t in work.tasks[:2]] == [("LS", ("P100", "T4")), ("BE", ())]
+    assert [len(each.tasks) for each in work.caveats] == [1, 1, 1, 0]
+    assert "Left out, with no GPU: 1 row." in work.notes
+
+
 SACCT = {
+    "JobID": "7",
+    "JobName": "train",
+    "Submit": "2026-03-19T07:00:00",
     "Eligible": "2026-03-19T08:00:00",
     "Start": "2026-03-19T08:10:00",
+    "End": "2026-03-19T09:10:00",
+    "Elapsed": "01:00:00",
     "ElapsedRaw": "3600",
     "Account": "vision",
     "User": "user-a",
+    "ReqTRES": "billing=8,cpu=8,gres/gpu=5,mem=64G,node=1",
     "AllocTRES": "billing=8,cpu=8,gres/gpu=2,mem=64G,node=1",
 }
+UNRUN = {"AllocTRES": "", "Elapsed": "00:00:00", "ElapsedRaw": "0"}
 JOBS = [
     {},
+    {"JobID": "7.batch", "User": ""},
     {"AllocTRES": "billing=128,cpu=128,energy=92516,gres/gpu:a100=16,gres/gpu=16,gres/gpumem=0,mem=487802M,node=4"},
-    {"AllocTRES": "cpu=8,gres/gpu:h100=4,node=1", "Account": "speech"},
+    {"AllocTRES": "cpu=8,gres/gpu:h100=4,node=1", "End": "2026-03-20T10:10:05", "Elapsed": "1-02:00:05"}
+    | {"ElapsedRaw": "93605"},
     {"AllocTRES": "cpu=8,gres/gpu:a100=1,gres/gpu:v100=2,gres/gpu=3,node=2"},
     {"AllocTRES": "billing=1,cpu=1,mem=1G,node=1"},
-    {"AllocTRES": "", "Start": "Unknown", "ElapsedRaw": "0"},  # Pending.
-    {"AllocTRES": "", "Start": "None", "Eligible": "Unknown", "ElapsedRaw": "0"},  # Cancelled while it was held.
-    {"AllocTRES": "", "ElapsedRaw": "0"},  # Cancelled while it was pending, which Slurm 22.05 gives a start.
-    {"Eligible": "Unknown"},
+    UNRUN | {"Start": "Unknown", "End": "Unknown"},  # Pending.
+    UNRUN | {"Start": "None", "Eligible": "Unknown"},  # Cancelled while it was held.
+    UNRUN | {"End": SACCT["Start"]},  # Cancelled while it was pending, which Slurm 22.05 gives a start.
     {"Eligible": "2026-03-19T09:00:00"},  # Requeued, so eligible again after its start.
 ]
 
 
-def test_the_line_in_the_docs_makes_a_trace_of_what_sacct_prints(tmp_path):
-    (line,) = (each for each in blocks_under("install.md", "2. Choose quotas", "sh") if "sacct" in each)
-    fields = re.search(r"--format[ =](\S+)", line)[1].split(",")
-    (tmp_path / "jobs").write_text("".join("|".join((SACCT | job)[f] for f in fields) + "\n" for job in JOBS))
-    (tmp_path / "sacct").write_text("#!/bin/sh\ncat jobs\n")
-    (tmp_path / "sacct").chmod(0o755)
-    subprocess.run(["sh", "-ec", line], cwd=tmp_path, env={"PATH": f"{tmp_path}:{os.defpath}"}, check=True)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        RECIPE.rpartition(" ")[2],
+        "User,Account,Submit,Eligible,Start,Elapsed,ReqTRES,AllocTRES",
+        "JobID,JobName,Eligible,Start,ElapsedRaw,Account,AllocTRES,ReqTRES",
+    ],
+)
+def test_what_sacct_prints_is_read_as_it_is(fields):
+    names = fields.split(",")
+    work = read("\n".join(["|".join(names), *("|".join((SACCT | job)[name] for name in names) for job in JOBS)]))
+    found = [
+        (t.request.gpus, t.pods, t.request.gpu_models, e.started_at and e.started_at - e.queued_at, t.seconds)
+        for e in work.actual
+        for t in [e.task]
+    ]
+    assert found == [
+        (2, 1, (), 600, 3600),
+        (16, 4, ("A100",), 600, 3600),
+        (4, 1, ("H100",), 600, 93605),
+        (3, 2, (), 600, 3600),
+        *[(5, 1, (), None, 3600)] * 2,
+        (2, 1, (), 0, 3600),
+    ]
+    assert (work.since, work.tasks[0].request.project) == (MORNING, "vision")
 
-    work = read((tmp_path / "trace.csv").read_bytes())
-    found = [(e.task.request.gpus, e.task.request.gpu_models, e.started_at - e.queued_at) for e in work.actual]
-    assert found == [(2, (), 600), (16, ("A100",), 600), (4, ("H100",), 600), (3, (), 600), (2, (), 0), (2, (), 0)]
-    first = work.tasks[0]
-    assert (first.arrives_at, first.seconds, first.request.project) == (MORNING, 3600, "vision")
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "JobID|JobName|Partition|Account|AllocCPUS|State|ExitCode\n7|train|gpu|vision|8|COMPLETED|0:0\n",
+        "JobID           JobName    Account\n------------ ---------- ----------\n7                 train     vision\n",
+    ],
+)
+def test_sacct_with_other_options_is_told_the_right_ones(text):
+    with pytest.raises(UserError, match=f"has no column .*{re.escape(RECIPE)}"):
+        read(text)
 
 
 def aliases(form):

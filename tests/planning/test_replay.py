@@ -2,16 +2,15 @@
 
 import math
 from collections import defaultdict
-from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuledger.model.quotas.quota import read_quota
-from gpuledger.planning.figures import figures_of, held, means, wanted, worse_off
+from gpuledger.planning.figures import figures_of, held, losses, means, wanted
 from gpuledger.planning.replay import Policy, replay
-from gpuledger.planning.workload import QuotaChange
+from gpuledger.planning.workload import Attempt, QuotaChange
 from gpuledger.queue import Queue
 from tests.planning.workloads import policy, pool, task, workload
 from tests.support.builders import quota
@@ -112,13 +111,19 @@ def test_what_was_under_way_is_not_held_and_what_was_deleted_leaves():
 
 
 def test_worse_off_takes_a_noticeable_change():
-    def waits(*seconds):
-        tasks = [task(f"{n}", 0, 1, project=f"p{n}") for n in range(len(seconds))]
-        attempts = replay(workload(*tasks), policy()).attempts
-        return figures_of(replace(each, started_at=at) for each, at in zip(attempts, seconds, strict=True))
+    tasks = [task(f"{n}", 0, 1, project=f"p{n}") for n in range(6)]
 
-    found = worse_off(waits(0, 0, 9000, 9000, 0, None), waits(59, 60, 9400, 9500, None, 500))
-    assert {new.name for _, new in found} == {"p1", "p3", "p4"}
+    def waits(*seconds):
+        return [Attempt(each, 0, at, (at or 0) + 1) for each, at in zip(tasks, seconds, strict=True)]
+
+    assert set(losses(waits(0, 0, 9000, 9000, 0, None), waits(59, 60, 9400, 9500, None, 500))) == {"p1", "p3", "p4"}
+
+
+def test_work_that_a_time_out_ends_is_a_loss_though_nothing_waits_longer():
+    work = workload(task("long", 0, 36_000), task("short", 0, 1800))
+    before, after = (replay(work, policy(quota("all", 2, timeouts=each))).attempts for each in ({}, {"run": "1h"}))
+    assert losses(before, after) == {"a": ((10.5, 0.5), 0, None, None)}
+    assert not losses(after, before)
 
 
 def test_progress_rises_to_the_end():

@@ -1,5 +1,7 @@
 """`gpuledger simulate`."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -54,6 +56,8 @@ def simulate(
     if file is None and trace is not None:
         raise UserError("Pass -f QUOTAS.yaml. `gpuledger suggest` prints quotas to start from.")
     planning.check_files(file, before, trace)
+    if html:
+        _check_is_no_input(html, (file, before, trace))
     policy, earlier = (None if each is None else planning.policy_in(each) for each in (file, before))
     recorded = planning.workload_of(trace, encoding, since, until, cluster, database_url)
     workload = recorded.on(gpus) if gpus else recorded
@@ -75,6 +79,13 @@ def simulate(
     _print(comparison, output)
     if html:
         _write_page(comparison, html)
+
+
+def _check_is_no_input(page: Path, inputs: Iterable[str | None]) -> None:
+    for each in filter(None, inputs):
+        with suppress(OSError):
+            if page.samefile("/dev/stdin" if each == "-" else each):
+                raise UserError(f"--html would overwrite {page}, which is an input. Name another file.")
 
 
 def _print(comparison: "Comparison", output: Format) -> None:

@@ -39,6 +39,8 @@ class Purpose(NamedTuple):
     refusal: str
     """The sentence that an error begins with."""
     if_too_long: str
+    if_no_column: str = ""
+    """By default the error lists every column."""
 
     def too_many_rows(self) -> UserError:
         return UserError(f"{self.refusal} The file has more than {self.max_rows:,} rows. {self.if_too_long}")
@@ -58,9 +60,19 @@ class Row:
     """The first value to the right of the header."""
 
 
+@dataclass(frozen=True)
+class Reread:
+    """Rows that are read anew for each pass, since they take many times the memory of their text."""
+
+    read: Callable[[], Iterator[Row]]
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.read()
+
+
 class Sheet(NamedTuple):
     separator: str
-    rows: list[Row]
+    rows: Iterable[Row]
     ignored_columns: list[str]
     purpose: Purpose
     unit: str = "Line"
@@ -77,13 +89,21 @@ def read_sheet(
     encoding: str | None,
     purpose: Purpose = IMPORT,
 ) -> Sheet:
-    """`columns` gives each column's other names. Letter case, spaces and punctuation in a header do not matter."""
+    """`columns` gives each column's other names. Letter case, spaces and punctuation in a header do not matter.
+
+    One that is `required` may have alternatives, as in "duration or end".
+    """
+
+    def lacking(names: Sequence[str | None]) -> list[str]:
+        return [each for each in required if set(each.split(" or ")).isdisjoint(names)]
+
     head = "".join(islice(_text(data, encoding, purpose), _HEADER_WITHIN_LINES))
     headers = _possible_headers(head, columns, purpose)
-    best = max(headers, key=lambda header: len(set(required) & set(header[3])), default=(",", 0, [], []))
+    best = min(headers, key=lambda header: len(lacking(header[3])), default=(",", 0, [], []))
     separator, header_line, header, names = best
-    if missing := [name for name in required if name not in names]:
-        raise UserError(f"The file has no column {', '.join(missing)}. Its header should be: {','.join(columns)}")
+    if missing := lacking(names):
+        advice = purpose.if_no_column or f"Its header should be: {','.join(columns)}"
+        raise UserError(f"The file has no column {', '.join(missing)}. {advice}")
     if twice := [name for name in columns if names.count(name) > 1]:
         raise UserError(f"Line {header_line} has two columns for {twice[0]}. Remove one.")
     width = max(index for index, cell in enumerate(header) if cell) + 1
@@ -99,8 +119,8 @@ def read_sheet(
     may_be_too_many = data.count(b"\n") + data.count(b"\r") - data.count(b"\r\n") > purpose.max_rows
     if may_be_too_many and next(islice(filled(), purpose.max_rows, None), None):
         raise purpose.too_many_rows()
-    rows = [_row(line, cells, named, empty) for line, cells in filled()]
-    if not rows:
+    rows = Reread(lambda: (_row(line, cells, named, empty) for line, cells in filled()))
+    if not any(rows):
         raise UserError("The file has a header and no rows.")
     ignored = [cell for cell, name in zip(header, names, strict=True) if cell and not name]
     return Sheet(separator, rows, ignored, purpose)

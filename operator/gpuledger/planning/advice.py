@@ -98,11 +98,11 @@ def advise_by_model(
 
 
 def _of_model(workload: Workload, model: str, tasks: list[Task]) -> Workload:
-    ids = {task.request.id for task in tasks}
+    own = {task: replace(task, request=task.request._replace(gpu_models=(model,))) for task in tasks}
     return workload._replace(
-        tasks=[replace(task, request=task.request._replace(gpu_models=(model,))) for task in tasks],
-        actual=workload.actual and [each for each in workload.actual if each.task.request.id in ids],
+        tasks=list(own.values()),
+        actual=workload.actual and [replace(each, task=own[each.task]) for each in workload.actual if each.task in own],
         present=workload.present_by_model.get(model, ()),
         present_by_model={},
-        caveats=[each._replace(tasks=[t for t in each.tasks if t.request.id in ids]) for each in workload.caveats],
+        caveats=[each._replace(tasks=[own[t] for t in each.tasks if t in own]) for each in workload.caveats],
     )

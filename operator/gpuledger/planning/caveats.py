@@ -18,7 +18,7 @@ def sentences(caveats: Iterable[Caveat], workload: Workload) -> list[str]:
     whole = _gpu_seconds(workload.tasks)
 
     def sentence(caveat: Caveat) -> str:
-        tasks = list({task.request.id: task for task in caveat.tasks}.values())
+        tasks = list(dict.fromkeys(caveat.tasks))
         parts = f"{_part(len(tasks), len(workload.tasks))} of tasks, {_part(_gpu_seconds(tasks), whole)} of GPU-hours"
         return f"{counted(len(tasks), 'task')} ({parts}) {caveat.text}"
 
@@ -75,8 +75,7 @@ def _uncovered(tasks: list[Task], quotas: list[Quota]) -> list[Task]:
 
 
 def _on_the_input(workload: Workload) -> Iterator[str]:
-    if workload.is_trace:
-        yield "A trace does not tell which tasks followed from others, so every task arrives when it really did."
+    yield from workload.notes
     if seconds := workload.unrecorded_seconds:
         part = _part(min(seconds, length := workload.until - workload.since), length)
         yield f"Nothing was recorded for {span(seconds)} ({part} of the period), so tasks may be missing."

@@ -1,20 +1,20 @@
 """What a run comes to: for each project or user, for the whole, and over time."""
 
 import math
-from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain
-from operator import itemgetter, mul, sub
 from typing import Literal, NamedTuple
 
-from gpuledger.planning.workload import Attempt, Levels, Workload
+from gpuledger.planning.workload import Attempt, Task, Workload
 
 Grouping = Literal["project", "user"]
+Owner = Callable[[Task], str | None]
+"""Gives the name of a task's line."""
 
 _NOTICEABLE_SECONDS = 60
 _NOTICEABLE_PART = 0.05
+_NOTICEABLE_WORK = 0.01
 
 
 class Line(NamedTuple):
@@ -36,98 +36,136 @@ class Figures(NamedTuple):
     total: Line
 
 
-@dataclass
-class _Tally:
-    waits: dict[str, float] = field(default_factory=dict)
-    unstarted: set[str] = field(default_factory=set)
-    under_way: set[str] = field(default_factory=set)
-    gpu_seconds: float = 0
-    evictions: int = 0
-    lost_gpu_seconds: float = 0
+class Loss(NamedTuple):
+    """What is noticeably worse for one project or user. Each pair is before and after."""
 
-    def add(self, attempt: Attempt) -> None:
-        task, queued_at, started_at, evicted = attempt.task, attempt.queued_at, attempt.started_at, attempt.evicted
-        key, gpus = task.request.id, task.request.gpus
-        self.evictions += evicted
-        if started_at is None:
-            self.unstarted.add(key)
-            return
-        gpu_seconds = gpus * (attempt.ended_at - started_at)
-        self.gpu_seconds += gpu_seconds
-        if evicted:
-            self.lost_gpu_seconds += gpu_seconds
-        if task.under_way and queued_at == task.arrives_at:
-            self.under_way.add(key)
-        else:
-            self.waits[key] = self.waits.get(key, 0) + started_at - queued_at
+    gpu_hours_done: tuple[float, float] | None
+    more_never_start: int
+    mean_wait: tuple[float, float] | None
+    p95_wait: tuple[float, float] | None
 
 
-def figures_of(attempts: Iterable[Attempt], by: Grouping = "project") -> Figures:
-    tallies: defaultdict[str | None, _Tally] = defaultdict(_Tally)
+def by_project(task: Task) -> str | None:
+    return task.request.project
+
+
+def owner_in(workload: Workload, by: Grouping) -> Owner:
+    """A person with several usernames goes by the first."""
+    first = {name: username for username, name in sorted(workload.names.items(), reverse=True)}
+    alias: dict[str | None, str] = {username: first[name] for username, name in workload.names.items()}
+    return by_project if by == "project" else lambda task: alias.get(task.request.user, task.request.user)
+
+
+def figures_of(attempts: Sequence[Attempt], owner: Owner = by_project) -> Figures:
+    lines = sorted(
+        (_line(name, own) for name, own in _grouped(attempts, owner).items()),
+        key=lambda line: (-line.gpu_hours, line.name or ""),
+    )
+    return Figures({line.name: line for line in lines}, _line(None, attempts))
+
+
+def _grouped(attempts: Iterable[Attempt], owner: Owner) -> dict[str | None, list[Attempt]]:
+    grouped = defaultdict(list)
     for attempt in attempts:
-        request = attempt.task.request
-        tallies[request.user if by == "user" else request.project].add(attempt)
-    lines = sorted((_line(name, [each]) for name, each in tallies.items()), key=lambda e: (-e.gpu_hours, e.name or ""))
-    return Figures({line.name: line for line in lines}, _line(None, list(tallies.values())))
+        grouped[owner(attempt.task)].append(attempt)
+    return grouped
 
 
-def _line(name: str | None, tallies: list[_Tally]) -> Line:
-    waits = sorted(chain.from_iterable(tally.waits.values() for tally in tallies))
-    never_started = sum(len(tally.unstarted.difference(tally.waits) - tally.under_way) for tally in tallies)
-    return Line(
-        name=name,
-        tasks=len(waits) + sum(len(tally.under_way.difference(tally.waits)) for tally in tallies) + never_started,
-        never_started=never_started,
-        mean_wait_seconds=sum(waits) / len(waits) if waits else None,
-        p95_wait_seconds=waits[math.ceil(0.95 * len(waits)) - 1] if waits else None,
-        gpu_hours=sum(tally.gpu_seconds for tally in tallies) / 3600,
-        evictions=sum(tally.evictions for tally in tallies),
-        lost_gpu_hours=sum(tally.lost_gpu_seconds for tally in tallies) / 3600,
+def _line(name: str | None, attempts: Sequence[Attempt]) -> Line:
+    waits, never_started = _waits(attempts), len(_never_started(attempts))
+    evicted = [each for each in attempts if each.evicted]
+    mean, p95 = _mean_and_p95(wait for wait in waits.values() if wait is not None)
+    hours = _gpu_hours(attempts)
+    return Line(name, len(waits) + never_started, never_started, mean, p95, hours, len(evicted), _gpu_hours(evicted))
+
+
+def _waits(attempts: Iterable[Attempt]) -> dict[Task, float | None]:
+    """Of each task that started. None for one that was running when the period began, and never waited again."""
+    waits: dict[Task, float | None] = {}
+    for each in attempts:
+        if each.started_at is None:
+            continue
+        if each.task.under_way and each.queued_at == each.task.arrives_at:
+            waits.setdefault(each.task)
+        else:
+            waits[each.task] = (waits.get(each.task) or 0) + each.started_at - each.queued_at
+    return waits
+
+
+def _never_started(attempts: Sequence[Attempt]) -> set[Task]:
+    unstarted = {each.task for each in attempts if each.started_at is None}
+    return unstarted.difference(each.task for each in attempts if each.started_at is not None)
+
+
+def _mean_and_p95(seconds: Iterable[float]) -> tuple[float, float] | tuple[None, None]:
+    waits = sorted(seconds)
+    return (sum(waits) / len(waits), waits[math.ceil(0.95 * len(waits)) - 1]) if waits else (None, None)
+
+
+def _gpu_hours(attempts: Iterable[Attempt]) -> float:
+    return sum(gpus * (until - since) for since, until, gpus in _holdings(attempts)) / 3600
+
+
+def losses(before: Sequence[Attempt], after: Sequence[Attempt], owner: Owner = by_project) -> dict[str | None, Loss]:
+    """Judged on the tasks that really ran to their end, so that no guess at a duration can hide a loss."""
+    old, new = (
+        _grouped((each for each in attempts if not (each.task.never_ran or each.task.retried)), owner)
+        for attempts in (before, after)
+    )
+    return {name: loss for name in new if any(loss := _loss(old[name], new[name]))}
+
+
+def _loss(before: Sequence[Attempt], after: Sequence[Attempt]) -> Loss:
+    done_before, done = (_gpu_hours(each for each in attempts if not each.evicted) for attempts in (before, after))
+    old, new = _waits(before), _waits(after)
+    in_both = [task for task in old if task in new and (old[task], new[task]) != (None, None)]
+    waits = zip(*(_mean_and_p95(side[task] or 0 for task in in_both) for side in (old, new)), strict=True)
+    return Loss(
+        (done_before, done) if done < (1 - _NOTICEABLE_WORK) * done_before else None,
+        max(len(_never_started(after)) - len(_never_started(before)), 0),
+        *(_if_longer(*pair) for pair in waits),
     )
 
 
-def worse_off(before: Figures, after: Figures) -> Iterator[tuple[Line, Line]]:
-    """Those with more tasks that never start, or a mean or p95 wait that is longer by 5% and by a minute."""
-    for name, new in after.lines.items():
-        old = before.lines[name]
-        waits = ((old.mean_wait_seconds, new.mean_wait_seconds), (old.p95_wait_seconds, new.p95_wait_seconds))
-        if new.never_started > old.never_started or any(_is_longer(*each) for each in waits):
-            yield old, new
+def _if_longer(old: float | None, new: float | None) -> tuple[float, float] | None:
+    if old is None or new is None or new - old < max(_NOTICEABLE_SECONDS, _NOTICEABLE_PART * old):
+        return None
+    return old, new
 
 
-def _is_longer(old: float | None, new: float | None) -> bool:
-    return old is not None and new is not None and new - old >= max(_NOTICEABLE_SECONDS, _NOTICEABLE_PART * old)
-
-
-def levels(spans: Iterable[tuple[float, float, int]]) -> Levels:
-    """The sum of GPUs that each count from one time until another."""
+def levels(spans: Iterable[tuple[float, float, int]]) -> Iterator[tuple[float, int]]:
+    """The sum of GPUs that each count from one time until another, from each time on at which it changes."""
     steps: defaultdict[float, int] = defaultdict(int)
     for since, until, gpus in spans:
         steps[since] += gpus
         steps[until] -= gpus
     times = sorted(steps)
-    return list(zip(times, accumulate(map(steps.__getitem__, times)), strict=True))
+    return zip(times, accumulate(map(steps.__getitem__, times)), strict=True)
 
 
-def held(attempts: Iterable[Attempt]) -> Levels:
-    return levels((a.started_at, a.ended_at, a.task.request.gpus) for a in attempts if a.started_at is not None)
+def _holdings(attempts: Iterable[Attempt]) -> Iterator[tuple[float, float, int]]:
+    return ((a.started_at, a.ended_at, a.task.request.gpus) for a in attempts if a.started_at is not None)
 
 
-def wanted(attempts: Iterable[Attempt]) -> Levels:
+def held(attempts: Iterable[Attempt]) -> Iterator[tuple[float, int]]:
+    return levels(_holdings(attempts))
+
+
+def wanted(attempts: Iterable[Attempt]) -> Iterator[tuple[float, int]]:
     """Held or waited for."""
     return levels((each.queued_at, each.ended_at, each.task.request.gpus) for each in attempts)
 
 
-def means(series: Levels, edges: Sequence[float]) -> list[float]:
+def means(series: Iterable[tuple[float, int]], edges: Sequence[float]) -> list[float]:
     """Between each edge and the next."""
-    times, gpus = list(map(itemgetter(0), series)), list(map(itemgetter(1), series))
-    gpu_seconds = list(accumulate(map(mul, gpus, map(sub, times[1:], times)), initial=0))
-
-    def total_until(edge: float) -> float:
-        last = bisect_right(times, edge) - 1
-        return gpu_seconds[last] + gpus[last] * (edge - times[last]) if last >= 0 else 0
-
-    totals = list(map(total_until, edges))
+    totals: list[float] = []
+    gpu_seconds, last_at, level = 0.0, 0.0, 0
+    for at, gpus in chain(series, [(math.inf, 0)]):
+        while len(totals) < len(edges) and edges[len(totals)] < at:
+            totals.append(gpu_seconds + level * (edges[len(totals)] - last_at))
+        if len(totals) == len(edges):
+            break
+        gpu_seconds, last_at, level = gpu_seconds + level * (at - last_at), at, gpus
     spans = zip(totals, totals[1:], edges, edges[1:], strict=False)
     return [(later - earlier) / (until - since) if until > since else 0 for earlier, later, since, until in spans]
 
@@ -139,9 +177,8 @@ class Use(NamedTuple):
     busy_percent: float | None
 
 
-def use_of(attempts: Iterable[Attempt], workload: Workload) -> Use:
-    series, period = held(attempts), (workload.since, workload.until)
-    (mean,) = means(series, period)
-    peak = max(map(itemgetter(1), series), default=0)
-    (present,) = means(workload.present, period)
+def use_of(attempts: Sequence[Attempt], workload: Workload) -> Use:
+    period = (workload.since, workload.until)
+    (mean,), (present,) = means(held(attempts), period), means(workload.present, period)
+    peak = max((gpus for _, gpus in held(attempts)), default=0)
     return Use(mean, peak, present, 100 * mean / present if present else None)

@@ -3,11 +3,11 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from statistics import median
 from typing import Any, get_args
 
 from sqlalchemy import Connection, Row, text
 
+from gpuledger.answers.history import people
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import Period
 from gpuledger.model import names
@@ -18,7 +18,7 @@ from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import Outcome, Request
 from gpuledger.model.values import compact, shared, whole
 from gpuledger.planning.figures import levels
-from gpuledger.planning.workload import MAX_TASKS, Attempt, Caveat, Levels, QuotaChange, Task, Workload
+from gpuledger.planning.workload import MAX_TASKS, Attempt, Caveat, Levels, QuotaChange, Task, Workload, guess_durations
 
 _Row = Row[*tuple[Any, ...]]
 
@@ -31,6 +31,7 @@ _CLUSTERS = f"SELECT cluster, count(*) AS tasks FROM gpuledger.task_rows WHERE {
 _TASKS = f"""
 SELECT t.id, namespace, pod_name, project, domain, username, gpus, priority, requested_gpu_models, group_name,
        group_size, state, reason, wait_reason, workflow, run_id, s.gpu_model, labels,
+       released_at IS NOT NULL OR NOT was_held AS passed,
        date_part('epoch', created_at) AS created_at,
        date_part('epoch', greatest(created_at, :since, took_over,
                                    CASE WHEN other_gates IS NOT NULL THEN ungated_at END)) AS arrives_at,
@@ -67,9 +68,8 @@ def read_history(connection: Connection, period: Period, cluster: str | None) ->
     values = {**period._asdict(), "cluster": _chosen_cluster(connection, period, cluster)}
     rows = connection.execute(text(_TASKS), values).all()
     now = connection.execute(text("SELECT date_part('epoch', now())")).scalar_one()
-    usual = _usual_seconds(rows)
     groups = _groups_in(rows)
-    tasks = [_task(row, now, usual.get(row.project) or usual.get(None, 0), groups.get(row.id)) for row in rows]
+    tasks = [_task(row, now, groups.get(row.id)) for row in rows]
     since, until = tasks[0].arrives_at, min(period.until.timestamp(), now)
     nodes = connection.execute(text(_GPUS), values).all()
     return Workload(
@@ -82,7 +82,8 @@ def read_history(connection: Connection, period: Period, cluster: str | None) ->
             model: _present([node for node in nodes if _model(node) == model], since, until)
             for model in filter(None, set(map(_model, nodes)))
         },
-        caveats=list(_caveats(tasks, rows)),
+        caveats=[*guess_durations(tasks), *_caveats(tasks, rows)],
+        names=people.names(connection),
         unrecorded_seconds=connection.execute(text(_GAPS), values).scalar() or 0,
         quota_changes=_quota_changes(connection.execute(text(_QUOTAS), values).all(), since),
         reserve_after=connection.execute(text(_RESERVE_AFTER), values).scalar(),
@@ -101,16 +102,6 @@ def _chosen_cluster(connection: Connection, period: Period, cluster: str | None)
     return chosen
 
 
-def _usual_seconds(rows: Sequence[_Row]) -> dict[str | None, float]:
-    """The median of each project's finished tasks, and under None that of all."""
-    seconds = defaultdict(list)
-    for row in rows:
-        if row.bound_at and row.closed_at:
-            for key in {row.project, None}:
-                seconds[key].append(max(row.closed_at - row.bound_at, 0))
-    return {key: median(each) for key, each in seconds.items()}
-
-
 def _groups_in(rows: Sequence[_Row]) -> dict[str, Group]:
     """By the row's id. The operator knew the GPUs of an engine's group, and those of a labelled one only if told."""
     members = defaultdict(list)
@@ -125,7 +116,7 @@ def _groups_in(rows: Sequence[_Row]) -> dict[str, Group]:
     return groups
 
 
-def _task(row: _Row, now: float, usual_seconds: float, group: Group | None) -> Task:
+def _task(row: _Row, now: float, group: Group | None) -> Task:
     labels = compact(row.labels or {})
     request = Request(
         id=row.id,
@@ -145,7 +136,7 @@ def _task(row: _Row, now: float, usual_seconds: float, group: Group | None) -> T
         asks_not_to_be_evicted=labels.get(names.EVICTABLE, "").lower() == "false",
     )
     if row.bound_at is None:
-        return Task(request, row.arrives_at, usual_seconds, deleted_at=row.closed_at or math.inf)
+        return Task(request, row.arrives_at, 0, deleted_at=row.closed_at or math.inf, never_ran=True, stuck=row.passed)
     under_way, evicted = row.created_at <= row.bound_at < row.arrives_at, row.reason in get_args(EvictionReason)
     seconds = _held_seconds(row, now) + evicted * _UNFINISHED_SECONDS
     return Task(request, row.arrives_at, seconds, _model(row), under_way=under_way, retried=evicted)
@@ -190,9 +181,6 @@ def _caveats(tasks: list[Task], rows: Sequence[_Row]) -> Iterator[Caveat]:
             run = (row.workflow, row.run_id)
             first_end[run] = min(row.closed_at, first_end.get(run, math.inf))
     tests: dict[str, Callable[[_Row], object]] = {
-        "never ran, so the duration is a guess: the project's median, cut short if the task was deleted.": (
-            lambda row: row.bound_at is None
-        ),
         "had no recorded end, so the duration is the time until now or until it was last seen.": (
             lambda row: row.bound_at and (row.closed_at is None or row.state == "lost")
         ),

@@ -1,13 +1,15 @@
 """The outcome of a workload under some quotas, or as it really was, and two of those side by side."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from gpuledger.errors import UserError
-from gpuledger.formats.wording import counted, span
+from gpuledger.formats.wording import amount, counted, span
 from gpuledger.model.quotas.quota import Match
 from gpuledger.planning.caveats import notes_on
-from gpuledger.planning.figures import Figures, Grouping, Line, Use, figures_of, use_of, worse_off
+from gpuledger.planning.figures import Figures, Grouping, Line, Loss, Use, figures_of, losses, owner_in, use_of
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.workload import Attempt, Workload
 
@@ -40,14 +42,15 @@ def simulated(
 
 def outcome_of(title: str, workload: Workload, policy: Policy, run: Run, by: Grouping = "project") -> Outcome:
     sized = workload.on(workload.gpus) if workload.gpus else workload
-    figures, use = figures_of(run.attempts, by), use_of(run.attempts, sized)
+    figures, use = figures_of(run.attempts, owner_in(workload, by)), use_of(run.attempts, sized)
     return Outcome(title, sized, run.attempts, figures, use, notes_on(workload, policy, run))
 
 
 def actual(workload: Workload, by: Grouping = "project") -> Outcome | None:
     if not (attempts := workload.actual):
         return None
-    return Outcome("as it really was", workload, attempts, figures_of(attempts, by), use_of(attempts, workload), [])
+    figures = figures_of(attempts, owner_in(workload, by))
+    return Outcome("as it really was", workload, attempts, figures, use_of(attempts, workload), [])
 
 
 def _with_a_size(workload: Workload, policy: Policy) -> Workload:
@@ -65,7 +68,8 @@ def _with_a_size(workload: Workload, policy: Policy) -> Workload:
     return workload.on(gpus) if gpus else workload
 
 
-class Comparison(NamedTuple):
+@dataclass
+class Comparison:
     after: Outcome
     before: Outcome | None
     by: Grouping = "project"
@@ -81,32 +85,33 @@ class Comparison(NamedTuple):
             {"kind": "total" if new is self.after.figures.total else self.by, self.by: new.name}
             | dict(zip(FIELDS, new[1:], strict=True))
             | ({f"before_{name}": getattr(old, name) for name in FIELDS[1:]} if old else {})
+            | ({"person": self.after.workload.names.get(new.name or "")} if self.by == "user" else {})
             for new, old in self.pairs()
         ]
 
     def name_of(self, line: Line) -> str:
-        return "TOTAL" if line is self.after.figures.total else line.name or "(unknown)"
+        if line is self.after.figures.total:
+            return "TOTAL"
+        return (self.by == "user" and self.after.workload.names.get(line.name or "")) or line.name or "(unknown)"
+
+    @cached_property
+    def worse_off(self) -> dict[str | None, Loss]:
+        owner = owner_in(self.after.workload, self.by)
+        return losses(self.before.attempts, self.after.attempts, owner) if self.before else {}
 
     def verdicts(self) -> Iterator[str]:
-        """Who would be worse off."""
-        if not self.before:
-            return
-        worse = list(worse_off(self.before.figures, self.after.figures))
-        if not worse:
+        if self.before and not self.worse_off:
             yield f"No {self.by} would be worse off."
-        for old, new in worse:
-            yield f"{self.name_of(new)} would be worse off: {_loss(old, new)}."
+        for name, line in self.after.figures.lines.items():
+            if loss := self.worse_off.get(name):
+                yield f"{self.name_of(line)} would be worse off: {', and '.join(_in_words(loss))}."
 
 
-def _loss(old: Line, new: Line) -> str:
-    losses = [
-        f"its {name} wait goes from {span(before)} to {span(after)}"
-        for name, before, after in (
-            ("mean", old.mean_wait_seconds, new.mean_wait_seconds),
-            ("p95", old.p95_wait_seconds, new.p95_wait_seconds),
-        )
-        if before is not None and after is not None and after >= before + 1
-    ]
-    if (more := new.never_started - old.never_started) > 0:
-        losses.append(f"{counted(more, 'more task')} would never start")
-    return ", and ".join(losses)
+def _in_words(loss: Loss) -> Iterator[str]:
+    if done := loss.gpu_hours_done:
+        yield f"the work that it gets done falls from {amount(done[0])} to {amount(done[1])} GPU-hours"
+    if loss.more_never_start:
+        yield f"{counted(loss.more_never_start, 'more task')} would never start"
+    for name, waits in (("mean", loss.mean_wait), ("p95", loss.p95_wait)):
+        if waits:
+            yield f"its {name} wait goes from {span(waits[0])} to {span(waits[1])}"

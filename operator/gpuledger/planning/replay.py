@@ -105,7 +105,7 @@ class _Replay:
             while ends and ends[0][0] <= now:
                 self._end(heappop(ends)[1], now)
             while arrivals[arrived] <= now:
-                self._arrive(tasks[arrived], now)
+                self._arrive(tasks[arrived], f"{arrived:07}", now)
                 arrived += 1
             due = self._settle(now)
             if progress and len(self._run.attempts) >= next_report:
@@ -120,8 +120,8 @@ class _Replay:
         else:
             self._queue.set_node(_NODE, Node(_NODE, _NODE, 0, None, Machine(), usable_gpus=change.gpus))
 
-    def _arrive(self, task: Task, now: float) -> None:
-        request = task.request
+    def _arrive(self, task: Task, number: str, now: float) -> None:
+        request = task.request if task.request.id else task.request._replace(id=number, name=number, created_at=now)
         if request.gpus > self._size:
             self._run.attempts.append(Attempt(task, now, None, now))
         elif task.under_way:
@@ -148,7 +148,9 @@ class _Replay:
 
     def _take_up(self, request: Request, now: float) -> None:
         self._run.releases.append(task := self._live[request.id].task)
-        if request.gpus <= self._free:
+        if task.stuck:
+            self._queue.put(request._replace(unschedulable=True))
+        elif request.gpus <= self._free:
             self._start(request, now)
         else:
             self._run.crowded_out.append(task)
@@ -197,8 +199,8 @@ class _Replay:
         for request in action.requests:
             self._end(request.id, now, evicted=True)
         # What ran out of time would only do so again.
-        for task in tasks if action.eviction.reason == "Reclaimed" else ():
+        for task, old in zip(tasks, action.requests, strict=True) if action.eviction.reason == "Reclaimed" else ():
             if not task.retried:
-                again = f"{task.request.id}+{len(self._run.attempts)}"
-                self._join(task, task.request._replace(id=again, created_at=now), now)
+                again = f"{old.name}+{len(self._run.attempts)}"
+                self._join(task, task.request._replace(id=again, name=old.name, created_at=now), now)
         self._place(now)

@@ -1,9 +1,11 @@
 """What is replayed, and what became of it. The ledger and a trace give both alike."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from statistics import median
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -20,10 +22,10 @@ Levels = Sequence[tuple[float, int]]
 """A number of GPUs from each of these times on."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Task:
     request: Request
-    """As it joined the queue."""
+    """As it joined the queue. That of a trace has no id and no time, and is shared by all tasks that are alike."""
     arrives_at: float
     seconds: float
     """How long it needs its GPUs."""
@@ -35,6 +37,12 @@ class Task:
     """It was running before the period began, so no quota can hold it."""
     retried: bool = False
     """It really was evicted, so its next try is a task of its own."""
+    never_ran: bool = False
+    """So its duration is a guess."""
+    stuck: bool = False
+    """It got past the quotas and no node ever took it, so other quotas would not have started it."""
+    pods: int | None = None
+    """How many share its GPUs, where a trace tells."""
 
 
 @dataclass(slots=True)
@@ -56,6 +64,26 @@ class Caveat(NamedTuple):
     tasks: Sequence[Task]
 
 
+def guess_durations(tasks: Sequence[Task]) -> Iterator[Caveat]:
+    """Gives those that never ran the median of their project's other tasks, else of all."""
+    known = defaultdict(list)
+    if guessed := [task for task in tasks if task.never_ran]:
+        for task in tasks:
+            for key in () if task.never_ran else {task.request.project, None}:
+                known[key].append(task.seconds)
+    usual = {key: median(each) for key, each in known.items()}
+    for task in guessed:
+        task.seconds = 0 if task.stuck else usual.get(task.request.project) or usual.get(None, 0)
+    yield Caveat(
+        "never ran, so the duration is a guess: the project's median, cut short if the task was deleted.",
+        [task for task in guessed if not task.stuck],
+    )
+    yield Caveat(
+        "got past the quotas, and no node ever took them. They never start in the replay either.",
+        [task for task in guessed if task.stuck],
+    )
+
+
 class QuotaChange(NamedTuple):
     at: float
     name: str
@@ -72,11 +100,14 @@ class Workload(NamedTuple):
     present: Levels = ()
     present_by_model: Mapping[str, Levels] = MappingProxyType({})
     caveats: Sequence[Caveat] = ()
+    notes: Sequence[str] = ()
     unrecorded_seconds: float = 0
     quota_changes: Sequence[QuotaChange] = ()
     """The quotas that were in force."""
     reserve_after: float | None = None
     is_trace: bool = False
+    names: Mapping[str, str] = MappingProxyType({})
+    """Of people, by username. One person's usernames share a name."""
 
     @property
     def gpus(self) -> int | None:

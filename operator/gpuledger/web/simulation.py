@@ -6,13 +6,20 @@ from importlib.resources import files
 
 from markupsafe import Markup
 
-from gpuledger.planning.figures import held, means, wanted, worse_off
+from gpuledger.planning.figures import held, means, wanted
 from gpuledger.planning.outcomes import Comparison, Outcome
 from gpuledger.web.rendering import render
 from gpuledger.web.time_chart import BLUE, INK, ORANGE, Series, time_chart
 
 _MOST_STEPS = 360
 _ROUND_SECONDS = (1, 10, 60, 300, 900, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600)
+_WAITS = {"mean_wait_seconds": "Mean wait", "p95_wait_seconds": "95 in 100 start within"}
+_COUNTS = {
+    "gpu_hours": "GPU-hours",
+    "never_started": "Never start",
+    "evictions": "Evictions",
+    "lost_gpu_hours": "GPU-hours lost",
+}
 _STYLES = ("page.css", "charts.css", "simulation.css")
 
 
@@ -27,11 +34,10 @@ def simulation_page(comparison: Comparison) -> str:
         "before": before,
         "pairs": pairs,
         "total": total,
-        "worse": {new.name for _, new in worse_off(before.figures, after.figures)} if before else set(),
-        "longest": {
-            field: max(getattr(line, field) or 0 for line in lines) or 1
-            for field in ("mean_wait_seconds", "p95_wait_seconds")
-        },
+        "worse": comparison.worse_off,
+        "waits": _WAITS,
+        "counts": {field: title for field, title in _COUNTS.items() if any(getattr(line, field) for line in lines)},
+        "longest": {field: max(getattr(line, field) or 0 for line in lines) or 1 for field in _WAITS},
         "charts": [(each, _demand_chart(each)) for each in (before, after) if each],
         "step_seconds": _step_seconds(after),
     }
@@ -54,4 +60,4 @@ def _demand_chart(outcome: Outcome) -> Markup:
     if workload.present:
         series.append(Series("In the cluster", means(workload.present, edges), INK, "dashed"))
     times = [datetime.fromtimestamp(edge, UTC) for edge in edges]
-    return time_chart(f"GPUs wanted and held {outcome.title}", times, series, dated=workload.has_dates)
+    return time_chart(f"GPUs wanted and held {outcome.title}", times, series, dated=workload.has_dates, cut_spikes=True)

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 Trace = Annotated[
     str | None,
-    typer.Option(metavar="FILE", help="A CSV of submitted_at, duration_seconds, gpus and project, or - for stdin."),
+    typer.Option(metavar="FILE", help="A CSV with a row for each task, or the output of sacct -P. - is stdin."),
 ]
 Before = Annotated[
     str | None, typer.Option(metavar="FILE", help="Compare with these quotas. Default: with what really happened.")
@@ -128,6 +128,7 @@ def columns(comparison: "Comparison", *more: Column) -> list[Column]:
                 yield Column("WAS", lambda pair: spelt(getattr(pair[1], field)), right=True)
 
     count = "{:,}".format
+    hours_differ = any(old and amount(old.gpu_hours) != amount(new.gpu_hours) for new, old in pairs)
     return [
         Column(comparison.by.upper(), lambda pair: comparison.name_of(pair[0])),
         *more,
@@ -136,6 +137,7 @@ def columns(comparison: "Comparison", *more: Column) -> list[Column]:
         *figure("MEAN WAIT", "mean_wait_seconds", span),
         *figure("P95 WAIT", "p95_wait_seconds", span),
         Column("GPU-HOURS", lambda pair: amount(pair[0].gpu_hours), right=True, spare=2),
+        *[Column("WAS", lambda pair: amount(pair[1].gpu_hours), right=True, spare=2)] * hours_differ,
         *figure("EVICTIONS", "evictions", count, if_any=True),
         *figure("LOST GPU-HOURS", "lost_gpu_hours", amount, if_any=True),
     ]
