@@ -6,10 +6,16 @@ export AWS_EC2_METADATA_DISABLED := true
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test faults e2e engines demo bench soak lint pins
+.PHONY: check test docs faults e2e engines demo bench soak lint pins
+
+check: lint
+	$(PYTEST) -m "not servers"
 
 test: lint
 	$(PYTEST) --ignore tests/faults
+
+docs: $(VENV)/installed
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 # Kills, freezes and outages. They wait out real leases and time-outs, so they are kept apart.
 faults: $(VENV)/installed

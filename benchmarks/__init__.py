@@ -1,1 +1,1 @@
-"""`make bench`. The method and the current figures are in docs/performance.md."""
+"""`make bench`. The method and the current figures are in docs/reference/performance.md."""

@@ -30,7 +30,7 @@ REFERENCE_HOURS = {"caps, mean": "17.60", "caps, p95": "98.1", "one limit, mean"
 
 def sharing(results):
     if not (folder := os.environ.get("TRACE")):
-        print("Skipped: this part needs TRACE=DIR, with the files that docs/planning.md names.")
+        print("Skipped: this part needs TRACE=DIR, with the files that docs/reference/replay.md names.")
         return
     files = sorted(Path(folder).glob("cluster*.csv"))
     if not files:

@@ -1,4 +1,4 @@
-# Four pods that each hold a GPU for an hour. docs/tutorial.md uses it.
+# Four pods that each hold a GPU for an hour. The tutorial uses it.
 apiVersion: batch/v1
 kind: Job
 metadata:

@@ -1,4 +1,4 @@
-# Two teams share 16 GPUs. Each is sure of its part, and borrows what the other leaves idle. See docs/sharing.md.
+# Two teams share 16 GPUs. Each is sure of its part, and borrows what the other leaves idle.
 apiVersion: gpuledger.io/v1
 kind: GpuQuota
 metadata:

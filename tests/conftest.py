@@ -66,9 +66,17 @@ cluster = pytest.fixture(_cluster, name="cluster")
 module_cluster = pytest.fixture(_cluster, name="module_cluster", scope="module")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "servers: left out of `make check`. Most get it from the hook below.")
+
+
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slow folders first, so that no worker is left alone with a long file at the end."""
     slow = ["faults", "sandbox", "upgrade", "install", "controller", "web", "planning", "answers"]
+    for item in items:
+        if {"plane", "postgres"} & set(item.fixturenames) or item.path.parent.name in ("faults", "sandbox", "install"):
+            item.add_marker("servers")
     items.sort(key=lambda item: slow.index(folder) if (folder := item.path.parent.name) in slow else len(slow))
 
 

@@ -1,4 +1,4 @@
-# docs/helm.md explains these. Quotas are plain YAML, outside the chart.
+# Quotas are plain YAML, outside the chart.
 
 image:
   repository: gpuledger
@@ -27,7 +27,7 @@ eviction:
   dryRun: false
   perMinute: null
 
-# The flags of `gpuledger run`. Each that is empty keeps the default in docs/install.md.
+# The flags of `gpuledger run`. Each that is empty keeps the flag's default.
 settings:
   clusterName: ""
   recordOnly: false

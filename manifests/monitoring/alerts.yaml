@@ -1,4 +1,4 @@
-# Prometheus alerting rules. docs/failures.md says what to do about each.
+# Prometheus alerting rules. docs/troubleshooting/alerts.md says what to do about each.
 # `cluster` keeps clusters apart where one Prometheus sees several, and does no harm where the label is absent.
 groups:
   - name: gpuledger
@@ -9,7 +9,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: No gpuledger replica leads, so no held GPU pod is released.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerNoStandby
         expr: count by (cluster) (gpuledger_leader) == 1
@@ -17,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Only one gpuledger replica is up. If it stops, GPU pods wait and the ledger may get a gap.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerUnprotected
         expr: max by (cluster) (gpuledger_unprotected) == 1
@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: An admission object of gpuledger is gone, so tenants can pass their quotas. `gpuledger doctor` says which.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerWatchStale
         expr: gpuledger_watch_age_seconds > 120
@@ -33,7 +33,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} has had no news of {{ $labels.resource }} from the API server for minutes."
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerLedgerBehind
         expr: gpuledger_ledger_lag_seconds > 120
@@ -41,7 +41,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} holds rows that Postgres has not taken. A restart now could lose them."
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       # A gap is mostly found at start-up, before the first scrape, so the counter is first seen above 0 and
       # increase() misses it. The second half covers a series that is new.
@@ -52,14 +52,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The ledger may have missed pods. The view gpuledger.coverage_gaps says when.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerRowsDropped
         expr: increase(gpuledger_ledger_rows_dropped_total[1h]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} dropped ledger rows in the last hour."
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerLongWait
         expr: max by (cluster, quota) (gpuledger_quota_oldest_wait_seconds) > 4 * 3600
@@ -67,7 +67,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A pod has waited more than 4 hours in the GPU quota {{ $labels.quota }}.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       # Long enough for an autoscaler to bring a GPU node.
       - alert: GpuledgerReleasedPodsUnschedulable
@@ -76,7 +76,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Released pods that no node can take hold {{ $value }} GPUs of the quota {{ $labels.quota }}.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       # Pods that no node takes count as not starting too, and have the alert above.
       - alert: GpuledgerHoldersNotStarting
@@ -87,7 +87,7 @@ groups:
           summary: >-
             Pods that do not start hold {{ $value }} GPUs of the quota {{ $labels.quota }}.
             Its condition NotStarting names them.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerCannotEvict
         expr: max by (cluster, quota) (gpuledger_quota_condition{condition="CannotEvict"}) == 1
@@ -95,7 +95,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The quota {{ $labels.quota }} asks for reclaim or time-outs, and the operator has no right to evict.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerEvictionsFailing
         expr: sum by (cluster) (increase(gpuledger_errors_total{part="evict"}[5m])) > 0
@@ -103,7 +103,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Evictions keep failing, so a guarantee or a time-out may not be kept. The leader's log names the pods.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       # A series begins with its first evictions, which increase() misses. So one that is new counts in full.
       - alert: GpuledgerEvictionsSurging
@@ -117,7 +117,7 @@ groups:
           summary: >-
             The quota {{ $labels.quota }} has evicted about {{ $value | printf "%.0f" }} pods in 15 minutes
             ({{ $labels.reason }}).
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerQuotaNotAsWritten
         expr: >-
@@ -127,7 +127,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The quota {{ $labels.quota }} does not work as it is written. Read its condition {{ $labels.condition }}.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md
 
       - alert: GpuledgerBudgetNearlySpent
         expr: max by (cluster, quota) (gpuledger_quota_budget_used_gpu_hours / gpuledger_quota_budget_gpu_hours) >= 0.9
@@ -135,4 +135,4 @@ groups:
         labels: {severity: info}
         annotations:
           summary: The quota {{ $labels.quota }} has used {{ $value | humanizePercentage }} of its budget.
-          runbook: docs/failures.md
+          runbook: docs/troubleshooting/alerts.md

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from sqlalchemy import inspect, make_url
+from sqlalchemy import make_url
 
 from gpuledger.formats.periods import last_week
 from tests.answers.history import MONDAY, WHOLE_G5
@@ -107,14 +107,6 @@ def test_runs_are_chosen_by_progress_before_the_limit(history, gpuledger):
     assert ([run["run_id"] for run in partly.json], partly.err) == (["1842"], "")
 
 
-def test_the_documented_columns_of_runs_are_those_of_the_view(history):
-    page = (Path(__file__).parents[2] / "docs" / "answers.md").read_text()
-    table = page.split("| Columns of `gpuledger.runs` |")[1].split("\n\n")[0]
-    listed = re.findall(r"`(\w+)`", " ".join(line.split("|")[1] for line in table.splitlines()[2:]))
-    made = inspect(history.database.engine).get_columns("runs", "gpuledger")
-    assert sorted(listed) == sorted(each["name"] for each in made)
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
@@ -150,7 +142,7 @@ def test_last_week_is_monday_to_monday_in_utc(now):
 def test_the_documented_analyst_can_ask_everything_and_change_nothing(history, gpuledger, database_url, tmp_path):
     fill(history)
     role = f"analyst_{secrets.token_hex(4)}"
-    page = (Path(__file__).parents[2] / "docs" / "answers.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/tasks/query.md").read_text()
     [grants] = [block for block in re.findall(r"```sql\n(.*?)```", page, re.DOTALL) if "CREATE ROLE" in block]
     history.sql(grants.replace("gpuledger_analyst", role) + f"ALTER ROLE {role} PASSWORD 'change-me'")
     url = make_url(database_url).set(username=role, password="change-me").render_as_string(hide_password=False)

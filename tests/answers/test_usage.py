@@ -2,11 +2,9 @@
 
 import asyncio
 import json
-import re
 import socket
 import time
 import uuid
-from pathlib import Path
 
 import pytest
 from pytest import approx
@@ -23,6 +21,7 @@ from gpuledger.prometheus.usage import Usage, live_usage, measure
 from gpuledger.sandbox import lifecycle
 from tests.answers.exporter import monitoring
 from tests.answers.history import GIB, MAIN, MONDAY, WHOLE_G5
+from tests.install.installing import blocks_under
 from tests.support.builders import node, pod, quota
 from tests.support.waiting import eventually
 
@@ -188,7 +187,7 @@ def test_the_operator_keeps_usage_and_a_silent_prometheus_delays_nothing(cluster
     metrics.export("gpuledger_task_info", 1, **labels)
     metrics.export("gpuledger_task_info", 1, **labels | {"pod": "honoured", "username": "user-b"})
     metrics.export(BUSY, 34, namespace=cluster.namespace, pod="honoured", UUID="GPU-1")
-    [join] = re.findall(r"```promql\n(.*?)```", (Path(__file__).parents[2] / "docs/usage.md").read_text(), re.DOTALL)
+    [join] = blocks_under("tasks/gpu-use.md", "Live use by user, project or run", "promql")
     by_user = {"user-a": 12, "user-b": 34}
     eventually(lambda: {of["username"]: use for of, use in metrics.client.query(join, time.time())}, by_user)
     metrics.scraped(4)

@@ -91,6 +91,6 @@ def test_the_region_comes_from_either_variable(batch, monkeypatch):
 
 
 def test_the_documented_policy_has_the_calls_that_are_made_and_no_others():
-    [policy] = re.findall(r"```json\n(.*?)```", (ROOT / "docs/aws-batch.md").read_text(), re.DOTALL)
+    [policy] = re.findall(r"```json\n(.*?)```", (ROOT / "docs/integrations/aws-batch.md").read_text(), re.DOTALL)
     calls = re.findall(r'_paged\(\s*"(\w+:\w+)"', (ROOT / "operator/gpuledger/batch/aws.py").read_text())
     assert set(json.loads(policy)["Statement"][0]["Action"]) == set(calls)

@@ -1,6 +1,5 @@
 """What the operator records of real pods and nodes."""
 
-import re
 import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -12,6 +11,7 @@ from gpuledger.kube.api import NAMESPACES, NODES, QUOTAS, STRATEGIC, pod_path
 from gpuledger.model.names import CREATED_BY
 from gpuledger.model.values import rfc3339
 from gpuledger.sandbox import lifecycle
+from tests.install.installing import blocks_under
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import query, states, wait_row
 from tests.support.queue import gpuledger, wait_queued
@@ -173,7 +173,7 @@ def test_the_ready_queries_in_the_docs_find_rows(cluster, url):
     cluster.create(quota("paused", 0), pod("held", nodeSelector={"kubernetes.io/hostname": "busy"}))
     wait_queued(cluster, "held")
     gpuledger(cluster, "release", "held", "-n", cluster.namespace)
-    statements = re.findall(r"```sql\n(.*?)```", (CASES.parents[1] / "docs" / "sql.md").read_text(), re.DOTALL)
+    statements = blocks_under("tasks/query.md", "Ready queries", "sql")
     assert len(statements) == 5
     eventually(lambda: all(query(url, statement) for statement in statements))
 

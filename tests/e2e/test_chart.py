@@ -1,4 +1,4 @@
-"""The chart, by the commands of docs/helm.md and docs/tutorial.md. Each test goes on from the one before.
+"""The chart, by the commands of the docs. Each test goes on from the one before.
 
 It takes over the kustomize install, so `conftest.py` runs this file last.
 """
@@ -72,7 +72,7 @@ def test_moving_from_kustomize_loses_no_pod_and_keeps_no_old_setting(work, insta
     (installed.directory / "crds/gpuquota.yaml").write_text(yaml.safe_dump(an_older_crd()))
     installed.shell("kubectl apply -k my-cluster/")
 
-    follow(installed, "helm.md", "Move from kustomize", settings={"reserveAfter": "1m"})
+    follow(installed, "tasks/upgrade.md", "Move from kustomize to Helm", settings={"reserveAfter": "1m"})
     installed.wait_rolled_out()
     assert (settings(installed)["GPULEDGER_RESERVE_AFTER"], settings(installed).get("GPULEDGER_LOG_FORMAT")) == (
         "1m",
@@ -87,21 +87,21 @@ def test_an_upgrade_renews_the_crd_and_runs_as_any_user_and_a_rollback_undoes_it
     assert "userFrom" not in status_fields(work.api.get(CRD))
     shutil.copy(ROOT / "crds/gpuquota.yaml", installed.directory / "crds")
 
-    follow(installed, "helm.md", "Upgrade", operator={"pod": {"securityContext": ANY_USER}})
+    follow(installed, "tasks/upgrade.md", "Upgrade with Helm", operator={"pod": {"securityContext": ANY_USER}})
     installed.wait_rolled_out()
     assert "userFrom" in status_fields(work.api.get(CRD))
     assert installed.kubectl("exec", installed.leader()["metadata"]["name"], "--", "id", "-u").stdout == "54321\n"
     work.api.patch(f"{QUOTAS}/cap", {"spec": {"limit": 2}})
     wait_row(database_url, work.pod("first"), state="running")
 
-    follow(installed, "helm.md", "Roll back")
+    follow(installed, "tasks/upgrade.md", "Undo a change of values")
     installed.wait_rolled_out()
     assert settings(installed)["GPULEDGER_RESERVE_AFTER"] == "1m"
     assert (admission(work), work.held()) == (before, {"second", "third"})
 
 
 def test_uninstalling_leaves_no_pod_held_and_no_webhook_and_keeps_the_quotas(work, installed):
-    follow(installed, "helm.md", "Uninstall")
+    follow(installed, "tasks/upgrade.md", "Uninstall with Helm")
     assert work.held() == set()
     assert not work.plane.gates_gpu_pods()
     eventually(
@@ -120,7 +120,8 @@ def test_the_tutorial_from_one_install_to_a_pool_that_lends_and_takes_back(clust
     installed.shell(f"kubectl delete crd gpuquotas.gpuledger.io; kubectl delete namespace {HOME_NAMESPACE}")
     job = installed.directory / "examples/job.yaml"
     job.write_text(job.read_text().replace("image: busybox", f"image: {BUSYBOX}"))
-    follow(installed, "helm.md", "Install", **yaml.safe_load(blocks_under("tutorial.md", "1. Install", "yaml")[0]))
+    values = yaml.safe_load(blocks_under("getting-started/tutorial.md", "1. Install", "yaml")[0])
+    follow(installed, "getting-started/install.md", "Install the chart", **values)
     installed.wait_rolled_out()
 
     def step(heading, **running_and_queued):
@@ -128,7 +129,7 @@ def test_the_tutorial_from_one_install_to_a_pool_that_lends_and_takes_back(clust
             printed = installed.shell(f"kubectl get pods -n {namespace}")
             return printed.count("Running"), printed.count("Queued")
 
-        printed = follow(installed, "tutorial.md", heading)
+        printed = follow(installed, "getting-started/tutorial.md", heading)
         eventually(lambda: {team: counted(team) for team in running_and_queued}, running_and_queued, interval=0.5)
         return printed
 

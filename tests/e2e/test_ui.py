@@ -1,4 +1,4 @@
-"""The `ui` component, set up with the commands of docs/web.md."""
+"""The `ui` component, set up with the commands of docs/tasks/site.md."""
 
 import urllib3
 
@@ -13,7 +13,7 @@ from tests.support.waiting import eventually
 
 
 def test_the_site_shows_the_queue_and_the_ledger_through_a_forwarded_port(cluster, installed, database_url):
-    (block,) = blocks_under("web.md", "In a cluster", "sh")
+    (block,) = blocks_under("tasks/site.md", "In a cluster", "sh")
     *set_up, forward = block.strip().splitlines()
     database = database_url.rpartition("@")[2].replace(LOOPBACK, NODE_ADDRESS)
     installed.choose("ui")

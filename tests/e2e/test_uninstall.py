@@ -1,4 +1,4 @@
-"""The uninstall steps of docs/install.md. `conftest.py` runs this file after those that need the install."""
+"""The uninstall steps of the docs. `conftest.py` runs this file after those that need the install."""
 
 from gpuledger.sandbox.client import object_path
 from tests.e2e.harness.tasks import task
@@ -16,7 +16,7 @@ def test_uninstalling_starts_held_pods_and_spares_running_ones_and_the_ledger(cl
     wait_row(database_url, running, state="running")
     container = cluster.pod("running")["status"]["containerStatuses"][0]["containerID"]
 
-    (commands,) = blocks_under("install.md", "Uninstall", "sh")
+    (commands,) = blocks_under("tasks/upgrade.md", "Uninstall with kustomize", "sh")
     installed.shell(commands)
 
     cluster.create(task("afterwards"))

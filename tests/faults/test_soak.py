@@ -25,7 +25,7 @@ MINUTES = float(os.environ.get("SOAK_MINUTES", "inf"))
 
 LIMITS = {"total": 24, "project-0": 16, "project-1": 12, **{f"user-{n}": 8 for n in range(5)}}
 NEEDLESS_WAIT_SECONDS = 60
-"""The longest recovery that docs/failures.md states. Here it must cover the fault's own length as well."""
+"""The longest recovery that the docs state. Here it must cover the fault's own length as well."""
 CREATORS = 5
 PODS_TO_RECOVER = 40
 

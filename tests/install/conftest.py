@@ -32,7 +32,7 @@ def install(cluster, base):
 
 @pytest.fixture
 def own_kustomization(tmp_path):
-    """Joins YAML fragments into `my-cluster/kustomization.yaml` in a copy of the checkout, as docs/install.md says."""
+    """Joins YAML fragments into `my-cluster/kustomization.yaml` in a copy of the checkout, as the docs say."""
     for name in ("crds", "manifests"):
         shutil.copytree(ROOT / name, tmp_path / name)
     directory = tmp_path / "my-cluster"

@@ -129,4 +129,4 @@ def test_an_alert_fires_once_and_only_for_its_cause(tmp_path, case):
 
 def test_every_alert_has_a_case_and_is_documented():
     assert {f"Gpuledger{alert}" for alert, *_ in CASES.values() if alert} == ALERTS
-    assert set(re.findall(r"`(Gpuledger\w+)`", (ROOT / "docs/install.md").read_text())) == ALERTS
+    assert set(re.findall(r"`(Gpuledger\w+)`", (ROOT / "docs/troubleshooting/alerts.md").read_text())) == ALERTS

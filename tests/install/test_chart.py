@@ -150,7 +150,7 @@ def test_the_rules_and_dashboards_are_the_projects_own(everything):
 
 
 def test_behind_a_proxy_the_site_stays_on_loopback(everything):
-    (block,) = blocks_under("helm.md", "The site", "yaml")
+    (block,) = blocks_under("tasks/site.md", "Behind a login, with Helm", "yaml")
     proxied = objects(yaml.safe_load(block))
     assert "GPULEDGER_UI_LISTEN_ADDRESS" not in variables(proxied["Deployment", "gpuledger-ui"])
     assert proxied["Service", "gpuledger-ui"]["spec"]["ports"][0]["targetPort"] == 4180
@@ -194,7 +194,7 @@ def test_a_packaged_chart_and_helm_3_render_the_same(everything, tmp_path):
 
 @pytest.mark.parametrize("heading", ["Amazon Managed Service for Prometheus", "Mimir, Thanos and others with a token"])
 def test_the_documented_values_for_monitoring_render(heading):
-    (block,) = blocks_under("monitoring.md", heading, "yaml")
+    (block,) = blocks_under("integrations/prometheus.md", heading, "yaml")
     assert variables(objects(yaml.safe_load(block))["Deployment", "gpuledger"])["GPULEDGER_PROMETHEUS_URL"]
 
 
@@ -225,7 +225,7 @@ def test_the_workflow_passes_actionlint():
     ],
 )
 def test_the_health_check_for_argo_cd(status, health):
-    _, settings = map(yaml.safe_load, blocks_under("helm.md", "Argo CD", "yaml"))
+    _, settings = map(yaml.safe_load, blocks_under("integrations/gitops.md", "Argo CD", "yaml"))
     (script,) = settings["data"].values()
     program = f"obj = {{metadata = {{generation = 2}}, status = {status}}} print((function() {script} end)().status)"
     done = subprocess.run([programs.install(("lua=5.4",)) / "lua", "-e", program], capture_output=True, text=True)

@@ -10,7 +10,7 @@ from tests.support.builders import node, pod
 from tests.support.waiting import eventually
 
 TEMPLATE = (MANIFESTS / "flyte/gpuquota.yaml").read_text()
-VALUES = yaml.safe_load(*blocks_under("flyte.md", "Add the template", "yaml"))["cluster_resource_manager"]
+VALUES = yaml.safe_load(*blocks_under("integrations/flyte.md", "Add the template", "yaml"))["cluster_resource_manager"]
 DEFAULTS = {
     domain: {key: setting["value"] for entry in entries for key, setting in entry.items()}
     for item in VALUES["config"]["cluster_resources"]["customData"]

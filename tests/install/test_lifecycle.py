@@ -1,4 +1,4 @@
-"""Install and uninstall as docs/install.md gives them, on a cluster that starts empty."""
+"""Install and uninstall as the docs give them, on a cluster that starts empty."""
 
 import pytest
 
@@ -18,7 +18,7 @@ from tests.support.cluster import POLICIES, Cluster
 from tests.support.control_plane import ControlPlane
 from tests.support.waiting import eventually
 
-(BASE,) = blocks_under("install.md", "Apply the manifests", "yaml")
+(BASE,) = blocks_under("getting-started/kustomize.md", "Apply the manifests", "yaml")
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_install_apply_again_and_uninstall(empty, own_kustomization):
     cluster.create(pod("held"))
     eventually(lambda: cluster.pod("held")["status"].get("reason"), names.QUEUED)
 
-    (commands,) = blocks_under("install.md", "Uninstall", "sh")
+    (commands,) = blocks_under("tasks/upgrade.md", "Uninstall with kustomize", "sh")
     operator.terminate()  # What scaling to 0 does where a kubelet runs.
     run_as_written(plane, commands, directory.parent)
 

@@ -64,8 +64,8 @@ def test_every_overlay_is_accepted_and_its_pods_are_restricted(plane, overlay):
 
 
 def test_components_combine(cluster, install, own_kustomization):
-    blocks = blocks_under("install.md", "Apply the manifests", "yaml")
-    directory = own_kustomization(*blocks, *blocks_under("install.md", "Choose an overlay", "yaml"))
+    blocks = blocks_under("getting-started/kustomize.md", "Apply the manifests", "yaml")
+    directory = own_kustomization(*blocks, *blocks_under("getting-started/kustomize.md", "Add components", "yaml"))
     install(directory)
 
     environment = environment_of(cluster.plane)
@@ -125,7 +125,9 @@ def test_by_default_an_outage_only_makes_pods_wait(cluster):
 def test_the_trial_postgres_takes_the_operators_rows(cluster, install, postgres, request, tmp_path):
     install(OVERLAYS / "trial-postgres")
     assert not cluster.api.find(f"{SECRETS}/gpuledger-database"), "a shipped password would be anyone's"
-    run_as_written(cluster.plane, blocks_under("install.md", "A database for a trial", "sh")[0], tmp_path)
+    run_as_written(
+        cluster.plane, blocks_under("getting-started/kustomize.md", "A database for a trial", "sh")[0], tmp_path
+    )
     request.addfinalizer(lambda: cluster.api.delete(f"{SECRETS}/gpuledger-database"))
     url = environment_of(cluster.plane)["GPULEDGER_DATABASE_URL"]
     parts = urlsplit(url)

@@ -1,4 +1,4 @@
-"""The four steps of docs/install.md, with the page's own YAML and commands."""
+"""The four steps of docs/getting-started/roll-out.md, with the page's own YAML and commands."""
 
 import re
 
@@ -11,8 +11,8 @@ from tests.support.builders import node, pod
 from tests.support.waiting import eventually
 
 
-def step(heading, language="yaml"):
-    (block,) = blocks_under("install.md", heading, language)
+def step(heading, language="yaml", page="roll-out.md"):
+    (block,) = blocks_under(f"getting-started/{page}", heading, language)
     return block
 
 
@@ -21,7 +21,7 @@ def test_each_step_does_only_what_it_says(cluster, install, own_kustomization, d
     cluster.ensure_namespace(chosen)
 
     def deploy(*additions):
-        install(own_kustomization(step("Apply the manifests"), *additions))
+        install(own_kustomization(step("Apply the manifests", page="kustomize.md"), *additions))
         for old in cluster.operators:
             old.terminate()
         start_as_deployed(cluster, GPULEDGER_DATABASE_URL=database_url)
@@ -39,7 +39,7 @@ def test_each_step_does_only_what_it_says(cluster, install, own_kustomization, d
     assert not submit("recorded", other)
     eventually(lambda: placed(database_url, other), {"recorded": "n1"}, ignoring=[psycopg2.ProgrammingError])
 
-    suggest, _ = blocks_under("install.md", "2. Choose quotas", "sh")
+    suggest = step("2. Choose quotas", "sh")
     run_as_written(cluster.plane, f"export GPULEDGER_DATABASE_URL='{database_url}'\n{suggest}", tmp_path)
     assert "/vision created" in cluster.kubectl("apply", "--dry-run=server", "-f", tmp_path / "quotas.yaml").stdout
     assert "vision" in (tmp_path / "quotas.html").read_text()

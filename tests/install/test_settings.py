@@ -3,18 +3,14 @@ import re
 import typer
 
 from gpuledger.cli.main import app
-from tests.install.installing import MANIFESTS, ROOT
+from tests.install.installing import MANIFESTS
 
 OPTIONS = [option for option in typer.main.get_command(app).commands["run"].params if option.envvar]
 
 
-def test_the_docs_list_every_setting_with_its_default():
-    rows = dict(re.findall(r"^\| `(--[a-z-]+)` \| (.+?) \|", (ROOT / "docs/install.md").read_text(), re.MULTILINE))
-    assert set(rows) == {option.opts[0] for option in OPTIONS}
+def test_each_variable_is_named_after_its_flag():
     for option in OPTIONS:
         assert option.envvar == "GPULEDGER_" + option.opts[0][2:].upper().replace("-", "_")
-        if option.default:
-            assert rows[option.opts[0]] == f"`{option.default}`"
 
 
 def test_the_operators_manifests_set_only_variables_that_it_reads():

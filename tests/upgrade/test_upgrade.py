@@ -177,7 +177,7 @@ def test_an_upgrade_and_a_rollback_keep_every_row_and_release_every_held_pod(pre
 
     # The CRD, the protecting policies and the schema stay as the newer release left them.
     site.roll_out(previous)
-    run_as_written(cluster.plane, *blocks_under("upgrading.md", "Roll back", "sh"), tmp_path)
+    run_as_written(cluster.plane, *blocks_under("tasks/upgrade.md", "Roll back", "sh"), tmp_path)
     assert_rows_kept(rows, site.views())
     assert previous.answer(("where", "train"), site.env) == answers["where", "train"]
     assert cluster.held() == {"second", "third"}

@@ -24,6 +24,7 @@ PANELS = {
     f"{name}: {panel['title']}": (board, panel) for name, board in DASHBOARDS.items() for panel in board["panels"]
 }
 assert len(DASHBOARDS) == 4
+pytestmark = pytest.mark.servers
 
 
 class Busy:

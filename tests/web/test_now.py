@@ -149,7 +149,7 @@ def test_the_read_only_role_serves_every_page_and_cannot_write(kubeconfig, modul
 
 
 def test_the_documented_proxy_patch_is_accepted(plane, tmp_path):
-    (patch,) = blocks_under("web.md", "Behind an authenticating proxy", "yaml")
+    (patch,) = blocks_under("tasks/site.md", "Behind a login, with kustomize", "yaml")
     (tmp_path / "ui.yaml").write_text(plane.kubectl("kustomize", OVERLAYS / "ui").stdout)
     (tmp_path / "kustomization.yaml").write_text(f"resources: [ui.yaml]\n{patch}")
     plane.kubectl("apply", "--dry-run=server", "--warnings-as-errors", "-k", tmp_path)

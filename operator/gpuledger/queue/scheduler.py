@@ -1,4 +1,4 @@
-"""Who goes next, and why. The words are in docs/glossary.md.
+"""Who goes next, and why. The words are in docs/development/architecture.md.
 
 The loop takes the heads of the lanes in order, and checks each:
 

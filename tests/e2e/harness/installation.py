@@ -1,4 +1,4 @@
-"""gpuledger on the real node, installed and changed with the commands that docs/install.md gives."""
+"""gpuledger on the real node, installed and changed with the commands that the docs give."""
 
 import os
 import shutil
@@ -55,8 +55,8 @@ class Installation:
 
     def install(self):
         self.choose()
-        self.shell(blocks_under("install.md", "Apply the manifests", "sh")[0])
-        self.shell(blocks_under("install.md", "Connect the database", "sh")[0])
+        self.shell(blocks_under("getting-started/kustomize.md", "Apply the manifests", "sh")[0])
+        self.shell(blocks_under("getting-started/kustomize.md", "Connect the database", "sh")[0])
         self.wait_rolled_out()
 
     def choose(self, *components, **kustomization):

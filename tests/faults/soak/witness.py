@@ -10,7 +10,7 @@ from tests.faults.soak.lab import AFTER, GUARANTEED, LIMIT, RUN, START, TEAMS, g
 
 REASONS = ("Reclaimed", "StartTimeout", "RunTimeout")
 VIEW_SECONDS = 5
-"""The oldest view on which docs/failures.md lets an eviction begin."""
+"""The oldest view on which docs/troubleshooting/operator.md lets an eviction begin."""
 CLOCK_SECONDS = 1
 """A replica whose clock is wrong has only the API server's, in whole seconds."""
 
