@@ -88,7 +88,11 @@ def test_quotas_that_cannot_do_what_they_say_are_named(gpuledger, saved):
         ("simulate -f absent.yaml --trace t.csv", "Cannot read absent.yaml"),
         ("simulate -f q.yaml --trace t.csv --gpus 8 --html no/page.html", "Cannot write no/page.html"),
         ("simulate -f - --trace -", "Only one of them can be standard input"),
-        ("suggest --trace t.csv", "Pass --gpus N, or --max-wait"),
+        ("suggest --trace t.csv", "Pass --gpus N or --nodes 8x8, or --max-wait"),
+        ("suggest --trace t.csv --gpus 4 --nodes 1x4", "not both"),
+        *((f"suggest --trace t.csv --nodes {each}", "Write nodes x GPUs") for each in ("8", "0x8", "2x8,", "2x8:")),
+        ("suggest --trace t.csv --nodes 999999x8", "more than 1,000,000 GPUs"),
+        ("suggest --trace t.csv --nodes 999999x1", "more than 20,000 nodes"),
         ("suggest --trace t.csv --gpus 4 --max-wait 1h", "not both"),
         ("suggest --trace t.csv --max-wait soon", "--max-wait is 'soon'"),
         ("suggest --trace t.csv --max-wait 1h --by gpu-model", "needs the column gpu_model"),
@@ -155,7 +159,7 @@ def recorded(history):
     history.task("later-step", "h", 8, 9, **vision)
     history.task("under-way", "g", -2, 2, project="speech", priority=0)
     history.task("older-row", "g", 10, 12, project="speech")
-    history.task("never-ran", None, 20, 20.5, project="speech", priority=0, gpus=5)
+    history.task("never-ran", None, 20, 20.5, project="speech", priority=0, gpus=4)
     history.task("no-gpu", "g", 1, 2, project="speech", gpus=0)
     history.task("next-day", "g", 25, 26, project="speech")
     return history
@@ -178,23 +182,58 @@ def test_a_model_that_an_earlier_release_stored_under_another_name_is_under_its_
 def test_history_under_other_quotas_stands_beside_what_happened_with_its_doubts(recorded, gpuledger, saved):
     printed = gpuledger("simulate", "-f", saved("q.yaml", quota("all", "100%")), *DAY, "-o", "json")
     rows = by_name(printed)
-    assert (rows["vision"]["mean_wait_seconds"], rows["vision"]["before_p95_wait_seconds"]) == (0, 7200)
+    # Its third task waits for one of the two H100s, beside idle A10Gs.
+    assert (rows["vision"]["p95_wait_seconds"], rows["vision"]["before_p95_wait_seconds"]) == (1800, 7200)
     speech = rows["speech"]
     assert (speech["tasks"], speech["never_started"], speech["before_never_started"]) == (3, 0, 1)
-    assert (speech["gpu_hours"], speech["before_gpu_hours"]) == (2 + 2 + 2.5, 4)
+    assert (speech["gpu_hours"], speech["before_gpu_hours"]) == (2 + 2 + 2, 4)
     for doubt in ("never ran", "came after another GPU task of the same run", "had no record of priority"):
         assert re.search(rf"1 task \(14% of tasks, \d+% of GPU-hours\) {doubt}", printed.err), printed.err
 
 
 def test_suggest_takes_the_cluster_from_the_ledger_and_sizes_each_model(recorded, gpuledger):
-    assert specs(gpuledger("suggest", *DAY))["main"] == {"limit": 6}
-    printed = gpuledger("suggest", *DAY, "--by", "gpu-model", "--max-wait", "0s")
+    assert specs(gpuledger("suggest", *DAY, "--by", "project"))["main"] == {"limit": 6}
+    printed = gpuledger("suggest", *DAY, "--max-wait", "0s")
     found = specs(printed)
     assert (found["h100"], found["a10g"]["limit"]) == ({"match": {"gpuModel": "H100"}, "limit": 3}, 1)
     assert found["h100-vision"]["match"] == {"project": "vision", "gpuModel": "H100"}
     assert re.search(r"^H100 +4 +3 +2 +1 more +0s +2h$", printed.err, re.MULTILINE)
     assert re.search(r"^A10G +2 +1 +4 +3 fewer", printed.err, re.MULTILINE)
-    assert specs(gpuledger("suggest", *DAY, "--by", "gpu-model"))["a10g"]["limit"] == 4
+    pools = {name: spec["limit"] for name, spec in specs(gpuledger("suggest", *DAY)).items() if "pool" not in spec}
+    assert pools == {"a10g": 4, "h100": 2}
+
+
+def test_tasks_that_name_no_model_count_for_the_one_that_they_would_get(gpuledger, saved):
+    trace = saved("t.csv", f"{HEADER.strip()},gpu_model\n0,60,8,a,H100\n1,60,4,b,\n")
+    found = specs(gpuledger("suggest", "--trace", trace, "--nodes", "1x8:h100, 2x4:NVIDIA-L4"))
+    assert {name: spec.get("guaranteed") for name, spec in found.items()} == {
+        "h100": None,
+        "h100-a": 8,
+        "l4": None,
+        "l4-b": 4,
+    }
+
+
+def test_an_autoscaled_cluster_is_said_to_differ_before_any_figure(history, gpuledger, saved, tmp_path):
+    history.node("base", -5, node_gpus=1)
+    history.task("first", "base", 0, 1, project="a")
+    for name, at in (("x", 2), ("y", 2), ("z", 9)):
+        history.node(name, at, at + 2, node_gpus=4)
+        history.task(name, name, at, at + 1, project="a", gpus=4)
+    quotas, page = saved("q.yaml", quota("all", 4)), tmp_path / "page.html"
+    out = gpuledger("simulate", "-f", quotas, *DAY, "--html", page).out
+    assert re.match(r"The two sides differ in capacity.* has 9 GPUs on average.* there were 2, from 1 to 9\.\n", out)
+    assert page.read_text().index("differ in capacity") < page.read_text().index("Mean wait")
+
+
+def test_nodes_that_were_added_or_cordoned_are_replayed_as_they_were(history, gpuledger, saved):
+    history.node("old", -5, 2, node_gpus=4)
+    history.node("old", 6, node_gpus=4)
+    history.node("new", 4, node_gpus=4)
+    history.task("first", "old", 0, 1, project="a", gpus=4)
+    history.task("second", "new", 4, 5, created_at=3, project="a", gpus=4)
+    printed = gpuledger("simulate", "-f", saved("q.yaml", quota("all", 8)), *DAY, "-o", "json")
+    assert printed.json[-1]["p95_wait_seconds"] == 3600 and "differ in capacity" not in printed.err
 
 
 def test_before_nodes_and_quotas_were_recorded_the_cluster_is_as_it_was_first_seen(history, gpuledger):
@@ -206,7 +245,6 @@ def test_before_nodes_and_quotas_were_recorded_the_cluster_is_as_it_was_first_se
     printed = gpuledger("simulate", *DAY, "-o", "json")
     assert printed.json[-1]["never_started"] == 1
     assert "1 task (50% of tasks, 90% of GPU-hours) arrived before the first recorded quota" in printed.err
-    assert "from 2 to 6 GPUs" in printed.err
     assert f"As it really was, the GPUs are {20 / (4 * 18 + 2 * 9):.0%} busy" in printed.err
 
 

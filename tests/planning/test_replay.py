@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.planning.figures import figures_of, held, losses, means, wanted
+from gpuledger.planning.fleet import Stay
 from gpuledger.planning.replay import Policy, replay
 from gpuledger.planning.workload import Attempt, QuotaChange
 from gpuledger.queue import Queue
@@ -89,7 +90,9 @@ def test_overrides_edits_and_percentages_take_effect_at_their_times():
     assert starts(work, policy(quota("q", 2, overrides=[override]))) == {"a": day + 86400}
     changes = [QuotaChange(day, "q", read_quota(quota("q", 2))), QuotaChange(day + 50, "q", None)]
     assert starts(work, Policy((), changes)) == {"a": day + 50}
-    assert starts(work._replace(present=[(day, 4), (day + 70, 8)]), policy(quota("q", "50%"))) == {"a": day + 70}
+    assert starts(work._replace(nodes=[Stay("n", 4), Stay("later", 4, since=day + 70)]), policy(quota("q", "50%"))) == {
+        "a": day + 70
+    }
 
 
 def test_a_group_starts_together_and_its_name_can_be_used_again():

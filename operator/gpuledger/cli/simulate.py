@@ -13,7 +13,7 @@ from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Format, Output, note, print_csv, print_json, print_table, remark
 from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
-from gpuledger.planning.workload import MAX_GPUS
+from gpuledger.planning.fleet import MAX_GPUS
 
 if TYPE_CHECKING:
     from gpuledger.planning.outcomes import Comparison
@@ -34,6 +34,8 @@ def simulate(
         int | None,
         typer.Option(min=1, max=MAX_GPUS, metavar="N", help="The cluster's GPUs. Default: as recorded."),
     ] = None,
+    nodes: planning.Nodes = None,
+    placement: planning.Placement = "pack",
     before: planning.Before = None,
     reserve_after: planning.ReserveAfter = None,
     html: Annotated[
@@ -48,7 +50,7 @@ def simulate(
 
     Examples:
       gpuledger simulate -f quotas.yaml --since 30d --html quotas.html
-      gpuledger simulate -f quotas.yaml --trace jobs.csv -o csv
+      gpuledger simulate -f quotas.yaml --trace jobs.csv --nodes 210x8 -o csv
     """
     from gpuledger.planning.outcomes import Comparison, Outcome, actual, simulated
     from gpuledger.planning.replay import Policy
@@ -58,23 +60,23 @@ def simulate(
     planning.check_files(file, before, trace)
     if html:
         _check_is_no_input(html, (file, before, trace))
+    fleet = planning.fleet_in(nodes, gpus)
     policy, earlier = (None if each is None else planning.policy_in(each) for each in (file, before))
     recorded = planning.workload_of(trace, encoding, since, until, cluster, database_url)
-    workload = recorded.on(gpus) if gpus else recorded
+    workload = recorded.on(gpus) if gpus else recorded._replace(nodes=fleet or recorded.nodes)
     if not (policy or recorded.quota_changes):
         raise UserError("The ledger has no quota from this period. Pass -f QUOTAS.yaml, or try `gpuledger suggest`.")
-    reserve_seconds = planning.reserve_seconds(reserve_after, workload)
+    settings = planning.settings_of(reserve_after, placement, workload)
 
     with planning.Clock() as clock:
 
         def under(quotas: Policy, source: str | None) -> Outcome:
             title = f"under {planning.name_of(source)}" if source else "under the recorded quotas"
-            quotas = quotas._replace(reserve_after=reserve_seconds)
+            quotas = settings._replace(quotas=quotas.quotas, changes=quotas.changes)
             return simulated(title, workload, quotas, by, clock.progress(f"Replaying {title}"))
 
         after = under(policy or Policy((), recorded.quota_changes), file)
-        as_it_was = recorded if recorded.gpus else workload
-        comparison = Comparison(after, under(earlier, before) if earlier else actual(as_it_was, by), by)
+        comparison = Comparison(after, under(earlier, before) if earlier else actual(workload, by), by)
 
     _print(comparison, output)
     if html:
@@ -89,12 +91,13 @@ def _check_is_no_input(page: Path, inputs: Iterable[str | None]) -> None:
 
 
 def _print(comparison: "Comparison", output: Format) -> None:
+    for text in planning.heading(comparison):
+        remark(output, text)
     if output == "json":
         print_json(comparison.rows())
     elif output == "csv":
         print_csv(list(comparison.rows()[0]), plain(comparison.rows()))
     else:
-        remark(output, planning.heading(comparison))
         print()
         print_table(planning.columns(comparison), comparison.pairs())
         print()

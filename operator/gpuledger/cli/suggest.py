@@ -14,7 +14,7 @@ from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 from gpuledger.formats.tables import Column, render
 from gpuledger.formats.wording import span
-from gpuledger.planning.workload import MAX_GPUS
+from gpuledger.planning.fleet import MAX_GPUS
 
 if TYPE_CHECKING:
     from gpuledger.planning.advice import Advice
@@ -31,9 +31,13 @@ def suggest(
         str | None, typer.Option(metavar="DURATION", help="Find the fewest GPUs for a p95 wait of at most this.")
     ] = None,
     by: Annotated[
-        Literal["project", "gpu-model"],
-        typer.Option(case_sensitive=False, help="gpu-model makes a pool of each model."),
-    ] = "project",
+        Literal["project", "gpu-model"] | None,
+        typer.Option(
+            case_sensitive=False, help="project makes one pool. Default: a pool of each model, unless --gpus."
+        ),
+    ] = None,
+    nodes: planning.Nodes = None,
+    placement: planning.Placement = "pack",
     trace: planning.Trace = None,
     since: filters.Since = None,
     until: filters.Until = None,
@@ -49,14 +53,14 @@ def suggest(
     cluster: filters.Cluster = None,
     database_url: DatabaseUrl = None,
 ) -> None:
-    """Print a pool and its members as YAML, and on stderr what they would change. By default from the last 14 days.
+    """Print pools and their members as YAML, and on stderr what they would change. By default from the last 14 days.
 
     Examples:
       gpuledger suggest --gpus 64 > quotas.yaml
-      gpuledger suggest --max-wait 1h --by gpu-model --since 30d
-      gpuledger suggest --gpus 256 --trace jobs.csv --reclaim-after 10m
+      gpuledger suggest --max-wait 1h --since 30d
+      gpuledger suggest --nodes 32x8 --trace jobs.csv --reclaim-after 10m
     """
-    from gpuledger.planning.advice import Goal, advise, advise_by_model
+    from gpuledger.planning.advice import Goal, advise, advise_by_model, has_several_models
     from gpuledger.planning.suggestions import Options, check_options, yaml_of
 
     if gpus and max_wait:
@@ -66,21 +70,24 @@ def suggest(
     seconds = None if max_wait is None else duration(max_wait, "--max-wait")
     options = Options(pool, reclaim_after)
     check_options(options)
+    fleet = planning.fleet_in(nodes, gpus)
     planning.check_files(before, trace)
     earlier = None if before is None else planning.policy_in(before)
     workload = planning.workload_of(trace, encoding, since, until, cluster, database_url)
-    options = options._replace(reserve_after=planning.reserve_seconds(reserve_after, workload))
+    workload = workload._replace(nodes=fleet or workload.nodes)
+    options = options._replace(settings=planning.settings_of(reserve_after, placement, workload))
+    by_model = by == "gpu-model" if by else not gpus and has_several_models(workload)
     goal = Goal(gpus, seconds, earlier, f"under {planning.name_of(before or '')}")
 
     with planning.Clock() as clock:
-        if by == "gpu-model":
+        if by_model:
             pools, notes = advise_by_model(workload, goal, options, clock.progress)
         else:
             pools, notes = [advise(workload, goal, options, clock.progress)], []
     print(yaml_of(body for each in pools for body in each.suggestion.bodies), end="")
     for advice in pools:
         _explain(advice)
-    if by == "gpu-model":
+    if by_model:
         _sum_up(pools, notes)
 
 
@@ -95,7 +102,8 @@ def _explain(advice: "Advice") -> None:
     note("")
     note(f"{advice.gpu_model}: {suggestion.method}" if advice.gpu_model else suggestion.method)
     note("")
-    note(planning.heading(comparison))
+    for text in planning.heading(comparison):
+        note(text)
     _table(planning.columns(comparison, Column("GUARANTEED", guarantee, right=True)), comparison.pairs())
     for text in (*planning.findings(comparison), *advice.over_target, *planning.caveats(comparison)):
         note(text)

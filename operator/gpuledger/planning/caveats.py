@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gpuledger.formats.wording import counted, span
 from gpuledger.model.quotas.quota import Match, Quota
+from gpuledger.planning.fleet import ONE_LARGE_NODE
 from gpuledger.planning.replay import Policy, Run
 from gpuledger.planning.workload import Caveat, Task, Workload
 from gpuledger.queue import Queue
@@ -35,22 +36,19 @@ def _part(part: float, whole: float) -> str:
 
 
 def _of_the_replay(workload: Workload, policy: Policy, run: Run) -> Iterator[Caveat]:
-    tasks, gpus = workload.tasks, workload.gpus
+    tasks = workload.tasks
     yield Caveat("matched no enforced quota, so no limit applied.", _uncovered(tasks, policy.every_quota))
     if policy.changes:
         early = [task for task in tasks if task.arrives_at < policy.changes[0].at]
         yield Caveat("arrived before the first recorded quota, so no limit applied.", early)
-    if gpus:
-        yield Caveat(f"asked for more than the cluster's {gpus:,} GPUs.", [t for t in tasks if t.request.gpus > gpus])
-        crowded = (
-            f"passed the quotas, then waited for room among the cluster's {gpus:,} GPUs. --gpus sets another size."
+    yield Caveat("asked for more GPUs than the nodes have, or for a model that they lack.", run.unfit)
+    yield Caveat("passed the quotas, then waited for a node.", run.crowded_out)
+    if all(stay.node == ONE_LARGE_NODE for stay in workload.nodes):
+        yield Caveat(
+            "asked for several GPUs. The replay has one large node, and real nodes fragment: --nodes gives their size.",
+            [task for task in tasks if task.request.gpus > 1],
         )
-        yield Caveat(crowded, run.crowded_out)
-    yield Caveat(
-        "asked for several GPUs. The replay has one large node, and real nodes fragment, so real waits may be longer.",
-        [task for task in tasks if task.request.gpus > 1],
-    )
-    if len(workload.present_by_model) > 1 or len({task.request.gpu_models for task in tasks}) > 1:
+    if not any(stay.model for stay in workload.nodes) and len({task.request.gpu_models for task in tasks}) > 1:
         yield Caveat(
             "asked for a GPU model. In the replay any GPU will do, unless a quota with that gpuModel sets a limit.",
             [task for task in tasks if task.request.gpu_models],
@@ -79,22 +77,17 @@ def _on_the_input(workload: Workload) -> Iterator[str]:
     if seconds := workload.unrecorded_seconds:
         part = _part(min(seconds, length := workload.until - workload.since), length)
         yield f"Nothing was recorded for {span(seconds)} ({part} of the period), so tasks may be missing."
-    if len(sizes := {gpus for _, gpus in workload.present}) > 1:
-        yield (
-            f"The cluster had from {min(sizes):,} to {max(sizes):,} GPUs. "
-            f"The replay has {max(sizes):,} throughout, and only percentages follow the real number."
-        )
 
 
 def _on_quotas(workload: Workload, policy: Policy) -> Iterator[str]:
-    quotas = {quota.name: quota for quota in policy.every_quota}
+    quotas, gpus = {quota.name: quota for quota in policy.every_quota}, workload.gpus or 0
 
     def is_astray(quota: Quota) -> bool:
         return bool(quota.pool and (quota.pool not in quotas or quotas[quota.pool].pool))
 
     def promises_too_much(pool: Quota) -> bool:
-        promised = sum(each.guaranteed.gpus(workload.gpus or 0) for each in quotas.values() if each.pool == pool.name)
-        return promised > pool.limit.gpus(workload.gpus or 0)
+        promised = sum(each.guaranteed.gpus(gpus) for each in quotas.values() if each.pool == pool.name)
+        return promised > pool.limit.gpus(gpus)
 
     tests: dict[str, Callable[[Quota], object]] = {
         "names a pool that is missing or is itself a member, so it has no guarantee": is_astray,

@@ -3,9 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate, chain
+from itertools import chain
 from typing import Literal, NamedTuple
 
+from gpuledger.planning.fleet import levels, peak
 from gpuledger.planning.workload import Attempt, Task, Workload
 
 Grouping = Literal["project", "user"]
@@ -133,16 +134,6 @@ def _if_longer(old: float | None, new: float | None) -> tuple[float, float] | No
     return old, new
 
 
-def levels(spans: Iterable[tuple[float, float, int]]) -> Iterator[tuple[float, int]]:
-    """The sum of GPUs that each count from one time until another, from each time on at which it changes."""
-    steps: defaultdict[float, int] = defaultdict(int)
-    for since, until, gpus in spans:
-        steps[since] += gpus
-        steps[until] -= gpus
-    times = sorted(steps)
-    return zip(times, accumulate(map(steps.__getitem__, times)), strict=True)
-
-
 def _holdings(attempts: Iterable[Attempt]) -> Iterator[tuple[float, float, int]]:
     return ((a.started_at, a.ended_at, a.task.request.gpus) for a in attempts if a.started_at is not None)
 
@@ -180,5 +171,4 @@ class Use(NamedTuple):
 def use_of(attempts: Sequence[Attempt], workload: Workload) -> Use:
     period = (workload.since, workload.until)
     (mean,), (present,) = means(held(attempts), period), means(workload.present, period)
-    peak = max((gpus for _, gpus in held(attempts)), default=0)
-    return Use(mean, peak, present, 100 * mean / present if present else None)
+    return Use(mean, peak(_holdings(attempts)), present, 100 * mean / present if present else None)

@@ -17,8 +17,8 @@ from gpuledger.model.pods.charge import EvictionReason
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import Outcome, Request
 from gpuledger.model.values import compact, shared, whole
-from gpuledger.planning.figures import levels
-from gpuledger.planning.workload import MAX_TASKS, Attempt, Caveat, Levels, QuotaChange, Task, Workload, guess_durations
+from gpuledger.planning.fleet import Stay
+from gpuledger.planning.workload import MAX_TASKS, Attempt, Caveat, QuotaChange, Task, Workload, guess_durations
 
 _Row = Row[*tuple[Any, ...]]
 
@@ -30,7 +30,7 @@ _IN_THE_PERIOD = """
 _CLUSTERS = f"SELECT cluster, count(*) AS tasks FROM gpuledger.task_rows WHERE {_IN_THE_PERIOD} GROUP BY 1 ORDER BY 1"
 _TASKS = f"""
 SELECT t.id, namespace, pod_name, project, domain, username, gpus, priority, requested_gpu_models, group_name,
-       group_size, state, reason, wait_reason, workflow, run_id, s.gpu_model, labels,
+       group_size, state, reason, wait_reason, workflow, run_id, t.node_name, s.gpu_model, labels,
        released_at IS NOT NULL OR NOT was_held AS passed,
        date_part('epoch', created_at) AS created_at,
        date_part('epoch', greatest(created_at, :since, took_over,
@@ -50,11 +50,11 @@ _SPAN = "date_part('epoch', valid_from), coalesce(date_part('epoch', valid_until
 # Rows from an older release have no record of the GPUs. For them, the nodes that were recorded first stand in.
 _GPUS = f"""
 WITH nodes AS (
-    SELECT cluster, gpus, gpu_model, valid_until,
+    SELECT cluster, node_name, gpus, gpu_model, valid_until,
            CASE WHEN valid_from < min(valid_from) OVER () + '1 minute' THEN least(valid_from, :since)
                 ELSE valid_from END AS valid_from
     FROM gpuledger.usable_gpus WHERE cluster = :cluster
-) SELECT {_SPAN}, gpus, gpu_model FROM nodes WHERE {_VALID}
+) SELECT {_SPAN}, node_name, gpus, gpu_model FROM nodes WHERE {_VALID} ORDER BY node_name, valid_from
 """
 _QUOTAS = f"SELECT {_SPAN}, quota, spec FROM gpuledger.quota_history WHERE {_VALID} ORDER BY 1, 2"
 _RESERVE_AFTER = f"SELECT reserve_after_seconds FROM gpuledger.settings_history WHERE {_VALID} ORDER BY valid_from DESC"
@@ -71,17 +71,14 @@ def read_history(connection: Connection, period: Period, cluster: str | None) ->
     groups = _groups_in(rows)
     tasks = [_task(row, now, groups.get(row.id)) for row in rows]
     since, until = tasks[0].arrives_at, min(period.until.timestamp(), now)
-    nodes = connection.execute(text(_GPUS), values).all()
+    nodes = list(_stays(connection.execute(text(_GPUS), values).all(), since, until))
     return Workload(
         tasks=tasks,
         since=since,
         until=max(until, since),
         actual=[_what_happened(task, row, now) for task, row in zip(tasks, rows, strict=True)],
-        present=_present(nodes, since, until),
-        present_by_model={
-            model: _present([node for node in nodes if _model(node) == model], since, until)
-            for model in filter(None, set(map(_model, nodes)))
-        },
+        nodes=nodes,
+        recorded_nodes=nodes,
         caveats=[*guess_durations(tasks), *_caveats(tasks, rows)],
         names=people.names(connection),
         unrecorded_seconds=connection.execute(text(_GAPS), values).scalar() or 0,
@@ -139,7 +136,7 @@ def _task(row: _Row, now: float, group: Group | None) -> Task:
         return Task(request, row.arrives_at, 0, deleted_at=row.closed_at or math.inf, never_ran=True, stuck=row.passed)
     under_way, evicted = row.created_at <= row.bound_at < row.arrives_at, row.reason in get_args(EvictionReason)
     seconds = _held_seconds(row, now) + evicted * _UNFINISHED_SECONDS
-    return Task(request, row.arrives_at, seconds, _model(row), under_way=under_way, retried=evicted)
+    return Task(request, row.arrives_at, seconds, _model(row), row.node_name, under_way=under_way, retried=evicted)
 
 
 def _model(row: _Row) -> str | None:
@@ -159,9 +156,12 @@ def _held_seconds(row: _Row, now: float) -> float:
     return max(float((row.closed_at or now) - max(row.bound_at, row.arrives_at)), 0)
 
 
-def _present(nodes: Sequence[_Row], since: float, until: float) -> Levels:
-    series = levels((max(begin, since), end, gpus) for begin, end, gpus, _ in nodes if end > since)
-    return [(at, gpus) for at, gpus in series if at <= until]
+def _stays(nodes: Sequence[_Row], since: float, until: float) -> Iterator[Stay]:
+    """What was there at an end of the period is taken to be there beyond it. Pods' times are in whole seconds."""
+    for node in nodes:
+        begin, end = node[0] // 1 if node[0] > since else -math.inf, node[1] // 1 if node[1] < until else math.inf
+        if end > max(begin, since):
+            yield Stay(node.node_name, node.gpus, _model(node), begin, end)
 
 
 def _quota_changes(rows: Sequence[_Row], since: float) -> list[QuotaChange]:
@@ -187,8 +187,8 @@ def _caveats(tasks: list[Task], rows: Sequence[_Row]) -> Iterator[Caveat]:
         "came after another GPU task of the same run had ended. Other waits would have moved such arrivals.": (
             lambda row: first_end.get((row.workflow, row.run_id), math.inf) < row.created_at
         ),
-        "really waited for a node. The replay has no fragmented nodes, and none that is slow to come.": (
-            lambda row: row.wait_reason == "Unschedulable"
+        "really waited for a node. The replay knows only GPUs, and no CPU, memory, taint or selector.": (
+            lambda row: row.bound_at and row.wait_reason == "Unschedulable"
         ),
         "had no record of priority, group or requested model, which older releases and AWS Batch leave out.": (
             lambda row: row.priority is None

@@ -1,5 +1,6 @@
 """The outcome of a workload under some quotas, or as it really was, and two of those side by side."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ from gpuledger.formats.wording import amount, counted, span
 from gpuledger.model.quotas.quota import Match
 from gpuledger.planning.caveats import notes_on
 from gpuledger.planning.figures import Figures, Grouping, Line, Loss, Use, figures_of, losses, owner_in, use_of
+from gpuledger.planning.fleet import ONE_LARGE_NODE, without_autoscaling
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.workload import Attempt, Workload
 
@@ -26,11 +28,22 @@ class Outcome(NamedTuple):
     notes: list[str]
 
     @property
+    def subject(self) -> str:
+        """The title, to begin a sentence with."""
+        return self.title[0].upper() + self.title[1:]
+
+    @property
+    def nodes(self) -> str:
+        """As in "on 210 nodes"."""
+        names = {stay.node for stay in self.workload.nodes} - {ONE_LARGE_NODE}
+        return f"on {counted(len(names), 'node')}" if names else "on one large node"
+
+    @property
     def busy(self) -> str:
         mean, peak, present, percent = self.use
         if percent is None:
             return f"tasks hold {mean:,.1f} GPUs on average, and {peak:,} at most"
-        return f"the GPUs are {percent:.0f}% busy: tasks hold {mean:,.1f} of {round(present, 1):,.10g} on average"
+        return f"the GPUs are {percent:.0f}% busy: tasks hold {mean:,.1f} of {_rounded(present)} on average"
 
 
 def simulated(
@@ -41,24 +54,24 @@ def simulated(
 
 
 def outcome_of(title: str, workload: Workload, policy: Policy, run: Run, by: Grouping = "project") -> Outcome:
-    sized = workload.on(workload.gpus) if workload.gpus else workload
-    figures, use = figures_of(run.attempts, owner_in(workload, by)), use_of(run.attempts, sized)
-    return Outcome(title, sized, run.attempts, figures, use, notes_on(workload, policy, run))
+    figures, use = figures_of(run.attempts, owner_in(workload, by)), use_of(run.attempts, workload)
+    return Outcome(title, workload, run.attempts, figures, use, notes_on(workload, policy, run))
 
 
 def actual(workload: Workload, by: Grouping = "project") -> Outcome | None:
     if not (attempts := workload.actual):
         return None
+    workload = workload._replace(nodes=workload.recorded_nodes or workload.nodes)
     figures = figures_of(attempts, owner_in(workload, by))
     return Outcome("as it really was", workload, attempts, figures, use_of(attempts, workload), [])
 
 
 def _with_a_size(workload: Workload, policy: Policy) -> Workload:
     """Where nothing else tells, the cluster is as large as a quota on every pod ever lets it be."""
-    if workload.gpus:
-        return workload
+    if workload.nodes:  # A percentage means little unless it follows the nodes that there were.
+        return workload if policy.has_percentages else workload._replace(nodes=without_autoscaling(workload.nodes))
     if policy.has_percentages:
-        raise UserError("A quota has a percentage, and the cluster's size is not known. Pass --gpus N.")
+        raise UserError("A quota has a percentage, and the cluster's size is not known. Pass --gpus N, or --nodes.")
     limits = [
         max(limit.amount for limit in (quota.limit, *(each.limit for each in quota.overrides)) if limit)
         for quota in policy.quotas
@@ -73,6 +86,19 @@ class Comparison:
     after: Outcome
     before: Outcome | None
     by: Grouping = "project"
+
+    @property
+    def other_capacity(self) -> str | None:
+        """To be said before any figure."""
+        old, new = self.before.use.mean_present if self.before else 0, self.after.use.mean_present
+        if not self.before or not old or math.isclose(old, new, rel_tol=0.02):
+            return None
+        sizes = {gpus for _, gpus in self.before.workload.present}
+        varied = f", from {min(sizes):,} to {max(sizes):,}" if len(sizes) > 1 else ""
+        return (
+            f"The two sides differ in capacity, and not only in quotas. The replay has {_rounded(new)} GPUs on "
+            f"average, and waits for no node to come. {self.before.subject}, there were {_rounded(old)}{varied}."
+        )
 
     def pairs(self) -> list[tuple[Line, Line | None]]:
         """Each line with the same one before. The total comes last."""
@@ -105,6 +131,16 @@ class Comparison:
         for name, line in self.after.figures.lines.items():
             if loss := self.worse_off.get(name):
                 yield f"{self.name_of(line)} would be worse off: {', and '.join(_in_words(loss))}."
+        if (
+            self.worse_off
+            and self.before
+            and any(each.figures.total.never_started for each in (self.before, self.after))
+        ):
+            yield "That compares the same tasks on both sides, so its figures can differ from the table's."
+
+
+def _rounded(gpus: float) -> str:
+    return f"{round(gpus, 1):,.10g}"
 
 
 def _in_words(loss: Loss) -> Iterator[str]:

@@ -12,12 +12,12 @@ from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, span
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.values import Json
-from gpuledger.planning.figures import figures_of, levels
+from gpuledger.planning.figures import figures_of
+from gpuledger.planning.fleet import MAX_GPUS, peak
 from gpuledger.planning.quota_files import API_VERSION
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.schema import problems_of
-from gpuledger.planning.workload import MAX_GPUS, Task, Workload
-from gpuledger.queue import DEFAULT_RESERVE_AFTER
+from gpuledger.planning.workload import Task, Workload
 
 _BISECTIONS = 60
 
@@ -25,7 +25,8 @@ _BISECTIONS = 60
 class Options(NamedTuple):
     pool: str
     reclaim_after: str | None = None
-    reserve_after: float = DEFAULT_RESERVE_AFTER
+    settings: Policy = Policy(())
+    """With no quotas."""
     gpu_model: str | None = None
 
 
@@ -81,7 +82,7 @@ class Adviser:
             + "Every project may borrow whatever stands idle"
             + (f", and a guarantee is reclaimed after {after}." if after else ". Nothing is evicted.")
         )
-        policy = Policy(list(map(read_quota, bodies)), reserve_after=options.reserve_after)
+        policy = options.settings._replace(quotas=list(map(read_quota, bodies)))
         return Suggestion(gpus, bodies, guarantees, policy, method)
 
     def for_wait(self, seconds: float, progress: Callable[[int], Progress | None]) -> tuple[Suggestion, Run]:
@@ -128,11 +129,11 @@ def _team(tasks: list[Task]) -> _Team:
 
 def _sizes(tasks: list[Task]) -> list[int]:
     """A group needs its GPUs together."""
-    return [task.request.gpus_with_group for task in tasks]
+    return [task.request.gpus_with_group for task in tasks if not task.stuck] or [1]
 
 
 def _peak(tasks: list[Task]) -> int:
-    return max(gpus for _, gpus in levels((t.arrives_at, t.arrives_at + t.seconds, t.request.gpus) for t in tasks))
+    return peak((task.arrives_at, task.arrives_at + task.seconds, task.request.gpus) for task in tasks)
 
 
 def _divided(gpus: int, teams: dict[str, _Team], floors: dict[str, int]) -> dict[str, int]:

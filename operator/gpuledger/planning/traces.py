@@ -12,8 +12,9 @@ from gpuledger.formats.sheets import Purpose, Sheet, beginning, columns_in, read
 from gpuledger.formats.wording import counted
 from gpuledger.model.gpus.models import model_of_product
 from gpuledger.model.requests import Request
+from gpuledger.planning.fleet import MAX_GPUS, MAX_NODES
 from gpuledger.planning.sacct import RECIPE, is_from_sacct, sacct_sheet
-from gpuledger.planning.workload import MAX_GPUS, MAX_TASKS, Attempt, Caveat, Task, Workload, guess_durations
+from gpuledger.planning.workload import MAX_TASKS, Attempt, Caveat, Task, Workload, guess_durations
 
 TRACE = Purpose(
     128 * 2**20,
@@ -164,6 +165,8 @@ def _pods(cell: str, gpus: int) -> int | None:
         return None
     if not (found := re.fullmatch(r"([0-9]{1,7})([.,]0{1,2})?", cell)) or not 1 <= int(found[1]) <= gpus:
         raise ValueError(f"pods is {cell!r}, not a whole number from 1 to the row's {counted(gpus, 'GPU')}")
+    if int(found[1]) > MAX_NODES:
+        raise ValueError(f"pods is {cell!r}, and the limit is {MAX_NODES:,}")
     return int(found[1])
 
 

@@ -13,13 +13,9 @@ from gpuledger.formats.periods import Period
 from gpuledger.formats.wording import counted, span
 from gpuledger.model.quotas.quota import Quota
 from gpuledger.model.requests import Request
+from gpuledger.planning.fleet import Fleet, levels, most_gpus, resized
 
 MAX_TASKS = 1_000_000
-MAX_GPUS = 1_000_000
-"""As in the CRD."""
-
-Levels = Sequence[tuple[float, int]]
-"""A number of GPUs from each of these times on."""
 
 
 @dataclass(slots=True, eq=False)
@@ -30,6 +26,7 @@ class Task:
     seconds: float
     """How long it needs its GPUs."""
     model: str | None = None
+    node: str | None = None
     """Of the GPUs that it really had."""
     deleted_at: float = math.inf
     """Of one that never ran."""
@@ -54,6 +51,8 @@ class Attempt:
     started_at: float | None
     ended_at: float
     evicted: bool = False
+    model: str | None = None
+    """Of the GPUs that a replay gave it."""
 
 
 class Caveat(NamedTuple):
@@ -97,8 +96,9 @@ class Workload(NamedTuple):
     until: float
     actual: list[Attempt] | None = None
     """What really happened, where that is known."""
-    present: Levels = ()
-    present_by_model: Mapping[str, Levels] = MappingProxyType({})
+    nodes: Fleet = ()
+    """To replay on."""
+    recorded_nodes: Fleet = ()
     caveats: Sequence[Caveat] = ()
     notes: Sequence[str] = ()
     unrecorded_seconds: float = 0
@@ -112,7 +112,13 @@ class Workload(NamedTuple):
     @property
     def gpus(self) -> int | None:
         """The most that the cluster had at once."""
-        return max((gpus for _, gpus in self.present), default=None)
+        return most_gpus(self.nodes) or None
+
+    @property
+    def present(self) -> list[tuple[float, int]]:
+        """Its GPUs from each of these times on."""
+        series = levels((max(stay.since, self.since), stay.until, stay.gpus) for stay in self.nodes)
+        return [(at, gpus) for at, gpus in series if at <= self.until]
 
     @property
     def has_dates(self) -> bool:
@@ -126,4 +132,4 @@ class Workload(NamedTuple):
         return f"{counted(len(self.tasks), 'task')} {when}"
 
     def on(self, gpus: int) -> "Workload":
-        return self._replace(present=[(self.since, gpus)])
+        return self._replace(nodes=resized(self.nodes, gpus))

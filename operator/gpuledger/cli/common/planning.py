@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -16,6 +16,7 @@ from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, span
+from gpuledger.planning.fleet import Fleet, read_fleet
 
 if TYPE_CHECKING:
     from gpuledger.planning.outcomes import Comparison
@@ -31,6 +32,14 @@ Before = Annotated[
 ]
 ReserveAfter = Annotated[
     str | None, typer.Option(metavar="DURATION", help="The operator's flag. Default: as recorded, else 5m.")
+]
+Nodes = Annotated[
+    str | None,
+    typer.Option(metavar="LIST", help="Nodes x GPUs, as 210x8 or 4x8:H100,2x8:A100. Default: as recorded."),
+]
+Placement = Annotated[
+    Literal["pack", "spread"],
+    typer.Option(case_sensitive=False, help="spread leaves the choice of node to the default scheduler."),
 ]
 _LONG_TRACE_BYTES = 8 * 2**20
 _QUIET_SECONDS = 2
@@ -80,12 +89,19 @@ def name_of(file: str) -> str:
     return "standard input" if file == "-" else Path(file).name
 
 
-def reserve_seconds(flag: str | None, workload: "Workload") -> float:
-    from gpuledger.queue import DEFAULT_RESERVE_AFTER
+def fleet_in(nodes: str | None, gpus: int | None) -> Fleet:
+    if nodes is not None and gpus:
+        raise UserError("--nodes gives the number of GPUs. Pass it or --gpus, and not both.")
+    return () if nodes is None else read_fleet(nodes)
 
-    if flag is not None:
-        return duration(flag, "--reserve-after")
-    return DEFAULT_RESERVE_AFTER if workload.reserve_after is None else workload.reserve_after
+
+def settings_of(reserve_after: str | None, placement: str, workload: "Workload") -> "Policy":
+    """With no quotas."""
+    from gpuledger.planning.replay import Policy
+
+    seconds = workload.reserve_after if reserve_after is None else duration(reserve_after, "--reserve-after")
+    settings = Policy((), spread=placement == "spread")
+    return settings if seconds is None else settings._replace(reserve_after=seconds)
 
 
 class Clock:
@@ -111,10 +127,12 @@ class Clock:
             print("\033[K", end="", file=sys.stderr, flush=True)
 
 
-def heading(comparison: "Comparison") -> str:
+def heading(comparison: "Comparison") -> Iterator[str]:
     after, before = comparison.after, comparison.before
     compared = f" WAS is the same work {before.title}." if before else ""
-    return f"{after.workload.description}, {after.title}.{compared}"
+    if comparison.other_capacity:
+        yield comparison.other_capacity
+    yield f"{after.workload.description}, {after.title}, {after.nodes}.{compared}"
 
 
 def columns(comparison: "Comparison", *more: Column) -> list[Column]:
@@ -145,7 +163,7 @@ def columns(comparison: "Comparison", *more: Column) -> list[Column]:
 
 def findings(comparison: "Comparison") -> Iterator[str]:
     for outcome in filter(None, (comparison.after, comparison.before)):
-        yield f"{outcome.title[0].upper()}{outcome.title[1:]}, {outcome.busy}."
+        yield f"{outcome.subject}, {outcome.busy}."
     yield from comparison.verdicts()
 
 
