@@ -116,7 +116,7 @@ def test_a_person_stands_for_all_their_ids(history):
         ("a1b2, deploy-bot", "User A", 2),
         ("User A", None, 1),
     ]
-    assert history.ask(search, "er a") == [Match("user", "User A"), Match("user", "user-a@example.com")]
+    assert history.ask(search, "er a") == [Match("user", "user-a@example.com", "User A"), Match("user", "User A")]
 
 
 def test_search_says_what_a_name_is(history):

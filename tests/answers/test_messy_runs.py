@@ -216,7 +216,7 @@ def test_search_finds_projects_quotas_idle_people_and_parts_of_names(history, gp
     assert found == {
         "Vision": [Match("project", "vision")],
         "vis": [Match("project", "vision"), Match("quota", "vision-cap")],
-        "no runs": [Match("user", "Has No Runs")],
+        "no runs": [Match("user", "id-1", "Has No Runs")],
         "ightl": [Match("run", "nightly-7")],
         "TRAI": [Match("workflow", "Train")],
     }

@@ -40,3 +40,8 @@ def set_screen(browser, width=1280, height=900, scheme="light"):
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
     features = [{"name": "prefers-color-scheme", "value": scheme}]
     browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+
+def text(browser, selector):
+    """Empty while a page is being loaded."""
+    return browser.execute_script("return document.querySelector(arguments[0])?.innerText ?? ''", selector)

@@ -1,4 +1,4 @@
-"""A real team's size, in memory: 100 quotas, 200 users and 5,000 queued pods, served by the real site."""
+"""A cluster in memory, served by the real site. The crowd has 100 quotas, 200 users and 5,000 queued pods."""
 
 import asyncio
 import threading
@@ -24,40 +24,64 @@ LONG_NAME = "finetune-multilingual-speech-encoder-sweep"
 WORST = f"{LONG_NAME}-4999"
 
 
+def listed(body, age=0, **status):
+    """As the API server would list it. Its name is its UID."""
+    created_at = rfc3339(time.time() - age)
+    body["metadata"] |= {"uid": body["metadata"]["name"], "namespace": "ml", "creationTimestamp": created_at}
+    return body | {"status": status}
+
+
+def waiting(name, gpus=1, age=0, **more):
+    return listed(pod(name, gpus, schedulingGates=[{"name": GATE}], **more), age)
+
+
+def running(name, gpus=1, age=0, node="n1", **more):
+    return listed(pod(name, gpus, nodeName=node, **more), age, phase="Running")
+
+
+def cluster_of(quotas, pods):
+    state, read = Queue(), {}
+    state.advance(time.time())
+    for body in quotas:
+        state.set_quota(body["metadata"]["name"], read_quota(body))
+    for each in map(PodReader().read, pods):
+        read[each.uid] = each
+        state.put(request_of(each))
+    return LiveCluster(state, read, {})
+
+
 def crowd():
     """Each quota is full. Pod N is of user N % 200 and team N % 100, and has waited N seconds."""
-    state, pods, now = Queue(), {}, time.time()
-    state.advance(now)
     teams = [quota(f"team-{number:02}", 2, match={"project": f"team-{number:02}"}) for number in range(100)]
-    for body in (*teams, quota("cluster-cap", 300)):
-        state.set_quota(body["metadata"]["name"], read_quota(body))
-    for number in range(-200, 5000):
-        placed = {"schedulingGates": [{"name": GATE}]} if number >= 0 else {"nodeName": "n1"}
-        name = f"{LONG_NAME}-{number}" if number >= 0 else f"holder{number}"
-        body = pod(name, project=f"team-{number % 100:02}", user=f"user-{number % 200}", **placed)
-        body["metadata"] |= {"uid": name, "namespace": "ml", "creationTimestamp": rfc3339(now - abs(number))}
-        waiting = {"name": "main", "image": "trian:2", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
-        if number < 0:
-            body["status"] = {"phase": "Running"} if number % 20 != 7 else {"containerStatuses": [waiting]}
-        pods[name] = PodReader().read(body)
-        state.put(request_of(pods[name]))
-    return LiveCluster(state, pods, {})
+    stuck = {"name": "main", "image": "trian:2", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+
+    def numbered(number):
+        whose = {"project": f"team-{number % 100:02}", "user": f"user-{number % 200}"}
+        if number >= 0:
+            return waiting(f"{LONG_NAME}-{number}", age=number, **whose)
+        body = running(f"holder{number}", age=-number, **whose)
+        return body | {"status": {"containerStatuses": [stuck]}} if number % 20 == 7 else body
+
+    return cluster_of([*teams, quota("cluster-cap", 300)], map(numbered, range(-200, 5000)))
 
 
 @contextmanager
-def serving_a_crowd(database):
-    snapshot, loop = crowd(), asyncio.new_event_loop()
+def serving_in_memory(cluster, database=None, refresh=3600):
+    """A test may give the site another `cluster`."""
+    site, loop = Site(None), asyncio.new_event_loop()
+    site.cluster = cluster
 
     async def read():
-        return snapshot
+        return site.cluster
 
-    runner = web.AppRunner(application(Served(Sources(read, database, None, 3600), 3600, None, frozenset())))
+    runner = web.AppRunner(application(Served(Sources(read, database, None, refresh), refresh, None, frozenset())))
     loop.run_until_complete(runner.setup())
     loop.run_until_complete(web.TCPSite(runner, "127.0.0.1", 0).start())
+    site.url = f"http://127.0.0.1:{runner.addresses[0][1]}/"
     thread = threading.Thread(target=loop.run_forever)
     thread.start()
     try:
-        yield Site(f"http://127.0.0.1:{runner.addresses[0][1]}/")
+        yield site
     finally:
         loop.call_soon_threadsafe(loop.stop)
         thread.join()

@@ -9,7 +9,8 @@ from selenium.webdriver import ActionChains, Keys
 
 from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
 from tests.support.waiting import consistently, eventually
-from tests.web.browser import chromium, set_screen
+from tests.web.browser import set_screen, text
+from tests.web.crowd import LONG_NAME
 from tests.web.visiting import HOSTILE, hours_ago, ledger, serving
 
 PAGES = (
@@ -25,13 +26,8 @@ PAGES = (
     "machine?id=n1",
     f"search?{urlencode({'q': HOSTILE})}",
 )
+NODE = "ip-10-128-214-113.ap-southeast-2.compute.internal"
 numbers = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +37,11 @@ def history(browser, module_database_url):
         history.node("n1", hours_ago(2))
         hostile = dict.fromkeys(("username", "project", "run_id"), HOSTILE)
         history.task("hostile", "n1", hours_ago(1), pod_name="long" * 60, **hostile)
+        history.person("id-1", "Maximiliane Öztürk-Featherstonehaugh")
+        history.node(NODE, hours_ago(2), instance_id="i-0123456789abcdef0")
+        long = dict.fromkeys(("project", "workflow", "step"), LONG_NAME) | {"username": "id-1", "run_id": LONG_NAME}
+        history.task("long-1", NODE, hours_ago(1), pod_name=f"{LONG_NAME}-1", **long)
+        history.task("long-2", NODE, hours_ago(1), hours_ago(0.5), state="failed", reason="OOMKilled", **long)
         yield history
 
 
@@ -59,10 +60,6 @@ def now(browser, site):
 
 def press(browser, *keys):
     ActionChains(browser).send_keys(*keys).perform()
-
-
-def text(browser, selector):
-    return browser.execute_script("return document.querySelector(arguments[0]).innerText", selector)
 
 
 def focused(browser):
@@ -142,6 +139,26 @@ def test_a_page_fits_a_phone_and_loads_only_its_own_files(browser, site, address
     assert {name.startswith(site.url) for name in loaded} == {True}
     assert browser.get_log("browser") == []  # A breach of the Content-Security-Policy would be logged.
     assert browser.execute_script("return document.images.length") == 1
+
+
+@pytest.mark.parametrize("width", [1280, 360])
+def test_with_long_names_no_column_is_off_the_screen(browser, site, width):
+    set_screen(browser, width, 700)
+    hidden = "return [...document.querySelectorAll('.scroll')].map(each => each.scrollWidth - each.clientWidth)"
+    for address in ("runs", f"run?id={LONG_NAME}", f"machine?id={NODE}", "user?id=id-1"):
+        browser.get(site.url + address)
+        assert set(browser.execute_script(hidden)) == {0}, address
+    assert NODE in text(browser, "#running")
+    browser.get(site.url + "runs")
+    assert browser.find_element("css selector", "tbody tr").rect["y"] < 500, "the filters fill the first screen"
+
+
+@pytest.mark.parametrize("period", ["since=24h", "month=2025-03", "since=last-month", "from=2025-03-03&to=2025-03-05"])
+def test_a_filter_keeps_the_period(browser, site, period):
+    set_screen(browser)
+    browser.get(f"{site.url}runs?{period}")
+    browser.find_element("name", "user").send_keys("user-a", Keys.ENTER)
+    eventually(lambda: browser.current_url, f"{site.url}runs?{period}&user=user-a&project=&workflow=")
 
 
 def test_it_follows_the_dark_setting(now):

@@ -6,8 +6,8 @@ import pytest
 
 from gpuledger.model.pods.actions import Action
 from tests.support.waiting import eventually
-from tests.web.browser import chromium, set_screen
-from tests.web.crowd import LONG_NAME, WORST, serving_a_crowd
+from tests.web.browser import set_screen
+from tests.web.crowd import LONG_NAME, WORST, crowd, serving_in_memory
 from tests.web.visiting import hours_ago, ledger, text_of
 
 
@@ -19,15 +19,9 @@ def site(module_database_url):
         for number in range(1, 8):
             eviction = Action(time.time() - 3600 * number, "evict", "gpuledger", "Idle: It did no work.")
             history.task(f"evicted-{number}", "n1", hours_ago(9), hours_ago(number), gpus=number, actions=(eviction,))
-        with serving_a_crowd(history.database) as running:
+        with serving_in_memory(crowd(), history.database) as running:
             eventually(lambda: running.page().table("queue"))
             yield running
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
 
 
 def total(page, section):

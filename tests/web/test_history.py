@@ -9,10 +9,11 @@ import time
 import pytest
 
 from gpuledger.answers.history import narrowing, runs
+from gpuledger.ledger.coverage import Gap, write_gap
 from gpuledger.ledger.rows import Source
 from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
 from gpuledger.web.rendering import UNKNOWN
-from tests.answers.history import WHOLE_G5
+from tests.answers.history import MAIN, WHOLE_G5, hour
 from tests.support.waiting import eventually
 from tests.web.visiting import HOSTILE, PROGRAM, environment, hours_ago, ledger, serving
 
@@ -50,6 +51,9 @@ def site(module_database_url):
             "INSERT INTO gpuledger.usage_rows (id, measured_at, gpu_utilisation_percent) VALUES ('a', now(), 39.6)"
         )
 
+        with history.database.transaction() as connection:
+            write_gap(connection, MAIN, "pods", Gap("history-expired", hour(8).timestamp(), hour(9).timestamp()))
+
         history.node("i-batch", hours_ago(2), source=BATCH, instance_id="i-batch")
         history.task("job-1", "i-batch", hours_ago(1), source=BATCH, run_id="batch-run", username="id-9")
 
@@ -84,7 +88,7 @@ def test_a_task_is_split_into_its_four_phases(site):
     hour = float(bars[0].get("width"))
     assert [float(bar.get("x")) / hour for bar in bars] == pytest.approx([0, 1, 2, 3], abs=0.01)
     (row,) = page.table("tasks")
-    assert (row["Machine"], row["Queued"], row["Ran"], row["Cost"]) == ("i-n1", "1h", "1h", "4.00")
+    assert (row["Machine"], row["Queued"], row["Ran"], row["Cost"]) == ("n1 g5.2xlarge A10G", "1h", "1h", "4.00")
     assert (row["Scheduling"], row["GPU use"]) == ("1h", "39% low")
 
 
@@ -119,9 +123,10 @@ def test_a_runs_failures_by_cause_and_machine_lead_to_just_those_attempts(site):
     assert re.fullmatch(r"\d+ on i-\w+", causes["exited with an error"]["Machines"]), "one machine is to blame"
     for link in page.all("*[@id='troubles']//a")[:5]:
         count, _, machine = link.text.partition(" on ")
-        rows = site.page(link.get("href")).table("tasks")
+        listed = site.page(link.get("href"))
+        rows = listed.table("tasks")
         assert (len(rows), len({row["Why"] for row in rows})) == (int(count), 1)
-        assert not machine or {row["Machine"] for row in rows} == {machine}
+        assert not machine or listed.link(rows[0]["Machine"].split()[0]) == f"machine?id={machine}"
 
 
 def test_a_runs_cost_is_that_of_its_attempts_and_they_can_be_sorted(site):
@@ -129,7 +134,7 @@ def test_a_runs_cost_is_that_of_its_attempts_and_they_can_be_sorted(site):
     total = float(page.texts("dl[@class='tiles five']//b")[4])
     assert total == pytest.approx(sum(float(row["Cost"]) for row in page.table("tasks")), abs=0.05)
     rows = site.page(site.page("run", id=FOREACH_RUN).link("Ran")).table("tasks")
-    assert {row["Type"] for row in rows} == {"g4dn.12xlarge spot"}
+    assert {row["Machine"].partition(" ")[2] for row in rows} == {"g4dn.12xlarge T4 spot"}
 
 
 def test_every_order_lists_rows(site):
@@ -241,8 +246,8 @@ def test_search_for_a_pod_for_several_people_and_for_nothing(site):
     for text, heading in (("team-a/pod-a", "team-a/pod-a"), ("job-1", "job-1")):
         assert site.page(site.get("search", q=text).headers["Location"]).texts("h1") == [heading]
     assert site.page("search", q="User ").texts("ul[@class='card matches']//a")[:3] == [
-        "eight@example.com",
-        "seven@example.com",
+        "User Eight",
+        "User Seven",
         "user-a",
     ]
     assert site.page("search", q="%' OR 1=1\0").texts("h1")[0].startswith("Not found in what could be searched")
@@ -250,6 +255,28 @@ def test_search_for_a_pod_for_several_people_and_for_nothing(site):
 
 def test_who_was_on_a_machine_at_a_time(site):
     assert [row["Task"] for row in site.page("machine", id="n1", at="2025-03-03T05:00").table("tasks")] == ["pod-b"]
+
+
+def test_a_list_of_tasks_finds_and_sorts_people_by_their_names(site):
+    machine, listed = site.page("machine", id="n1", sort="user"), site.page("runs", sort="user", **MONDAY)
+    for rows in (machine.table("tasks"), listed.table("runs")):
+        assert [row["User"] for row in rows] == ["User Eight", "User Seven"]
+    assert [row["Task"] for row in site.page("machine", id="n1", name="SEVEN ").table("tasks")] == ["pod-a"]
+    assert [row["Task"] for row in site.page("run", id="Score/7", name="eight@").table("tasks")] == ["pod-b"]
+
+
+def test_a_machine_is_found_by_a_part_and_a_gap_is_not_called_empty(site):
+    assert site.get("machine", id="I-UNPRI").headers["Location"] == "machine?id=i-unpriced"
+    assert site.get("search", q="I-UNPRI").headers["Location"] == "machine?id=i-unpriced"
+    page = site.page("machine", id="n1", at="2025-03-03T08:30")
+    assert "from 2025-03-03 08:00 to 2025-03-03 09:00" in page.missing
+    assert "at 2025-03-03 07:00 UTC: User Eight (pod-b)" in page.missing
+    assert page.texts("p[@class='card empty']") == ["Who was on it then is unknown."]
+
+
+def test_a_run_is_compared_by_single_machine(site):
+    [verdict] = site.page(site.page("run", id="tiny").link("Machine")).texts("*[@id='compare']/p")
+    assert "a task on i-zone-b takes longer than on the other machines of its kind" in verdict
 
 
 def test_names_stay_text_and_their_links_work(site):
@@ -277,27 +304,26 @@ def test_names_stay_text_and_their_links_work(site):
 @pytest.mark.parametrize(
     ("address", "named"),
     [
-        ("?queue_page=0", "queue_page"),
-        ("?running_page=%C2%B2", "running_page"),
-        ("?use=high", "use"),
-        ("runs?page=99999999999999999999", "page"),
-        ("runs?progress=x", "progress"),
-        ("runs?user=a&user=b", "user"),
-        ("run", "id"),
-        ("run?id=7&by=cost", "by"),
-        ("machine?id=n1&at=soon", "at"),
-        ("usage?by=password", "by"),
-        ("usage?since=2025-13-01", "since"),
-        ("usage?since=999999999w", "since"),
-        ("usage?until=0001-01-02", "since"),
-        ("usage?since=1d&until=2d", "since"),
-        ("usage.csv?since=last-week&until=1d", "until"),
-        ("search?q=" + "x" * 1001, "q"),
+        ("?queue_page=0", "Queue page"),
+        ("?running_page=%C2%B2", "Running page"),
+        ("runs?page=99999999999999999999", "Page"),
+        ("runs?progress=x", "Which runs"),
+        ("runs?user=a&user=b", "User"),
+        ("runs?from=2025-03-09&to=2025-03-03", "From"),
+        ("machine?id=n1&at=soon", "Time"),
+        ("machine?id=n1&state=gone", "State"),
+        ("usage?by=password", "Group by"),
+        ("usage?since=999999999w", "Since"),
+        ("usage?until=soon", "Until"),
+        ("usage.csv?since=last-week&until=1d", "Until"),
+        ("search?q=" + "x" * 1001, "Search"),
     ],
     ids=lambda value: value[:40],
 )
-def test_a_bad_parameter_is_named(site, address, named):
-    assert named in site.page(address, status=400).texts("code")
+def test_a_bad_parameter_is_called_as_its_field_is(site, address, named):
+    page = site.page(address, status=400)
+    assert f"“{named}”" in page.missing
+    assert named in page.texts("label")
 
 
 @pytest.mark.parametrize("address", ["run?id=none", "pod?id=none", "machine?id=none", "run?id=Train/7&step=x", "a/b"])

@@ -82,11 +82,11 @@ def test_with_only_a_cluster_it_lists_and_finds_what_runs_and_says_what_it_lacks
     eventually(lambda: "Prometheus at" in site.page().missing, interval=0.3)  # It is not asked about brand-new tasks.
     page = site.page()
     assert {row["Task"]: row["Machine"] for row in page.table("running")} == dict.fromkeys(
-        ("a", "b", "free"), "p4d.24xlarge A100"
+        ("a", "b", "free"), "n1 p4d.24xlarge A100"
     )
     assert "GPULEDGER_DATABASE_URL" in page.missing
     assert "secret" not in page.missing
-    assert [row["Task"] for row in site.page(page.link("free")).table("running")] == ["free"]
+    assert site.page(page.link("free")).texts("*[@id='state']") == ["running"]
     found = site.page(site.get("search", q="next-53").headers["Location"])
     assert [row["Place"] for row in found.table("queue")] == ["54"]
     assert "GPULEDGER_DATABASE_URL" in site.page("usage", status=503).missing
@@ -142,8 +142,7 @@ def test_the_read_only_role_serves_every_page_and_cannot_write(kubeconfig, modul
             assert "Postgres" not in site.page(address).missing
         assert "number 2 in line" in site.page(site.page().link("next-01")).texts("*[@id='why']")[0]
         assert {row["Task"] for row in site.page().table("running")} == {"a", "b", "free"}  # None is in the ledger.
-        unrecorded = site.get(site.page().link("next-02")).headers["Location"]
-        assert [row["Place"] for row in site.page(unrecorded).table("queue")] == ["3"]
+        assert "number 3 in line" in site.page(site.page().link("next-02")).texts("*[@id='why']")[0]  # Nor is this.
     with pytest.raises(psycopg2.errors.InsufficientPrivilege):
         query(url, "DELETE FROM gpuledger.task_rows")
 

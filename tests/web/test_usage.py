@@ -51,7 +51,7 @@ def test_lines_sort_by_their_first_key_and_not_by_the_person(site, module_databa
 
 
 def test_dates_in_the_form_are_whole_days_and_the_last_one_counts(site):
-    page = submit(site, site.page("usage"), "main/div/form", **{"from": "2025-03-01", "to": "2025-03-31"})
+    page = submit(site, site.page("usage"), "form[@id='dates']", **{"from": "2025-03-01", "to": "2025-03-31"})
     assert page.texts("h1") == ["Usage in March 2025"]
     assert cells(page, "User", "Cost")[-1] == ("Total", "744.00")
     assert [each.get("value") for each in page.all("input[@type='date']")] == ["2025-03-01", "2025-03-31"]
@@ -80,7 +80,7 @@ def test_shared_idle_the_month_before_and_a_teams_budget(site):
 
 def test_keys_are_added_and_a_filtered_file_names_its_filter(site):
     page = site.page(site.page("usage", **MARCH).link("by project"))
-    page = submit(site, page, "details", label="centre")
+    page = submit(site, page, "details[@class='menu']", label="centre")
     assert cells(page, "User", "Project", "centre")[:2] == [
         ("user-a", "vision", HOSTILE),
         ("user-b", "speech", "(none)"),
@@ -118,4 +118,4 @@ def test_the_tile_says_at_least_and_the_future_says_nothing(site):
     ],
 )
 def test_a_bad_parameter_is_named(site, query, named):
-    assert named in site.page(f"usage?{query}", status=400).texts("code")
+    assert f"“{named.capitalize()}”" in site.page(f"usage?{query}", status=400).missing

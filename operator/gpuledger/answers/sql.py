@@ -21,8 +21,9 @@ from sqlalchemy import (
     true,
 )
 
+from gpuledger.answers.people import people
 from gpuledger.ledger.database import Database
-from gpuledger.ledger.tables import metadata, person_rows
+from gpuledger.ledger.tables import metadata
 
 Record = TypeVar("Record")
 
@@ -102,10 +103,7 @@ EVERYONE = Scope()
 
 
 def usernames(connection: Connection, user: str) -> list[str]:
-    people = person_rows.c
-    person, lower = func.coalesce(people.email, people.name), func.lower(user)
-    named = select(person).where((people.username == user) | lower.in_([func.lower(people.name), people.email]))
-    return [_storable(user), *connection.scalars(select(people.username).where(person.in_(named.correlate(None))))]
+    return sorted(map(_storable, people(connection).ids_of(user)))
 
 
 def _with_storable_text(statement: str, parameters: dict[str, Any], **_: object) -> tuple[str, dict[str, Any]]:

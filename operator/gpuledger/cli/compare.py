@@ -28,12 +28,13 @@ _TIMINGS = (
 def compare(
     run: Annotated[str, typer.Argument(metavar="RUN", help="A run's id, or WORKFLOW/RUN.")],
     step: Annotated[str | None, typer.Option(help="Only this step.")] = None,
+    by_machine: Annotated[bool, typer.Option("--by-machine", help="Each machine, against others of its kind.")] = False,
     namespace: filters.Namespace = None,
     cluster: filters.Cluster = None,
     output: Output = "table",
     database_url: DatabaseUrl = None,
 ) -> None:
-    """Compare the run times of a run's tasks by instance type, GPU model and zone.
+    """Compare the run times of a run's tasks by instance type, GPU model and zone, or by single machine.
 
     Examples:
       gpuledger compare 1842
@@ -49,7 +50,7 @@ def compare(
     if len(runs := set(map(attrgetter("run_id", *RUN_KEY), every))) > 1:
         remark(output, f"{len(runs)} runs have this name, and the tasks of one step are compared across them.")
     tasks = [task for task in every if step in (None, task.step)]
-    timings = answers.compare(tasks)
+    timings = answers.compare(tasks, [answers.MACHINE] if by_machine else answers.DIMENSIONS)
     if not every:
         hint = f"No run is named {run}. `gpuledger runs --since 7d` lists recent ones."
     elif not tasks:

@@ -20,7 +20,7 @@ from gpuledger.cli.common.output import Output, note, print_json, print_table, r
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import Column
-from gpuledger.formats.wording import counted, span
+from gpuledger.formats.wording import counted, some_of, span
 
 if TYPE_CHECKING:
     from gpuledger.answers.live.evicted import Evicted
@@ -184,6 +184,10 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
         print_table(_QUOTAS, found.quotas)
         for line in (_turn(use.quota, use.turn) for use in found.quotas if use.turn):
             remark("table", line)
+        for use in found.quotas:
+            if use.borrowers and use.lenders:
+                unused = some_of([f"{gpus:,} of {team}" for team, gpus in use.lenders])
+                remark("table", f"Guarantees that lie unused in pool {use.quota}: {unused}.")
         print()
     show("table", _by_quota(found.waiting, limit), (), _WAITERS, hint)
     _remark_on_room(found, "table")

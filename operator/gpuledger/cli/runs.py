@@ -52,6 +52,7 @@ def runs(
       gpuledger runs --project vision --last-week -o csv
     """
     from gpuledger.answers.history import runs as answers
+    from gpuledger.answers.history.gaps import gap_notes, holes_in
     from gpuledger.answers.history.search import unknown_in
     from gpuledger.answers.sql import Scope
 
@@ -70,8 +71,11 @@ def runs(
         found = answers.runs(connection, period, scope, progress=progress, limit=filters.one_more(limit))
         partly = answers.runs(connection, period, scope, progress="partly-started") if never_started else []
         unknown = None if found else unknown_in(connection, scope)
+        gaps = holes_in(connection, period, cluster)
     advice = "Try a longer --since or fewer filters" if progress == "any" else f"Try it without --{progress}"
     hint = f"No run from {period} matches. {advice}. A pod with no engine or gpuledger.io/run is in no run."
     show(output, filters.cut(found, limit), answers.Run._fields, _RUNS, unknown or hint)
+    for sentence in gap_notes(gaps):
+        remark(output, sentence)
     if partly:
         remark(output, f"{counted(len(partly), 'more run')} began but left tasks unstarted: see --partly-started.")

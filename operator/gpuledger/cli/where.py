@@ -19,10 +19,6 @@ if TYPE_CHECKING:
 NAMES_OFFERED = 5
 
 
-def _step(task: "TaskRow") -> str | None:
-    return task.step and task.step + ("" if task.map_index is None else f"[{task.map_index}]")
-
-
 def _so_far(seconds: float | None, task: "TaskRow", state: str, since: datetime | None) -> str | None:
     """A span that has not ended shows as `5m+`."""
     if task.state == state and since and not (seconds or task.stale_since):
@@ -42,11 +38,11 @@ def _where_columns(tasks: "list[TaskRow]") -> list[Column]:
     return [
         *([Column("RUN", lambda task: "/".join(filter(None, (task.workflow, task.run_id))))] if several_runs else []),
         *([Column("CREATED (UTC)", lambda task: when(task.created_at))] if reused else []),
-        Column("TASK", lambda task: _step(task) or task.pod_name or task.id),
+        Column("TASK", lambda task: task.step_name or task.pod_name or task.id),
         *([Column("TRY", lambda task: task.retry + 1, right=True)] if retried else []),
         Column("POD", lambda task: task.pod_name if task.step else None, spare=8, hide_empty=True),
         Column("STATE", state_with_reason, spare=1),
-        Column("INSTANCE", lambda task: task.instance_id or task.node_name),
+        Column("INSTANCE", lambda task: task.machine),
         Column("NODE", lambda task: task.node_name if task.instance_id else None, spare=9, hide_empty=True),
         Column("TYPE", lambda task: task.instance_type, hide_empty=True),
         Column("GPU", lambda task: task.gpu_model, spare=2, hide_empty=True),

@@ -8,12 +8,12 @@ import typer
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Output, show
+from gpuledger.cli.common.output import Output, note, remark, show
 from gpuledger.cli.common.task_columns import COST, remark_on_prices, state_with_reason
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import span_of
 from gpuledger.formats.tables import Column
-from gpuledger.formats.wording import user, when_exactly
+from gpuledger.formats.wording import some_of, user, when_exactly
 
 _WHO = (
     Column("USER", user),
@@ -51,7 +51,7 @@ def who(
       gpuledger who gpu-node-3 --at 2026-03-01T08:00:00Z
     """
     from gpuledger.answers.history import tasks as answers
-    from gpuledger.answers.history.search import is_a_machine
+    from gpuledger.answers.history.machines import machines_named, unseen
     from gpuledger.answers.sql import Scope
 
     if at and (since or until):
@@ -59,14 +59,22 @@ def who(
     period = filters.period_of(since, until, False, default="3650d") if since or until else None
     period = span_of(at, "--at", datetime.now(UTC)) if at else period
     with reading_record(database_url) as connection:
-        scope = Scope(cluster=cluster)
-        tasks = answers.who(connection, machine, scope, period=period, limit=filters.one_more(limit))
-        known = tasks or is_a_machine(connection, machine)
-    if not known:
-        hint = f"No machine is named {machine}. Give a whole instance id or node name, as in gpuledger.machines."
+        named = machines_named(connection, machine)
+        name = named[0] if len(named) == 1 else machine
+        tasks = answers.who(connection, name, Scope(cluster=cluster), period=period, limit=filters.one_more(limit))
+        gaps = unseen(connection, name, period, cluster) if period else []
+    if name != machine:
+        note(f"Showing {name}.")
+    if len(named) != 1:
+        advice = f"These have it in their name: {some_of(named)}." if named else "Give an instance id or a node's name."
+        hint = f"No machine is named {machine}. {advice}"
+    elif gaps:
+        hint = f"Who was on {name} then is unknown."
     elif period:
-        hint = f"No recorded task was on {machine} then. Times are UTC. Leave the time out to see all its tasks."
+        hint = f"No recorded task was on {name} then. Times are UTC. Leave the time out to see all its tasks."
     else:
-        hint = f"No recorded task has been on {machine}. Pods with no engine and no GPU are not recorded."
+        hint = f"No recorded task has been on {name}. Pods with no engine and no GPU are not recorded."
     show(output, filters.cut(tasks, limit), answers.TaskRow._fields, _WHO, hint)
+    for sentence in gaps:
+        remark(output, sentence)
     remark_on_prices(output, tasks)

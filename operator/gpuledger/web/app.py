@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from gpuledger.errors import UserError
 from gpuledger.serving import is_loopback
 from gpuledger.web import demand, lookups, now, pod, run, search, subjects, usage
-from gpuledger.web.parameters import BadParameter, NotFound
+from gpuledger.web.parameters import BadParameter, NotFound, in_plain_words
 from gpuledger.web.site import SITE, Site, page
 
 _HEADERS = {
@@ -73,11 +73,13 @@ async def _explain_errors(request: web.Request, handler: Handler) -> web.StreamR
     except NotFound as error:
         status, title, message = 404, "Not found", str(error)
     except BadParameter as error:
-        status, title, message = 400, "That cannot be shown as it was asked for", str(error)
+        status, title, message = 400, "That cannot be shown as it was asked for", in_plain_words(error)
     except UserError as error:
         status, title, message = 503, "The ledger is not available", str(error)
     can_be_mended = status in (400, 404) and any(request.query.values()) and not request.match_info.http_exception
-    return await page(request, "problem.html", status, title=title, message=message, can_be_mended=can_be_mended)
+    may_pass = status != 400 and not request.match_info.http_exception
+    facts = {"title": title, "message": message, "can_be_mended": can_be_mended, "may_pass": may_pass}
+    return await page(request, "problem.html", status, **facts)
 
 
 async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -1,14 +1,16 @@
 """The live page: quotas, the queue, and what runs, is stuck or was evicted. Also the list of all quotas."""
 
 from collections import Counter
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
 from aiohttp import web
+from sqlalchemy import Connection
 
 from gpuledger.answers.cost.thresholds import LOW_GPU_PERCENT
 from gpuledger.answers.sql import Sort
-from gpuledger.formats import wording
+from gpuledger.errors import UserError
 from gpuledger.web import charts
 from gpuledger.web.parameters import Parameters
 from gpuledger.web.rendering import link
@@ -20,12 +22,13 @@ from gpuledger.web.selection import (
     QuotaLine,
     Selected,
     Selection,
+    by_user,
     in_order,
     quota_lines,
     selected,
 )
 from gpuledger.web.site import page, sources_of
-from gpuledger.web.sources import Now
+from gpuledger.web.sources import Answer, Now
 
 CARDS = 6
 SHORT_LIST = 5
@@ -63,6 +66,15 @@ async def redirect_if_live(request: web.Request, name: str) -> None:
         raise web.HTTPFound(link("./", q=name))
 
 
+async def ask_about(request: web.Request, name: str, question: Callable[[Connection], Answer]) -> Answer:
+    """Without the ledger, the cluster still knows what of a run or a machine waits or runs now."""
+    try:
+        return await sources_of(request).ask(question)
+    except UserError:
+        await redirect_if_live(request, name)
+        raise
+
+
 async def live_context(request: web.Request, wanted: Selection) -> dict[str, Any]:
     """What the parts in `live.html` are drawn from."""
     given, sources = Parameters(request), sources_of(request)
@@ -85,6 +97,7 @@ async def live_context(request: web.Request, wanted: Selection) -> dict[str, Any
         "state": now,
         "wanted": wanted,
         "found": found,
+        "unsure_who": now.people is None and bool(wanted.user or wanted.text),
         "taken_at": _taken_at(now),
         "longest": max(found.waiting, key=lambda waiter: waiter.queued_seconds, default=None),
         "longest_of_all": max(now.waiting, key=lambda waiter: waiter.queued_seconds, default=None),
@@ -122,7 +135,7 @@ def _running_keys(use: dict[str, float]) -> Keys:
         "task": lambda task: task.pod_name or task.id,
         "use": lambda task: use.get(task.id),
         "gpus": lambda task: task.gpus,
-        "user": wording.user,
+        "user": by_user,
         "project": lambda task: task.project,
         "for": lambda task: -task.started_at.timestamp() if task.started_at else None,
     }

@@ -19,6 +19,8 @@ Row = TypeVar("Row")
 PAGE_ROWS = 50
 MAX_PAGE = 100_000
 MAX_TEXT = 1000
+STATES = ("queued", "pending", "starting", "running", "succeeded", "failed", "deleted", "lost")
+_LABELS = {"id": "Name", "q": "Search", "at": "Time", "by": "Group by", "use": "GPU use", "progress": "Which runs"}
 _PERIOD = ("since", "until", "month", "from", "to")
 _WHOLE_PERIODS: dict[str | None, Callable[[datetime], Period]] = {
     "last-week": last_week,
@@ -79,6 +81,10 @@ class Parameters:
         self._query = request.query
 
     def text(self, name: str) -> str | None:
+        return (value := self.exact(name)) and value.strip()
+
+    def exact(self, name: str) -> str | None:
+        """For a recorded name, which may have spaces at its ends."""
         values = {value for value in self._query.getall(name, []) if value.strip()}
         if len(values) > 1:
             raise BadParameter(f"`{name}` is given twice, with different values.")
@@ -87,14 +93,14 @@ class Parameters:
         return max(values, default=None)
 
     def required(self, name: str) -> str:
-        if (value := self.text(name)) is None:
-            raise BadParameter(f"The address lacks `{name}`. Use the search box to find what you are after.")
+        if (value := self.exact(name)) is None:
+            raise BadParameter("The address names nothing to show. Use the search box to find what you are after.")
         return value
 
     def choice(self, name: str, choices: Collection[str]) -> str:
         """The first choice is the default."""
         value = self.text(name) or next(iter(choices))
-        if value not in choices:
+        if (value := value.lower()) not in choices:
             raise BadParameter(f"`{name}` is {value!r}. It takes {', '.join(choices)}.")
         return value
 
@@ -105,7 +111,7 @@ class Parameters:
         return Paging(name, int(value), rows)
 
     def scope(self) -> Scope:
-        return Scope(*map(self.text, Scope._fields))
+        return Scope(*map(self.text, Scope._fields))._replace(user=self.exact("user"))
 
     def flag(self, name: str) -> bool:
         return self.choice(name, ("false", "true")) == "true"
@@ -117,7 +123,8 @@ class Parameters:
         return Sort(value.removeprefix("-"), value.startswith("-")) if value else None
 
     def only(self) -> Only:
-        return Only(*map(self.text, Only._fields))
+        state = self.text("state") and self.choice("state", STATES)
+        return Only(*map(self.text, Only._fields))._replace(state=state)
 
     def span(self, name: str) -> Period | None:
         value = self.text(name)
@@ -130,7 +137,7 @@ class Parameters:
         since, until, month, first, last = values = list(map(self.text, _PERIOD))
         given = [name for name, value in zip(_PERIOD, values, strict=True) if value]
         if since in _WHOLE_PERIODS and until:
-            raise BadParameter(f"`since={since}` is a period of its own. Leave out `until`.")
+            raise BadParameter(f"`since` is {since}, which is a period of its own. Leave out `until`.")
         if sum(map(bool, (since or until, month, first or last))) > 1:
             raise BadParameter(f"`{given[0]}` and `{given[-1]}` each set the period. Leave one out.")
         with as_bad_parameter():
@@ -141,6 +148,15 @@ class Parameters:
             if since in _WHOLE_PERIODS:
                 return _WHOLE_PERIODS[since](now)
             return period_between(since, until, now, default="7d", spelling="`{}`")
+
+
+def label_of_field(name: str) -> str:
+    return _LABELS.get(name) or name.replace("_", " ").capitalize()
+
+
+def in_plain_words(error: BadParameter) -> str:
+    """With each parameter called as its field in the form is."""
+    return re.sub(r"`(\w+)`", lambda found: f"\u201c{label_of_field(found[1])}\u201d", str(error))
 
 
 @contextmanager

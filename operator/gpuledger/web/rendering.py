@@ -12,6 +12,7 @@ from markupsafe import Markup, escape
 from gpuledger.answers.causes import cause_of, explained
 from gpuledger.answers.cost.thresholds import LOW_GPU_PERCENT
 from gpuledger.formats import wording
+from gpuledger.web.parameters import STATES, label_of_field
 
 UNKNOWN = "\N{EN DASH}"
 
@@ -52,6 +53,7 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"link": link, "cause_of": cause_of, "explained": explained, "LOW_GPU_PERCENT": LOW_GPU_PERCENT}
+_TEMPLATES.globals |= {"STATES": STATES, "label_of_field": label_of_field}
 _TEMPLATES.tests["a_date"] = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").fullmatch
 _TEMPLATES.filters |= {
     **{each.__name__: each for each in (wording.span, wording.when, wording.amount, wording.percent)},

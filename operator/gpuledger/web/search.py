@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from gpuledger.answers.history.people import spellings_of
-from gpuledger.answers.history.search import Match, holding, search
+from gpuledger.answers.history.search import Match, holding, persons, search
+from gpuledger.answers.people import People, folded
 from gpuledger.errors import UserError
 from gpuledger.web.now import redirect_if_live
 from gpuledger.web.parameters import Parameters
@@ -13,7 +13,7 @@ from gpuledger.web.sources import Now
 
 
 async def search_page(request: web.Request) -> web.Response:
-    text, sources = (Parameters(request).text("q") or "").strip(), sources_of(request)
+    text, sources = Parameters(request).text("q") or "", sources_of(request)
     now, problem = await sources.now(), None
     try:
         recorded = await sources.ask(lambda connection: search(connection, text))
@@ -31,12 +31,13 @@ async def search_page(request: web.Request) -> web.Response:
 def _merged(text: str, recorded: list[Match], now: Now) -> list[Match]:
     """The cluster knows what the ledger has yet to record. A whole name hides those that only have it as a part."""
     rows = [row for each in (now.waiting, now.running or [], now.unready) for row in each]
+    people = now.people or People()
     live = {Match("quota", use.quota) for use in (now.queue.quotas if now.queue else ())}
     live |= {Match("project", row.project) for row in rows if row.project}
-    live |= {Match("user", row.username) for row in rows if row.username and not row.person}
-    every = list(dict.fromkeys([*recorded, *holding(text, ((each, [each.name.casefold()]) for each in sorted(live)))]))
-    people = {each.email or each.name for each in now.people if text.casefold() in spellings_of(each)}
-    return [each for each in every if each.name.casefold() == text.casefold() or each.name in people] or every
+    live |= {Match("user", row.username) for row in rows if row.username and row.username not in people.names}
+    known = {each: {folded(each.name)} for each in sorted(live)} | persons(people)
+    every = list(dict.fromkeys([*recorded, *holding(text, known.items())]))
+    return [each for each in every if folded(text) in known.get(each, {folded(each.name)})] or every
 
 
 def _address(match: Match) -> str:

@@ -1,33 +1,38 @@
 """Which of the cluster's pods a live page shows, and in which order."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live.evicted import Evicted
 from gpuledger.answers.live.queue import QuotaUse, Waiter
 from gpuledger.answers.live.unready import Unready
+from gpuledger.answers.people import People, folded
 from gpuledger.answers.sql import Sort
 from gpuledger.formats import wording
-from gpuledger.ledger.imports.people import Person
 from gpuledger.web.sources import Now
 
 LiveRow = Waiter | TaskRow | Evicted | Unready
 Row = TypeVar("Row")
 Keys = Mapping[str, Callable[[Any], Any]]
 
+
+def by_user(row: LiveRow) -> str | None:
+    return (name := wording.user(row)) and folded(name)
+
+
 QUEUE_KEYS: Keys = {
     "place": lambda waiter: waiter.position,
     "quota": lambda waiter: waiter.quota,
     "pod": lambda waiter: waiter.pod_name,
-    "user": wording.user,
+    "user": by_user,
     "gpus": lambda waiter: waiter.gpus,
     "waited": lambda waiter: waiter.queued_seconds,
     "why": lambda waiter: waiter.why.words,
 }
 UNREADY_KEYS: Keys = {
     "pod": lambda row: row.pod_name,
-    "user": wording.user,
+    "user": by_user,
     "gpus": lambda row: row.gpus,
     "held": lambda row: row.held_seconds,
     "why": lambda row: (not row.stuck, row.why.words),
@@ -36,7 +41,7 @@ EVICTED_KEYS: Keys = {
     "ago": lambda row: -row.at.timestamp(),
     "cluster": lambda row: row.cluster,
     "pod": lambda row: row.pod_name,
-    "user": wording.user,
+    "user": by_user,
     "project": lambda row: row.project,
     "gpus": lambda row: row.gpus,
     "why": lambda row: row.reason,
@@ -68,27 +73,20 @@ class QuotaLine(NamedTuple):
 def selected(now: Now, wanted: Selection) -> Selected:
     """`text` is a whole name if anything has it, and otherwise a part of one."""
     lists: list[list[Any]] = [now.waiting, now.running or [], now.unready, now.evicted]
+    people = now.people or People()
     if wanted.user is not None:
-        ids = ids_of(wanted.user, now.people)
+        ids = people.ids_of(wanted.user)
         lists = [[row for row in rows if row.username in ids] for rows in lists]
     if wanted.project is not None:
         lists = [[row for row in rows if row.project == wanted.project] for rows in lists]
     if wanted.quota is not None:
         lists = [[row for row in rows if wanted.quota in _quotas_of(row, now)] for rows in lists]
     if (text := wanted.text) is not None:
-        ids, part = ids_of(text, now.people), text.casefold()
+        ids, ids_in_part, part = people.ids_of(text), people.ids_with(text), folded(text)
         whole = [[row for row in rows if row.username in ids or text in names_of(row)] for rows in lists]
-        lists = whole if any(whole) else [[row for row in rows if _has_part(row, part)] for rows in lists]
+        in_part = ([row for row in rows if row.username in ids_in_part or _has_part(row, part)] for rows in lists)
+        lists = whole if any(whole) else list(in_part)
     return Selected(*map(list, lists))
-
-
-def ids_of(user: str, people: Iterable[Person]) -> Collection[str]:
-    """As `answers.sql.usernames`, from a list that is at hand."""
-    by_person: dict[str, list[Person]] = {}
-    for each in people:
-        by_person.setdefault(each.email or each.name, []).append(each)
-    named = (ids for ids in by_person.values() if any(each.is_called(user) for each in ids))
-    return {user, *(each.username for ids in named for each in ids)}
 
 
 def names_of(row: LiveRow) -> list[str]:
@@ -121,7 +119,7 @@ def in_order(rows: Sequence[Row], sort: Sort | None, keys: Keys) -> Sequence[Row
 
 
 def _has_part(row: LiveRow, part: str) -> bool:
-    return any(part in name.casefold() for name in (*names_of(row), row.username, row.person, row.project) if name)
+    return any(part in folded(name) for name in (*names_of(row), row.username, row.project) if name)
 
 
 def _quotas_of(row: LiveRow, now: Now) -> Collection[str]:

@@ -8,20 +8,19 @@ from typing import NamedTuple, TypeVar
 from sqlalchemy import Connection
 
 from gpuledger.answers.history import tasks
-from gpuledger.answers.history.people import people
 from gpuledger.answers.history.recording import Lag, lags
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live import queue as live
 from gpuledger.answers.live.cluster import LiveCluster, check_it_answers, read_snapshot
 from gpuledger.answers.live.evicted import Evicted, merged, recently_evicted
 from gpuledger.answers.live.outlook import Outlooks
-from gpuledger.answers.live.running import running_on
+from gpuledger.answers.live.running import rows_of, running_on
 from gpuledger.answers.live.unready import Unready
+from gpuledger.answers.people import People, people
 from gpuledger.answers.sql import reading
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
 from gpuledger.ledger.database import Database
-from gpuledger.ledger.imports.people import Person
 from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.prometheus.usage import live_usage
@@ -38,7 +37,6 @@ NO_PROMETHEUS = "No Prometheus is set. Set GPULEDGER_PROMETHEUS_URL for `gpuledg
 
 
 class _Ledger(NamedTuple):
-    people: list[Person]
     running: list[TaskRow]
     evicted: list[Evicted]
 
@@ -48,7 +46,7 @@ class _Cluster(NamedTuple):
     running: list[TaskRow]
     outlooks: Outlooks
     quotas_of_holders: dict[str, set[str]]
-    nodes: set[str]
+    listing: LiveCluster
 
 
 class Now(NamedTuple):
@@ -59,7 +57,8 @@ class Now(NamedTuple):
     cluster_problem: str | None
     running: list[TaskRow] | None
     ledger_problem: str | None
-    people: list[Person]
+    people: People | None
+    """The last that were read, since they seldom change. None if Postgres has yet to answer."""
     outlooks: Outlooks | None
     evicted: list[Evicted]
     quotas_of_holders: dict[str, set[str]]
@@ -91,6 +90,7 @@ class Sources:
         self._read_snapshot = read_snapshot
         self._database = database
         self._prometheus = prometheus
+        self._people = None if database else People()
         self._turns = asyncio.Semaphore(PARALLEL_QUERIES)
         self._cluster = Recent("The cluster", self._read_cluster, refresh)
         self._ledger = Recent("Postgres", self._read_ledger, refresh)
@@ -111,12 +111,23 @@ class Sources:
             cluster_problem=cluster.problem,
             running=_running(seen, recorded.running if recorded else []) if seen or recorded else None,
             ledger_problem=ledger.problem,
-            people=recorded.people if recorded else [],
+            people=self._people,
             outlooks=seen.outlooks if seen else None,
             evicted=merged(seen.queue.evicted if seen else [], recorded.evicted if recorded else []),
             quotas_of_holders=seen.quotas_of_holders if seen else {},
             delays=[each.delay for each in (cluster, ledger) if each.delay],
         )
+
+    async def on_the_cluster(self, name: str) -> list[TaskRow]:
+        """The pods that have this UID or name, as far as the cluster knows them."""
+        if not (seen := (await self._cluster.get()).value):
+            return []
+        pods = (pod for pod in seen.listing.pods.values() if name in (pod.uid, pod.name, f"{pod.namespace}/{pod.name}"))
+        return rows_of(seen.listing, pods, (self._people or People()).names)
+
+    async def ledger_problem(self) -> str | None:
+        """As of a few seconds ago, so that a page with another source need not wait for a frozen Postgres."""
+        return (await self._lags.get()).problem
 
     async def lags(self) -> list[Lag]:
         return (await self._lags.get()).value or []
@@ -152,8 +163,8 @@ class Sources:
             return question(connection)
 
     async def _read_cluster(self) -> _Cluster:
-        cluster, ledger = await asyncio.gather(self._read_snapshot(), self._ledger.get())
-        names = {each.username: each.name for each in ledger.value.people} if ledger.value else {}
+        cluster, _ = await asyncio.gather(self._read_snapshot(), self._ledger.get())
+        names = (self._people or People()).names
 
         def answer() -> _Cluster:
             explainer = cluster.state.explain()
@@ -161,13 +172,14 @@ class Sources:
             holders = (entry for entry in cluster.state.entries.values() if entry.uses_gpus)
             quotas = {entry.request.id: set(entry.quotas) for entry in holders}
             queue = live.queue(cluster, names, spots)
-            return _Cluster(queue, running_on(cluster, names), outlooks, quotas, set(cluster.state.nodes))
+            return _Cluster(queue, running_on(cluster, names), outlooks, quotas, cluster)
 
         return await asyncio.to_thread(answer)
 
     async def _read_ledger(self) -> _Ledger:
         def question(connection: Connection) -> _Ledger:
-            return _Ledger(people(connection), tasks.running(connection, gpus_only=True), recently_evicted(connection))
+            self._people = people(connection)
+            return _Ledger(tasks.running(connection, gpus_only=True), recently_evicted(connection))
 
         return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
 
@@ -187,7 +199,7 @@ def _running(cluster: _Cluster | None, recorded: list[TaskRow]) -> list[TaskRow]
         return recorded
     rows = {task.id: task for task in cluster.running}
     for task in recorded:
-        is_ours = task.id in rows or task.node_name in cluster.nodes
+        is_ours = task.id in rows or task.node_name in cluster.listing.state.nodes
         if not (task.stale_since and is_ours):
             rows[task.id] = task
     return list(rows.values())

@@ -8,12 +8,13 @@ from sqlalchemy import Connection
 
 from gpuledger.answers.history.runs import Run, runs
 from gpuledger.answers.history.search import unknown_in
+from gpuledger.answers.people import People
 from gpuledger.answers.sql import Scope
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import WEEK, Period
 from gpuledger.web.now import live_context
 from gpuledger.web.parameters import NotFound, Parameters
-from gpuledger.web.selection import Selection, ids_of
+from gpuledger.web.selection import Selection
 from gpuledger.web.site import page, sources_of
 
 LATEST_RUNS = 10
@@ -23,8 +24,8 @@ async def user_page(request: web.Request) -> web.Response:
     given = Parameters(request)
     name = given.required("id")
     live = await live_context(request, Selection(given.text("q"), user=name))
-    ids = ids_of(name, live["state"].people)
-    title = next((each.name for each in live["state"].people if each.username in ids), name)
+    called = (live["state"].people or People()).called(name)
+    title = " and ".join({each.email or each.name: each.shown_as for each in called}.values()) or name
     history = await _history(request, Scope(user=name), live)
     return await page(request, "subject.html", kind="user", name=name, title=title, **live, **history)
 

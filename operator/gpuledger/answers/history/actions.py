@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, select
 
+from gpuledger.answers.people import shown_name
 from gpuledger.answers.sql import EVERYONE, Scope, records, view
 from gpuledger.formats.periods import Period
-from gpuledger.ledger.tables import person_rows, task_rows
+from gpuledger.ledger.tables import task_rows
 from gpuledger.model.pods.actions import ActionKind
 
 
@@ -46,11 +47,10 @@ def actions(
 ) -> list[RecordedAction]:
     """Newest first. `scope` and `ids` choose the tasks, whoever the actor was."""
     action = _ACTIONS.c
-    columns = {**task_rows.c, **action, "person": person_rows.c.name}
+    columns = {**task_rows.c, **action, "person": shown_name(task_rows.c.username)}
     query = (
         select(*(columns[name].label(name) for name in RecordedAction._fields))
         .join_from(_ACTIONS, task_rows, task_rows.c.id == action.id)
-        .outerjoin(person_rows, person_rows.c.username == task_rows.c.username)
         .where(action.at >= period.since, action.at < period.until, scope.condition(connection, task_rows))
         .order_by(action.at.desc(), action.id, action.action)
     )

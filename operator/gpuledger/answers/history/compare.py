@@ -4,18 +4,25 @@ import math
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from statistics import median, quantiles
+from statistics import NormalDist, median, quantiles
 from typing import Literal, NamedTuple
 
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.formats.wording import counted
 
 DIMENSIONS = ("instance_type", "gpu_model", "zone")
+MACHINE = "machine"
+"""A dimension that must be asked for, since a run may have hundreds."""
 ENOUGH_TASKS = 3
 NOTABLE_RATIO = 1.1
 _KINDS_NAMED = 5
+_CHANCE = 0.025
+"""Of calling one slower that is not."""
 
 Verdict = Literal["fastest", "slower", "no clear difference", "too few tasks", "nothing to compare"]
+Times = dict[str | None, list[float]]
+"""The run times of each group, in order."""
+Judged = dict[str | None, tuple[float | None, Verdict]]
 
 
 class Timing(NamedTuple):
@@ -30,18 +37,19 @@ class Timing(NamedTuple):
     p75_seconds: float
     max_seconds: float
     ratio: float | None
-    """Its median over that of the fastest group with enough tasks. Zones are compared by like machines alone."""
+    """Its median over that of the fastest group with enough tasks. Zones are compared by like machines alone,
+    and a machine with the others of its kind."""
     verdict: Verdict
 
 
-def compare(tasks: Iterable[TaskRow]) -> list[Timing]:
+def compare(tasks: Iterable[TaskRow], dimensions: Iterable[str] = DIMENSIONS) -> list[Timing]:
     """Only tasks that succeeded count, and only against their own step: others did different work."""
     steps: defaultdict[tuple[str | None, str | None], list[TaskRow]] = defaultdict(list)
     for task in tasks:
         if task.state == "succeeded" and task.run_seconds is not None:
             steps[task.workflow, task.step].append(task)
     largest_first = sorted(steps.values(), key=len, reverse=True)
-    return [timing for step in largest_first for by in DIMENSIONS for timing in _timings(step, by)]
+    return [timing for step in largest_first for by in dimensions for timing in _timings(step, by)]
 
 
 def by_step(timings: Iterable[Timing]) -> list[list[Timing]]:
@@ -66,27 +74,60 @@ def left_out(tasks: Iterable[TaskRow], by: str) -> str | None:
 
 
 def _timings(step: list[TaskRow], by: str) -> Iterator[Timing]:
-    groups: defaultdict[str | None, list[float]] = defaultdict(list)
-    for task in step:
-        groups[getattr(task, by)].append(task.run_seconds or 0)
-    compared = _by_like_machines(step) if by == "zone" else {value: sorted(times) for value, times in groups.items()}
-    enough = sorted((times for times in compared.values() if len(times) >= ENOUGH_TASKS), key=median)
-    for value in sorted(groups, key=lambda value: (value not in compared, median(compared.get(value, groups[value])))):
-        times, like = sorted(groups[value]), compared.get(value)
+    groups = _times_by(step, by)
+    for value, (ratio, verdict) in (_machines(step) if by == MACHINE else _kinds(step, by, groups)).items():
+        times = groups[value]
         lower, _, upper = quantiles(times, method="inclusive") if len(times) > 1 else times * 3
-        ratio = median(like) / median(enough[0]) if like and enough and median(enough[0]) else None
         spread = (median(times), times[0], lower, upper, times[-1])
-        verdict = _verdict(like, enough, len(compared)) if like else _without_a_like(times)
         yield Timing(step[0].workflow, step[0].step, by, value, len(times), *spread, ratio, verdict)
 
 
-def _by_like_machines(step: list[TaskRow]) -> dict[str | None, list[float]]:
-    """Each zone's times, over the median of their kind of machine. A kind that only one zone has tells nothing."""
+def _times_by(tasks: Iterable[TaskRow], by: str) -> Times:
+    groups: Times = defaultdict(list)
+    for task in sorted(tasks, key=lambda task: task.run_seconds or 0):
+        groups[getattr(task, by)].append(task.run_seconds or 0)
+    return groups
+
+
+def _kinds(step: list[TaskRow], by: str, groups: Times) -> Judged:
+    """Each against the fastest, which comes first."""
+    compared = _by_like_machines(step) if by == "zone" else groups
+    enough = sorted((times for times in compared.values() if len(times) >= ENOUGH_TASKS), key=median)
+    judged: Judged = {}
+    for value in sorted(groups, key=lambda value: (value not in compared, median(compared.get(value, groups[value])))):
+        like = compared.get(value)
+        ratio = median(like) / median(enough[0]) if like and enough and median(enough[0]) else None
+        judged[value] = ratio, _verdict(like, enough, len(compared)) if like else _without_a_like(groups[value])
+    return judged
+
+
+def _machines(step: list[TaskRow]) -> Judged:
+    """Each against the others of its kind, the slowest first. Among many machines, chance needs a higher bar."""
+    judged: Judged = {}
+    bar = NormalDist().inv_cdf(1 - _CHANCE / len({task.machine for task in step}))
+    for tasks in _of_one_kind(step):
+        machines = _times_by(tasks, MACHINE)
+        for name, times in machines.items():
+            others = sorted(time for other in machines if other != name for time in machines[other])
+            ratio = median(times) / median(others) if others and median(others) else None
+            if min(len(times), len(others)) < ENOUGH_TASKS:
+                judged[name] = ratio, "too few tasks" if others else _without_a_like(times)
+            else:
+                judged[name] = ratio, "slower" if _slower(times, others, bar) else "no clear difference"
+    return dict(sorted(judged.items(), key=lambda each: (each[1][1] != "slower", -(each[1][0] or 0))))
+
+
+def _of_one_kind(step: list[TaskRow]) -> Iterable[list[TaskRow]]:
     kinds: defaultdict[tuple[str | None, str | None], list[TaskRow]] = defaultdict(list)
     for task in step:
         kinds[task.instance_type, task.gpu_model].append(task)
+    return kinds.values()
+
+
+def _by_like_machines(step: list[TaskRow]) -> Times:
+    """Each zone's times, over the median of their kind of machine. A kind that only one zone has tells nothing."""
     zones: defaultdict[str | None, list[float]] = defaultdict(list)
-    for tasks in kinds.values():
+    for tasks in _of_one_kind(step):
         usual = median(task.run_seconds or 0 for task in tasks) or 1
         if len({task.zone for task in tasks}) > 1:
             for task in tasks:
@@ -108,9 +149,9 @@ def _verdict(times: list[float], enough: list[list[float]], groups: int) -> Verd
     return "slower" if _slower(times, enough[0]) else "no clear difference"
 
 
-def _slower(times: list[float], fastest: list[float]) -> bool:
+def _slower(times: list[float], fastest: list[float], bar: float = 1.96) -> bool:
     """By enough to matter, and by the Mann-Whitney test at 5%, which one straggler cannot sway."""
     wins = sum(bisect_left(fastest, time) + bisect_right(fastest, time) for time in times) / 2
     pairs = len(times) * len(fastest)
     z = (wins - pairs / 2) / math.sqrt(pairs * (len(times) + len(fastest) + 1) / 12)
-    return z > 1.96 and median(times) >= NOTABLE_RATIO * median(fastest)
+    return z > bar and median(times) >= NOTABLE_RATIO * median(fastest)

@@ -52,6 +52,11 @@ def gaps_in(connection: Connection, period: Period, cluster: str | None) -> list
     return records(connection, Gap, text(_GAPS), cluster=cluster, **period._asdict())
 
 
+def holes_in(connection: Connection, period: Period, cluster: str | None) -> list[Gap]:
+    """Those in the midst of the record: not the time before it, nor a lag, which is told in its own words."""
+    return [gap for gap in gaps_in(connection, period, cluster) if gap.started_at and gap.ended_at]
+
+
 def gap_notes(gaps: list[Gap]) -> list[str]:
     notes = list(map(_gap_note, gaps[:3]))
     if len(gaps) > 3:

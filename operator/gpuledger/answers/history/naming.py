@@ -16,13 +16,13 @@ _ANOTHER_NAME = literal_column(f"labels ->> '{prefect.RUN_NAME}'", _TASK.run_id.
 
 def tasks_named(connection: Connection, name: str) -> ColumnElement[bool]:
     """The rows of `task_rows` that it names as a run or as a pod. An exact name hides any looser match."""
-    ways = (run | pod for run, pod in zip(_as_a_run(name), _as_a_pod(name), strict=True))
+    ways = (run | pod for each in _trimmed(name) for run, pod in zip(_as_a_run(each), _as_a_pod(each), strict=True))
     return next((way for way in ways if _has_rows(connection, way)), false())
 
 
 def run_ids(connection: Connection, name: str, limit: int = 20) -> list[str]:
     """As they are recorded. There are several only for a name that is not exact."""
-    for way in _as_a_run(name):
+    for way in (way for each in _trimmed(name) for way in _as_a_run(each)):
         matching = fenced(select(_TASK.run_id).where(way)).subquery()
         if found := connection.scalars(select(matching.c.run_id).distinct().order_by("run_id").limit(limit)).all():
             return list(found)
@@ -31,6 +31,11 @@ def run_ids(connection: Connection, name: str, limit: int = 20) -> list[str]:
 
 def names_a_pod(connection: Connection, name: str) -> bool:
     return any(_has_rows(connection, way) for way in _as_a_pod(name))
+
+
+def _trimmed(name: str) -> list[str]:
+    """A pasted name often brings a space along, and a recorded one may have one of its own."""
+    return list(dict.fromkeys((name, name.strip())))
 
 
 def _as_a_run(name: str) -> Iterator[ColumnElement[bool]]:

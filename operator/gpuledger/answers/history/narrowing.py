@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, case, func, or_, select
+from sqlalchemy import ColumnElement, Connection, case, func, or_, select
 
+from gpuledger.answers.people import by_shown_name, people
 from gpuledger.ledger.tables import node_states, task_rows, usage_rows
 
 _TASK = task_rows.c
@@ -16,7 +17,7 @@ MACHINE = func.coalesce(_STATE_OF_NODE.with_only_columns(node_states.c.instance_
 _HELD_UNTIL = case((_TASK.was_held, func.coalesce(_TASK.closed_at, func.now())))
 SORT_KEYS: dict[str, ColumnElement[Any]] = {
     "task": _TASK.pod_name,
-    "user": _TASK.username,
+    "user": by_shown_name(_TASK.username),
     "from": _TASK.scheduled_at,
     "state": _TASK.state,
     "why": CAUSE,
@@ -40,12 +41,13 @@ class Only(NamedTuple):
     cause: str | None = None
     machine: str | None = None
     name: str | None = None
-    """A part of the name of its pod, step or user."""
+    """A part of the name of its pod, step, user or machine."""
 
-    def rows(self) -> Rows:
+    def rows(self, connection: Connection) -> Rows:
         exact = ((_TASK.state, self.state), (CAUSE, self.cause), (MACHINE, self.machine))
         rows = [value == wanted for value, wanted in exact if wanted is not None]
         if self.name is not None:
-            names = _TASK["pod_name", "step", "username"]
-            rows.append(or_(*(each.icontains(self.name, autoescape=True) for each in names)))
+            names = (*_TASK["pod_name", "step", "username", "node_name"], MACHINE)
+            theirs = _TASK.username.in_(people(connection).ids_with(self.name))
+            rows.append(or_(theirs, *(each.icontains(self.name, autoescape=True) for each in names)))
         return rows

@@ -7,11 +7,12 @@ from sqlalchemy import Connection, FromClause, Select, false, func, literal, sel
 
 from gpuledger.answers.causes import Cause, explained
 from gpuledger.answers.history.recording import stale_since
+from gpuledger.answers.people import by_shown_name, shown_name
 from gpuledger.answers.sql import EVERYONE, Scope, Sort, records, view
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.planner import fenced
 from gpuledger.ledger.rows import PROGRESS
-from gpuledger.ledger.tables import person_rows, task_rows
+from gpuledger.ledger.tables import task_rows
 
 
 class Run(NamedTuple):
@@ -137,10 +138,12 @@ def runs_named(connection: Connection, run_id: str) -> list[Run]:
 def _described(rows: FromClause, source: FromClause, sort: Sort | None = None) -> Select[Any]:
     """The fields of `Run`, by default newest first. `source` is `rows`, or a join that holds them."""
     run = rows.c
+    order = [sort.of(by_shown_name(run.username) if sort.key == "user" else run[SORT_KEYS[sort.key]])] if sort else []
     return (
         select(*(run[name] for name in Run._fields if name not in _JOINED))
-        .add_columns(person_rows.c.name.label("person"), stale_since(run.cluster, run.state).label("stale_since"))
-        .select_from(source.outerjoin(person_rows, person_rows.c.username == run.username))
-        .order_by(*([sort.of(run[SORT_KEYS[sort.key]])] if sort else []))
+        .add_columns(shown_name(run.username).label("person"))
+        .add_columns(stale_since(run.cluster, run.state).label("stale_since"))
+        .select_from(source)
+        .order_by(*order)
         .order_by(run.created_at.desc(), run.run_id, run.workflow, run.cluster, run.namespace, run.engine, run.run_uid)
     )

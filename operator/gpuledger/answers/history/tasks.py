@@ -22,11 +22,12 @@ from gpuledger.answers.history.naming import tasks_named
 from gpuledger.answers.history.narrowing import SORT_KEYS, Rows
 from gpuledger.answers.history.recording import stale_since
 from gpuledger.answers.history.runs import RUN_KEY, Run
+from gpuledger.answers.people import shown_name
 from gpuledger.answers.sql import EVERYONE, Scope, Sort, records, view
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.planner import fenced
 from gpuledger.ledger.rows import PROGRESS
-from gpuledger.ledger.tables import node_states, person_rows, task_rows, usage_rows
+from gpuledger.ledger.tables import node_states, task_rows, usage_rows
 from gpuledger.model.engines import NUMBER_RUNS_BY_WORKFLOW, first_attempt
 
 
@@ -83,6 +84,15 @@ class TaskRow(NamedTuple):
     @property
     def is_over(self) -> bool:
         return self.state not in PROGRESS
+
+    @property
+    def machine(self) -> str | None:
+        return self.instance_id or self.node_name
+
+    @property
+    def step_name(self) -> str | None:
+        """With its index in a fan-out."""
+        return self.step and self.step + ("" if self.map_index is None else f"[{self.map_index}]")
 
     @property
     def why(self) -> Cause | None:
@@ -152,14 +162,25 @@ def who(
     offset: int = 0,
 ) -> list[TaskRow]:
     """The tasks that were bound to an instance id or a node name, newest first."""
-    # A pod can name a node that was never recorded. The ids are read first, so that each side of the OR has an index.
-    states = connection.scalars(select(node_states.c.id).where(node_states.c.instance_id == machine)).all()
-    on_it = (_TASK.node_state_id == func.any(cast(states, ARRAY(BigInteger)))) | (_TASK.node_name == machine)
-    conditions = [scope.condition(connection, task_rows), on_it, *only]
+    conditions = [scope.condition(connection, task_rows), _on(connection, machine), *only]
     if period:
         left_at = func.coalesce(_TASK.closed_at, literal_column("'infinity'"))
         conditions += [_TASK.scheduled_at < period.until, left_at >= period.since]
     return _tasks(connection, conditions, _order(sort, _NEWEST_FIRST), costs=True, limit=limit, offset=offset)
+
+
+def last_seen_on(connection: Connection, machine: str, before: datetime) -> tuple[list[TaskRow], datetime]:
+    """The tasks that were on it at the last moment before then at which any was, and that moment."""
+    rows = [_on(connection, machine), _TASK.scheduled_at <= before]
+    left_at = func.least(_TASK.closed_at, before)
+    last = connection.scalar(select(func.max(left_at)).where(*rows)) or before
+    return _tasks(connection, [*rows, left_at == last], _NEWEST_FIRST, costs=False, limit=None, offset=0), last
+
+
+def _on(connection: Connection, machine: str) -> ColumnElement[bool]:
+    # A pod can name a node that was never recorded. The ids are read first, so that each side of the OR has an index.
+    states = connection.scalars(select(node_states.c.id).where(node_states.c.instance_id == machine)).all()
+    return (_TASK.node_state_id == func.any(cast(states, ARRAY(BigInteger)))) | (_TASK.node_name == machine)
 
 
 def rows_of(run: Run) -> Rows:
@@ -179,6 +200,10 @@ def listed(
 
 def count_of(connection: Connection, rows: Rows) -> int:
     return connection.execute(select(func.count()).select_from(task_rows).where(*rows)).scalar_one()
+
+
+def queued_ids(connection: Connection, rows: Rows) -> Sequence[str]:
+    return connection.scalars(select(_TASK.id).where(*rows, _TASK.state == "queued")).all()
 
 
 def total_of(connection: Connection, rows: Rows) -> Total:
@@ -213,12 +238,11 @@ def _tasks(
     page = chosen.where(*rows).order_by(*order).limit(limit).offset(offset).subquery("t")
     placement = fenced(select(_PLACEMENTS).where(_PLACEMENTS.c.id == page.c.id)).lateral("p")
     cost = fenced(select(_COSTS).where(_COSTS.c.id == page.c.id, literal(costs))).lateral("c")
-    person = select(person_rows.c.name).where(person_rows.c.username == placement.c.username)
     use = select(usage_rows.c.gpu_utilisation_percent).where(usage_rows.c.id == placement.c.id)
     shared = select(node_states.c.shares_cards).where(node_states.c.id == page.c.node_state_id)
     query = (
         select(placement, cost.c.cost, cost.c.unpriced_hours)
-        .add_columns(person.label("person"), use.label("gpu_utilisation_percent"))
+        .add_columns(shown_name(placement.c.username).label("person"), use.label("gpu_utilisation_percent"))
         .add_columns(stale_since(placement.c.cluster, placement.c.state).label("stale_since"))
         .add_columns(shared.label("shares_cards"))
         .select_from(page.join(placement, true()).outerjoin(cost, true()))

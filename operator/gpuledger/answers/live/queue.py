@@ -100,6 +100,16 @@ class QuotaUse(NamedTuple):
     budget: BudgetUse | None = None
     used_by_resource: Mapping[str, int] | None = None
 
+    @property
+    def borrowers(self) -> list[tuple[str, int]]:
+        """A pool's teams with their loans, the largest first."""
+        return _largest_first({each.team: each.borrowed_gpus for each in self.teams or ()})
+
+    @property
+    def lenders(self) -> list[tuple[str, int]]:
+        """A pool's teams with what they leave unused of their guarantees."""
+        return _largest_first({each.team: each.guaranteed_gpus - each.used_gpus for each in self.teams or ()})
+
 
 class Overview(NamedTuple):
     quotas: list[QuotaUse]
@@ -210,6 +220,10 @@ def _turn(state: Queue, pool: str, spots: Iterable[Spot], kept_for: str | None) 
             kept = kept_for == f"{place.namespace}/{place.name}"
             return Turn(place.namespace, place.name, place.id, team.holder, claim, kept)
     return None
+
+
+def _largest_first(gpus: Mapping[str, int]) -> list[tuple[str, int]]:
+    return [each for each in Counter(gpus).most_common() if each[1] > 0]
 
 
 def _holdings(entries: Iterable[Entry], names: Names) -> list[Holding]:

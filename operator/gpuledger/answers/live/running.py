@@ -1,5 +1,6 @@
 """The tasks that run now, from the cluster alone, for when there is no ledger to ask."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from gpuledger.answers.history.tasks import TaskRow
@@ -13,9 +14,12 @@ from gpuledger.queue import Queue
 def running_on(cluster: LiveCluster, names: Names) -> list[TaskRow]:
     """Those with GPUs, oldest first. Spans and cost are None, and the cluster has no name."""
     pods = (pod for pod in cluster.pods.values() if pod.gpus and pod.life.state == "running")
-    return [
-        _row(cluster.state, pod, names) for pod in sorted(pods, key=lambda pod: (pod.life.created_at or 0, pod.uid))
-    ]
+    return rows_of(cluster, pods, names)
+
+
+def rows_of(cluster: LiveCluster, pods: Iterable[Pod], names: Names) -> list[TaskRow]:
+    in_order = sorted(pods, key=lambda pod: (pod.life.created_at or 0, pod.uid))
+    return [_row(cluster.state, pod, names) for pod in in_order]
 
 
 def _row(state: Queue, pod: Pod, names: Names) -> TaskRow:

@@ -11,6 +11,11 @@ from gpuledger.formats.periods import Period, last_week, month_around, month_of,
 
 Row = TypeVar("Row")
 
+
+def _trimmed(name: str | None) -> str | None:
+    return name and name.strip()
+
+
 Since = Annotated[
     str | None, typer.Option(metavar="TIME", help="How long ago, as 12h or 7d, or a time, as 2026-03-01T08:00 (UTC).")
 ]
@@ -19,10 +24,12 @@ LastWeek = Annotated[bool, typer.Option("--last-week", help="Monday to Sunday of
 Month = Annotated[str | None, typer.Option(metavar="YYYY-MM", help="A calendar month, in UTC.")]
 LastMonth = Annotated[bool, typer.Option("--last-month", help="The calendar month before this one, in UTC.")]
 User = Annotated[str | None, typer.Option("--user", "-u", help="Only this user: an id, a name or an e-mail address.")]
-Project = Annotated[str | None, typer.Option(help="Only this project.")]
-Workflow = Annotated[str | None, typer.Option(help="Only this workflow.")]
-Cluster = Annotated[str | None, typer.Option(help="Only this cluster, where several share the database.")]
-Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="Only this namespace.")]
+Project = Annotated[str | None, typer.Option(callback=_trimmed, help="Only this project.")]
+Workflow = Annotated[str | None, typer.Option(callback=_trimmed, help="Only this workflow.")]
+Cluster = Annotated[
+    str | None, typer.Option(callback=_trimmed, help="Only this cluster, where several share the database.")
+]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", callback=_trimmed, help="Only this namespace.")]
 Limit = Annotated[int, typer.Option(min=0, max=10**9, help="At most this many rows; 0 for all.")]
 
 

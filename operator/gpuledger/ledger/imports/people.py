@@ -23,10 +23,6 @@ class Person(NamedTuple):
     name: str
     email: str | None
 
-    def is_called(self, name: str) -> bool:
-        """By the exact id, or by name or address in any case."""
-        return name == self.username or name.lower() in (self.name.lower(), self.email)
-
 
 def read_people(sheet: Sheet) -> list[Person]:
     def read(cells: dict[str, str]) -> Person:

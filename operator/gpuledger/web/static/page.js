@@ -25,6 +25,9 @@ function showMine() {
   me.textContent = localStorage.user === me.dataset.user ? "This is not me" : "This is me";
 }
 
+// On a phone the filters would fill the first screen.
+if (matchMedia("(max-width: 44rem)").matches) for (const fold of document.querySelectorAll(".fold")) fold.open = false;
+
 const controls = document.querySelector("[data-refresh-seconds]");
 if (controls) keepFresh(controls.dataset.refreshSeconds * 1000);
 
@@ -44,7 +47,7 @@ function keepFresh(interval) {
       const response = await fetch(location.href, { signal: AbortSignal.timeout(15_000) });
       const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
       // A proxy whose session has run out answers with its login page.
-      if (!fresh.getElementById("as-of")) throw new Error(`HTTP ${response.status}`);
+      if (!fresh.querySelector("main#main > #lags")) throw new Error(`HTTP ${response.status}`);
       if (!paused) say(show(fresh) ? "" : "The part that you are in is held still.");
     } catch {
       if (!paused) say("No answer from the server. This is out of date.");
@@ -64,10 +67,20 @@ function keepFresh(interval) {
   setInterval(renew, interval);
 }
 
+function liveParts(page) {
+  return [...page.querySelectorAll("[data-live]")];
+}
+
 // Returns whether every part was renewed.
 function show(fresh) {
-  const parts = [...document.querySelectorAll("[data-live]")];
+  const parts = liveParts(document);
   const free = parts.filter((part) => !isInUse(part));
+  // It has become another page, as when its quota is deleted, its pod has ended or its source is back.
+  if (String(parts.map((part) => part.id)) !== String(liveParts(fresh).map((part) => part.id))) {
+    if (document.activeElement.matches("input") || !getSelection().isCollapsed) return false;
+    location.reload();
+    return true;
+  }
   for (const part of free) {
     const next = fresh.getElementById(part.id);
     if (part.isEqualNode(next)) continue;
