@@ -105,6 +105,10 @@ rules:
     resources: [secrets]
     resourceNames: [gpuledger-webhook-tls]
     verbs: [get, update]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuledger-line]
+    verbs: [patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

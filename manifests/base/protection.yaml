@@ -29,6 +29,11 @@ spec:
         && !(has(object.metadata.ownerReferences) && 'system:masters' in request.userInfo.groups)
         && !request.userInfo.username.matches(
         '^(system|eks):|[.]gserviceaccount[.]com$|^(aksService|hcpService|masterclient)$')))
+        || object.metadata.?annotations[?'gpuledger.io/cancelled-by'].hasValue() && (oldObject == null
+        || ['gpuledger.io/cancelled-at', 'gpuledger.io/cancelled-by', 'gpuledger.io/cancel-reason'].exists(key,
+        object.metadata.annotations[?key] != oldObject.metadata.?annotations[?key])
+        && (object.metadata.annotations['gpuledger.io/cancelled-by'] != request.userInfo.username
+        || object.metadata.annotations[?'gpuledger.io/cancel-reason'].orValue('').size() > 500))
         || oldObject != null && (['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] && [object, oldObject].exists(pod,
         pod.metadata.?annotations[?key].orValue('').matches('(?i)^(nan|[+]?[0-9.][0-9a-fpx._+-]*)$')))
@@ -73,6 +78,16 @@ spec:
       message: >-
         the annotation gpuledger.io/created-by may only name the person who creates the pod, and never changes;
         leave it out of a new pod, and use gpuledger.io/user to name someone else
+    - expression: >-
+        !(object.metadata.?annotations[?'gpuledger.io/cancelled-by'].hasValue() && (oldObject == null
+        || ['gpuledger.io/cancelled-at', 'gpuledger.io/cancelled-by', 'gpuledger.io/cancel-reason'].exists(key,
+        object.metadata.annotations[?key] != oldObject.metadata.?annotations[?key])
+        && (object.metadata.annotations['gpuledger.io/cancelled-by'] != request.userInfo.username
+        || object.metadata.annotations[?'gpuledger.io/cancel-reason'].orValue('').size() > 500)))
+      reason: Forbidden
+      message: >-
+        a cancellation is written on a pod that exists, with your own name in gpuledger.io/cancelled-by and up to 500
+        characters in gpuledger.io/cancel-reason; use `gpuledger cancel`
     - expression: >-
         !(oldObject != null && (['gpu-fraction', 'gpu-memory', 'gpu-fraction-num-devices'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] && [object, oldObject].exists(pod,

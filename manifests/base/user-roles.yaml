@@ -54,6 +54,13 @@ rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
 ---
+# The leader fills in `data` with the places in line. They name no pod, person or quota.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuledger-line
+  namespace: gpuledger-system
+---
 # The leader writes the queue's settings on its Lease, so that commands and the site answer by the same rules.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -64,6 +71,10 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [gpuledger]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [gpuledger-line]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -97,7 +97,7 @@ def test_someone_who_may_read_one_namespace_gets_answers_and_no_other_pods(clust
     ]
     assert [(each["used_gpus"], each["queued_pods"]) for each in queue.json["quotas"]] == [(3, 2)]
     assert "theirs" not in why.out + queue.out
-    assert "Places in line and other namespaces' pods are unknown" in queue.err
+    assert "Other namespaces' pods are unknown" in queue.err
 
 
 def test_a_deployments_deadline_is_named_in_one_namespace_too(cluster, plane, ask, monkeypatch):

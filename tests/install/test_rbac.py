@@ -58,6 +58,7 @@ def test_the_operator_has_these_rights_and_no_others(plane):
         *each("leases", "create"),
         *each("leases", "get", "update", name="gpuledger"),
         *each("secrets", "get", "update", name="gpuledger-webhook-tls"),
+        *each("configmaps", "get", "patch", name="gpuledger-line"),
     }
     assert rights(plane, f"{HOME_NAMESPACE}/gpuledger", "default") == everywhere
     assert rights(plane, f"{HOME_NAMESPACE}/gpuledger", HOME_NAMESPACE) == everywhere | at_home

@@ -137,3 +137,18 @@ def test_other_writes_to_a_signed_pod_go_on(user, bob):
     assert bob.tries("released", {names.CHARGE: "{}"})
     assert bob.tries("bumped", {}, ungate=True)
     assert bob.tries("bumped", dict.fromkeys(BUMP_KEYS))
+
+
+def test_anyone_cancels_in_their_own_name_and_in_no_other(ann, user):
+    def by(actor, reason=None):
+        return {names.CANCELLED_AT: "2027-02-01T00:00:00Z", names.CANCELLED_BY: actor, names.CANCEL_REASON: reason}
+
+    for person, other in ((user, ann), (ann, user)):
+        assert person.tries("plain", by(person.name, "x" * MAX_REASON))
+        for forged in (by(other.name), by(person.name, "x" * 501)):
+            assert all(person.is_refused("held", forged, "a cancellation", through=way) for way in ("", "/status"))
+        new = pod("new", annotations=by(person.name))
+        assert "a cancellation" in str(refusal(person.api.create, person.pods, new, dryRun="All"))
+    ann.api.patch(f"{ann.pods}/plain", {"metadata": {"annotations": by(ann.name)}})
+    assert user.is_refused("plain", {names.CANCEL_REASON: "words in her mouth"}, "a cancellation")
+    assert user.tries("plain", {"note": "a"})

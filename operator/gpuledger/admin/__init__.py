@@ -1,1 +1,1 @@
-"""What administrators do to a cluster from the command line, with no operator."""
+"""What people do to a cluster from the command line, with no operator."""

@@ -17,10 +17,15 @@ from gpuledger.model.values import Json
 from gpuledger.queue import Queue
 
 
-async def signature_for(api: Api, reason: str | None) -> Signature:
-    """With the name that the API server knows the user by. Without the right, it stops before any pod is touched."""
+async def whoami(api: Api) -> str:
+    """The name that the API server knows the user by."""
     user = await api.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
-    actor = user["status"]["userInfo"]["username"]
+    return str(user["status"]["userInfo"]["username"])
+
+
+async def signature_for(api: Api, reason: str | None) -> Signature:
+    """Without the right, it stops before any pod is touched."""
+    actor = await whoami(api)
     if not await is_allowed(api, "release", "gpuledger.io", "gpuquotas"):
         raise UserError(
             f"{actor} may not bump or release pods. That needs the verb `release` on gpuquotas.gpuledger.io, "

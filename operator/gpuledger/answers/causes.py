@@ -49,12 +49,13 @@ _CAUSES = {
     "StartTimeout": Cause("evicted: too slow to start"),
     "RunTimeout": Cause("evicted: ran too long", "split the work, or ask for a longer time-out"),
     "Idle": Cause("evicted: its GPUs were idle"),
+    "Cancelled": Cause("cancelled"),
     "failed": Cause("failed", "read its log"),
     "deleted": Cause("deleted while it ran"),
     "lost": Cause("ended while nothing recorded"),
 }
 _ENDED_WHILE_WAITING = {"no-node": Cause("had no node"), "starting": Cause("container had not started")}
-_ENDINGS = ("DeadlineExceeded", "StartTimeout", "Reclaimed")
+_ENDINGS = ("DeadlineExceeded", "StartTimeout", "Reclaimed", "Cancelled")
 """Reasons that end a wait, and are not its cause."""
 
 
@@ -74,4 +75,4 @@ def explained(code: str | None, reason: str | None, *, is_over: bool) -> Cause |
         words = f"{words}, then {cause_of(reason).words}"
     if is_over and remedy and remedy.startswith(_WAIT):
         remedy = "submit it again" + (remedy[remedy.index(",") :] if "," in remedy else "")
-    return Cause(words, remedy)
+    return Cause(words, None if reason == "Cancelled" else remedy)

@@ -1,6 +1,6 @@
 """`gpuledger bump`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -8,20 +8,20 @@ from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
+    RunOrPod,
     RunUser,
     RunWorkflow,
-    Wanted,
     act_on_each,
     checked_reason,
     chosen,
 )
-from gpuledger.cli.common.options import pod_named
+
+if TYPE_CHECKING:
+    from gpuledger.answers.live.targets import Wanted
 
 
 def bump(
-    target: Annotated[
-        str, typer.Argument(metavar="RUN_OR_POD", help="A run's id or a pod's name. run/ID and pod/NAME say which.")
-    ],
+    target: RunOrPod,
     reason: Annotated[str, typer.Option(help=REASON_HELP)],
     namespace: filters.Namespace = None,
     user: RunUser = None,
@@ -35,18 +35,12 @@ def bump(
     """
     import asyncio
 
-    wanted = _wanted(target, namespace)._replace(user=user, workflow=workflow)
-    asyncio.run(_bump(wanted, checked_reason(reason)))
+    from gpuledger.answers.live.targets import wanted_by
+
+    asyncio.run(_bump(wanted_by(target, namespace, user, workflow), checked_reason(reason)))
 
 
-def _wanted(target: str, namespace: str | None) -> Wanted:
-    if target.startswith("run/"):
-        return Wanted(namespace, run=target.removeprefix("run/"))
-    namespace, name = pod_named(target, namespace)
-    return Wanted(namespace, name, run=None if target.startswith("pod/") else name)
-
-
-async def _bump(wanted: Wanted, reason: str) -> None:
+async def _bump(wanted: "Wanted", reason: str) -> None:
     from gpuledger.admin.by_hand import bump_by_hand, held_pods, signature_for
 
     async with cluster_api() as api:

@@ -7,6 +7,7 @@ import typer
 
 from gpuledger.cli import (
     bump,
+    cancel,
     collect_batch,
     compare,
     demand,
@@ -23,6 +24,7 @@ from gpuledger.cli import (
     stand_down,
     suggest,
     ui,
+    wait,
     waste,
     where,
     who,
@@ -45,6 +47,8 @@ app.command()(migrate.migrate)
 app.command()(stand_down.stand_down)
 app.command()(retire.retire)
 app.command()(collect_batch.collect_batch)
+app.command()(wait.wait)
+app.command()(cancel.cancel)
 app.command()(bump.bump)
 app.command()(release.release)
 app.command()(ui.ui)

@@ -1,6 +1,6 @@
 """`gpuledger release`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,12 +10,14 @@ from gpuledger.cli.common.held_pods import (
     REASON_HELP,
     RunUser,
     RunWorkflow,
-    Wanted,
     checked_reason,
     release_all,
 )
 from gpuledger.cli.common.options import pod_named
 from gpuledger.errors import UserError
+
+if TYPE_CHECKING:
+    from gpuledger.answers.live.targets import Wanted
 
 
 def release(
@@ -38,6 +40,8 @@ def release(
     """
     import asyncio
 
+    from gpuledger.answers.live.targets import Wanted
+
     if [pod is not None, run is not None, every_pod].count(True) != 1:
         raise UserError("Name one pod, or pass --run or --all.")
     namespace, name = pod_named(pod, namespace) if pod is not None else (namespace, None)
@@ -45,7 +49,7 @@ def release(
     asyncio.run(_release(wanted, None if reason is None else checked_reason(reason)))
 
 
-async def _release(wanted: Wanted, reason: str | None) -> None:
+async def _release(wanted: "Wanted", reason: str | None) -> None:
     from gpuledger.admin.by_hand import signature_for
 
     async with cluster_api() as api:

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpuledger.cli.common.cluster import cluster_api
-from gpuledger.cli.common.held_pods import Wanted, release_all
+from gpuledger.cli.common.held_pods import release_all
 from gpuledger.cli.common.output import note
 from gpuledger.errors import UserError
 
@@ -26,6 +26,7 @@ def stand_down(
 async def _stand_down() -> None:
     from gpuledger.admin.by_hand import signature_for
     from gpuledger.admin.stand_down import stop_gating, stop_operator
+    from gpuledger.answers.live.targets import Wanted
 
     async with cluster_api() as api:
         signature = await signature_for(api, REASON)

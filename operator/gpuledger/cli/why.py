@@ -1,9 +1,8 @@
 """`gpuledger why`."""
 
 import time
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from functools import partial
+from typing import TYPE_CHECKING
 
 from gpuledger.answers.causes import cause_of
 from gpuledger.cli.common import filters
@@ -14,23 +13,26 @@ from gpuledger.cli.common.cluster import (
     names_and_ids,
     overrides_of,
     own_namespace,
+    pod_reader,
 )
 from gpuledger.cli.common.database import reading_ledger
+from gpuledger.cli.common.held_pods import RunOrPod, RunUser, RunWorkflow
 from gpuledger.cli.common.options import (
     DatabaseUrl,
     GpuDeviceClasses,
     GpuResourceNames,
     ReserveAfterOverride,
-    pod_named,
 )
 from gpuledger.cli.common.output import Output, note, print_csv, print_json, remark
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
 from gpuledger.formats.tables import Column
-from gpuledger.formats.wording import span, when
+from gpuledger.formats.wording import counted, span, when
+from gpuledger.model.operator_settings import Overrides
 
 if TYPE_CHECKING:
+    from gpuledger.answers.live.targets import Wanted
     from gpuledger.answers.live.why import Blocker, Why
     from gpuledger.model.engines.clock import Timeout
 
@@ -45,48 +47,33 @@ _HOLDERS = (
 
 
 def why(
-    pod: Annotated[str, typer.Argument(metavar="POD", help="NAME or NAMESPACE/NAME.")],
+    target: RunOrPod,
     namespace: filters.Namespace = None,
+    user: RunUser = None,
+    workflow: RunWorkflow = None,
     output: Output = "table",
     reserve_after: ReserveAfterOverride = None,
     gpu_resources: GpuResourceNames = None,
     gpu_device_classes: GpuDeviceClasses = None,
     database_url: DatabaseUrl = None,
 ) -> None:
-    """Explain why a pod is Queued: the quota, who holds its GPUs, what is ahead, and the engine's time-outs.
+    """Explain why a run or a pod is Queued: the quota, who holds its GPUs, what is ahead, and the engine's time-outs.
 
-    For a waiting or running pod, it also says what could evict it.
+    For a waiting or running pod, it also says what could evict it. Of a run, it explains the pod that is first in line.
 
     Examples:
-      gpuledger why train-8
+      gpuledger why TrainFlow/1842
       kubectl gpuledger why train-8 -n team-a -o json
     """
     import asyncio
 
-    from gpuledger.answers.live import one_namespace
-    from gpuledger.answers.live import why as answers
-    from gpuledger.answers.live.cluster import NotAllowed
+    from gpuledger.answers.live.targets import NoSuchPod, wanted_by
 
-    namespace, name = pod_named(pod, namespace)
-    names, _ids = names_and_ids(database_url, None)
-
-    flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
-
-    async def read() -> "Why":
-        async with answering_api() as api:
-            try:
-                body, job = await answers.find_pod(api, name, namespace)
-                cluster = await current_snapshot(api, flags)
-            except NotAllowed:
-                seen = await own_namespace(api, namespace, flags)
-                note(seen.caveat)
-                return one_namespace.why(seen, *await answers.find_pod(api, name, seen.name), names)
-            return answers.why(cluster, body, job, names)
-
+    wanted = wanted_by(target, namespace, user, workflow)
     try:
-        found = asyncio.run(read())
-    except answers.NoSuchPod as error:
-        raise UserError(_end_of(name, namespace, database_url, str(error))) from None
+        found = asyncio.run(_read(wanted, overrides_of(reserve_after, gpu_resources, gpu_device_classes), database_url))
+    except NoSuchPod as error:
+        raise UserError(_end_of(wanted, database_url, str(error))) from None
     if output == "table":
         _print_why(found)
     elif output == "json":
@@ -100,8 +87,33 @@ def why(
             "budgets": [each.message for each in found.outlook.budgets],
             "quota_timeouts": [each.message for each in found.outlook.quota_timeouts],
         }
-        row = _row(found) | {key: "; ".join(items) for key, items in lists.items()}
+        row = (
+            _row(found)
+            | {"run": found.run and str(found.run)}
+            | {key: "; ".join(items) for key, items in lists.items()}
+        )
         print_csv(list(row), [row])
+
+
+async def _read(wanted: "Wanted", flags: Overrides, database_url: str | None) -> "Why":
+    from gpuledger.answers.live import one_namespace
+    from gpuledger.answers.live import why as answers
+    from gpuledger.answers.live.cluster import NotAllowed
+    from gpuledger.answers.live.queue import waiters
+    from gpuledger.answers.live.targets import reachable
+
+    names, _ids = names_and_ids(database_url, None)
+    async with answering_api() as api:
+        found, run = await answers.subject_of(api, await pod_reader(api, flags), await reachable(api, wanted))
+        try:
+            cluster = await current_snapshot(api, flags)
+            line, explain = waiters(cluster, names, cluster.state.explain().line_up()), partial(answers.why, cluster)
+        except NotAllowed:
+            seen = await own_namespace(api, found[0].pod.namespace, flags)
+            note(seen.caveat)
+            line, explain = one_namespace.queue(seen, names).waiting, partial(one_namespace.why, seen)
+        body = answers.most_telling(found, line)
+        return explain(line, body, await answers.job_of(api, body), names)._replace(run=run)
 
 
 def _row(found: "Why") -> dict[str, object]:
@@ -111,22 +123,31 @@ def _row(found: "Why") -> dict[str, object]:
     del row["waiter"], row["outlook"]
     # Those of pools go last, so that the other columns of a CSV file are where they always were.
     of_pools = {name: row.pop(name) for name in Waiter._fields[Waiter._fields.index("pool") :]}
-    return row | of_pools | dict(plain(found.outlook))
+    run = {"run": row.pop("run")}
+    return row | of_pools | dict(plain(found.outlook)) | run
 
 
-def _end_of(name: str, namespace: str | None, database_url: str | None, otherwise: str) -> str:
-    """What became of the latest pod of that name, which is gone."""
+def _end_of(wanted: "Wanted", database_url: str | None, otherwise: str) -> str:
+    """What became of the latest pod or run of that name, which is gone."""
+    from gpuledger.answers.history.runs import runs_named
     from gpuledger.answers.history.tasks import last_named
     from gpuledger.answers.live.evicted import eviction_of
 
     if not database_url:
         return otherwise
+    name = wanted.name
     try:
         with reading_ledger(database_url, deadline=NAMES_SECONDS) as connection:
-            task = last_named(connection, name, namespace)
+            task = last_named(connection, name, wanted.namespace) if name else None
             evicted = task and eviction_of(connection, task.id)
+            runs = runs_named(connection, wanted.run) if wanted.run and not task else []
     except UserError as error:
         return f"{otherwise} The ledger could not be asked what became of it. {error}"
+    for run in runs:
+        if wanted.namespace in (None, run.namespace) and wanted.workflow in (None, run.workflow) and run.is_over:
+            cause = f": {run.why.words}" if run.why else ""
+            started = f"{run.distinct_started:,} of {counted(run.distinct_tasks, 'task')} started"
+            return f"Run {run.run_id} in {run.namespace} has no pod left ({run.outcome}). {started}{cause}."
     if evicted:
         return (
             f"{evicted.namespace}/{name} is gone: gpuledger evicted it from cluster {evicted.cluster} at "
@@ -142,6 +163,8 @@ def _end_of(name: str, namespace: str | None, database_url: str | None, otherwis
 
 
 def _print_why(found: "Why") -> None:
+    if found.run:
+        remark("table", str(found.run))
     if not (waiter := found.waiter):
         remark("table", f"{found.namespace}/{found.pod_name} is not Queued. {found.message}")
         for line in found.outlook.sentences():

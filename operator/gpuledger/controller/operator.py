@@ -16,6 +16,7 @@ from gpuledger.controller.admission.webhook import Webhook
 from gpuledger.controller.evict.evictor import Evictor
 from gpuledger.controller.evict.idle import IdleWatch
 from gpuledger.controller.health import metrics
+from gpuledger.controller.health.machines import Machines
 from gpuledger.controller.health.preflight import check_install
 from gpuledger.controller.health.probes import probes_app
 from gpuledger.controller.health.protection import keep_checking_protection
@@ -27,6 +28,7 @@ from gpuledger.controller.problems import report, reported
 from gpuledger.controller.publish.announcements import Announcer
 from gpuledger.controller.publish.conditions import Means
 from gpuledger.controller.publish.events import Events
+from gpuledger.controller.publish.line import keep_line
 from gpuledger.controller.publish.marks import Marker
 from gpuledger.controller.publish.status import keep_statuses
 from gpuledger.controller.record.clock import read_api_clock
@@ -116,6 +118,7 @@ class Operator:
         async with AsyncExitStack() as stack:
             if address := self._settings.metrics_address:
                 app = probes_app(self._metrics, lambda: self._tasks.dead, self._is_ready, self._api)
+                app.add_routes([Machines(self._view).route])
                 stack.push_async_callback((await serve(app, address, "--metrics-port")).cleanup)
             if address := self._settings.webhook_address:
                 stack.push_async_callback((await self._webhook.start(address)).cleanup)
@@ -165,6 +168,7 @@ class Operator:
         start("recharges", recharger.writes.run())
         conventions = self._settings.conventions
         start("quota status", keep_statuses(self._api, self._view, self._leader, self._means, conventions))
+        start("places in line", keep_line(self._api, self._view, self._leader))
         start("recall", self._recall.run())
         if self._writer:
             start("budgets", Budgets(self._view, self._writer, self._settled_term).run())

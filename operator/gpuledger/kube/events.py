@@ -6,7 +6,11 @@ from gpuledger.model.pods.actions import Action
 from gpuledger.model.pods.pod import Pod
 from gpuledger.model.values import Json, rfc3339
 
-ANNOUNCED = {"bump": ("Bumped", "Moved to the front of its line"), "release": ("ReleasedByHand", "Released by hand")}
+ANNOUNCED = {
+    "bump": ("Bumped", "Moved to the front of its line"),
+    "release": ("ReleasedByHand", "Released by hand"),
+    "cancel": ("Cancelled", "Its run was cancelled"),
+}
 
 
 def pod_event(pod: Pod, reason: str, message: str, at: float, *, warning: bool = False) -> Json:

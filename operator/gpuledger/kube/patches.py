@@ -30,6 +30,13 @@ def bump(pod: Pod, signature: Signature, now: float) -> Json:
     return {"metadata": _as_seen(pod) | {"annotations": annotations}}
 
 
+def cancel(pod: Pod, signature: Signature | None, now: float) -> Json:
+    """Without a signature, it withdraws one."""
+    values = (rfc3339_micro(now), *signature) if signature else (None, None, None)
+    keys = (names.CANCELLED_AT, names.CANCELLED_BY, names.CANCEL_REASON)
+    return {"metadata": {"uid": pod.uid, "annotations": dict(zip(keys, values, strict=True))}}
+
+
 def recharge(pod: Pod, charge: Charge) -> Json:
     return {"metadata": {"uid": pod.uid, "annotations": _charged(pod, charge.to_text())}}
 

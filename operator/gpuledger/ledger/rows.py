@@ -87,6 +87,7 @@ class Placement(NamedTuple):
     """When its CPU or memory was last changed. If the pod does not tell, when it was seen."""
     requests: Annotated[list[RequestAt] | None, Merge.CHANGES] = None
     """Each request that it has had, oldest first. None while there has been only one."""
+    cancelled_at: Annotated[Time, Merge.LEAST] = None
     actions: Annotated[tuple[Action, ...], Merge.APART] = ()
 
 
@@ -140,6 +141,7 @@ def placement_of(
         scheduled_is_guess=pod.holding.since_is_guess if pod.holding.since else None,
         rejected_at=pod.holding.rejected_at,
         requested_at=pod.holding.resized_at or now,
+        cancelled_at=next((action.at for action in pod.actions if action.kind == "cancel"), None),
         actions=pod.actions,
         **pod.task._replace(project=project)._asdict(),
         **pod.life._asdict(),

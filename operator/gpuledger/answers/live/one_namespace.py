@@ -1,5 +1,6 @@
 """The queue for someone who may read only one namespace: from what the operator wrote on its pods and on the quotas."""
 
+import math
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
@@ -11,6 +12,7 @@ from gpuledger.answers.live.queue import Overview, QuotaUse, Waiter, waiter_of
 from gpuledger.answers.live.unready import unready
 from gpuledger.answers.live.why import Blocker, Why, holders_in, not_queued, timeouts_of
 from gpuledger.kube.api import NAMESPACES, QUOTAS, Api, ApiError, pod_path
+from gpuledger.kube.line import Line, read_line
 from gpuledger.kube.settings import read_settings
 from gpuledger.model.namespaces import read_namespace
 from gpuledger.model.operator_settings import Overrides
@@ -30,13 +32,14 @@ class OneNamespace(NamedTuple):
     """It tells which quotas cover a pod. Its sums are too low, so no reason is worked out from it."""
     quotas: list[QuotaUse] | None
     """None without the right to read them."""
+    line: Line
 
     @property
     def caveat(self) -> str:
         source = f"You may not list the whole cluster, so this is what the operator last wrote in namespace {self.name}"
         if self.quotas is None:
             return f"{source}. To see how full the quotas are, ask for the ClusterRole gpuledger-quota-reader."
-        return f"{source} and on the quotas. Places in line and other namespaces' pods are unknown."
+        return f"{source} and on the quotas. Other namespaces' pods are unknown."
 
 
 async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneNamespace:
@@ -56,19 +59,18 @@ async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneName
     except ApiError as error:
         raise explained(error) from None
     uses = None if quotas is None else [_use(each) for each in quotas if each.get("status")]
-    return OneNamespace(name, LiveCluster(state, pods, {}), uses)
+    return OneNamespace(name, LiveCluster(state, pods, {}), uses, await read_line(api))
 
 
 def queue(seen: OneNamespace, names: Names) -> Overview:
-    now = seen.part.state.now
-    waiting = [_waiter(entry, pod, now, names) for entry, pod in seen.part.entries() if pod.life.state == "queued"]
-    waiting.sort(key=lambda waiter: (waiter.created_at, waiter.pod_name))
+    waiting = [_waiter(seen, entry, pod, names) for entry, pod in seen.part.entries() if pod.life.state == "queued"]
+    waiting.sort(key=lambda waiter: (waiter.position or math.inf, waiter.created_at, waiter.pod_name))
     return Overview(seen.quotas or [], waiting, [], [], unready(seen.part, names))
 
 
-def why(seen: OneNamespace, body: Json, job: Json | None, names: Names) -> Why:
+def why(seen: OneNamespace, line: list[Waiter], body: Json, job: Json | None, names: Names) -> Why:
     metadata = body["metadata"]
-    waiter = next((each for each in queue(seen, names).waiting if each.pod_uid == metadata["uid"]), None)
+    waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
     if not waiter:
         return Why(seen.name, metadata["name"], False, not_queued(body), None, [], [], [], [], NO_OUTLOOK)
     scope = _SCOPES.get(waiter.reason, "total")
@@ -103,9 +105,10 @@ def _use(body: Json) -> QuotaUse:
     return use._replace(guaranteed_gpus=status.get("guaranteedGpus"), borrowed_gpus=status.get("borrowedGpus"))
 
 
-def _waiter(entry: Entry, pod: Pod, now: float, names: Names) -> Waiter:
-    reason, quota = pod.queued_reason or "quota", pod.queued_in
+def _waiter(seen: OneNamespace, entry: Entry, pod: Pod, names: Names) -> Waiter:
+    reason, quota, now = pod.queued_reason or "quota", pod.queued_in, seen.part.state.now
     return waiter_of(pod, entry.project, reason, pod.queued_message or _UNMARKED, now, names)._replace(
+        position=seen.line.position(pod),
         quota=quota,
         quotas=sorted(filter(None, {quota, *entry.quotas})),
         advice=advice_for(reason, in_pool=False),

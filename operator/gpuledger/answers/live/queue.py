@@ -11,6 +11,7 @@ from gpuledger.answers.live.budgets import BudgetUse, budget_of
 from gpuledger.answers.live.cluster import LiveCluster, Names
 from gpuledger.answers.live.deadlocks import Deadlocks
 from gpuledger.answers.live.evicted import Evicted, being_evicted
+from gpuledger.answers.live.places import positions
 from gpuledger.answers.live.unready import Unready, unready
 from gpuledger.ledger.encoding import moment as datetime_of
 from gpuledger.model.pods.pod import Pod
@@ -159,22 +160,19 @@ def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot
 def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[Waiter]:
     state = cluster.state
     explainer, deadlocks = state.explain(), Deadlocks(state, cluster.pods)
-    in_line: Counter[str] = Counter()
     found = []
-    for spot in spots:
+    for spot, places in positions(state, explainer, spots):
         entry, pod = state.entries[spot.place.id], cluster.pods[spot.place.id]
         team = entry.team
         waits = explainer.verdict(pod.uid).waits
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
-        if stands := not wait or wait.in_line:
-            in_line.update(entry.quotas)
         advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
         advice = advice or (_advice(state, entry, wait) if wait else None)
         reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
         found.append(
             waiter_of(pod, entry.project, reason, message, state.now, names)._replace(
-                position=in_line[quota] if quota and stands else None,
+                position=places.get(quota or ""),
                 quota=quota,
                 pool=team.quota if team else None,
                 team=team.holder if team else None,

@@ -1,15 +1,15 @@
 """Why one pod has not started, and what could stop it."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
-from urllib.parse import quote
 
-from gpuledger.answers.live.cluster import LiveCluster, Names, explained
+from gpuledger.answers.live.cluster import LiveCluster, Names
 from gpuledger.answers.live.outlook import Outlook, Outlooks
-from gpuledger.answers.live.queue import Waiter, waiters
+from gpuledger.answers.live.queue import Waiter
+from gpuledger.answers.live.targets import Found, NoSuchPod, RunNow, Wanted, find, run_now
 from gpuledger.answers.live.unready import held_seconds, is_stuck, obstacle_of, unready_cause
-from gpuledger.errors import UserError
-from gpuledger.kube.api import PODS, Api, ApiError, job_path, pod_path
+from gpuledger.kube.api import Api, ApiError, job_path
 from gpuledger.model.engines import timeouts
 from gpuledger.model.engines.clock import Timeout
 from gpuledger.model.engines.job import job_name
@@ -19,10 +19,6 @@ from gpuledger.model.pods.status import conditions_of, has_ended
 from gpuledger.model.requests import Request
 from gpuledger.model.values import Json
 from gpuledger.queue import Account, Claim, Queue, Wait
-
-
-class NoSuchPod(UserError):
-    pass
 
 
 class Blocker(NamedTuple):
@@ -66,33 +62,42 @@ class Why(NamedTuple):
     timeouts: list[Timeout]
     """Its engine's."""
     outlook: Outlook
+    run: RunNow | None = None
+    """If a run was asked about."""
 
 
-async def find_pod(api: Api, name: str, namespace: str | None) -> tuple[Json, Json | None]:
-    """The pod and its Job. Without a namespace, the name must be that of only one pod."""
-    path = pod_path(quote(namespace, safe="")) if namespace else PODS
-    try:
-        pods = [body async for body in api.items(path, fieldSelector=f"metadata.name={_escaped(name)}")]
-    except ApiError as error:
-        raise explained(error) from None
-    if not pods:
-        raise NoSuchPod(
-            f"No pod is named {name} in {f'namespace {namespace}' if namespace else 'any namespace'}. "
-            f"`gpuledger queue` lists the pods that wait, and `gpuledger where {name}` finds one that is gone."
-        )
-    namespaces = [pod["metadata"]["namespace"] for pod in pods]
-    if len(pods) > 1:
-        raise UserError(f"There is a pod {name} in {', '.join(namespaces)}. Choose one with --namespace.")
-    if job := job_name(pods[0]):
+async def subject_of(api: Api, reader: PodReader, wanted: Wanted) -> tuple[list[Found], RunNow | None]:
+    """A pod's name goes before a run's id."""
+    if wanted.name and wanted.run:
+        with suppress(NoSuchPod):
+            return (await find(api, reader, wanted._replace(run=None)))[0], None
+    found, run_id = await find(api, reader, wanted)
+    return found, run_now(run_id, [each.pod for each in found]) if run_id else None
+
+
+def most_telling(found: Sequence[Found], waiting: Sequence[Waiter]) -> Json:
+    """Of a run's pods: the first in line, else one that waits otherwise or is stuck, else the latest."""
+    turns = {each.pod_uid: (each.position is None, each.position or 0, turn) for turn, each in enumerate(waiting)}
+
+    def rank(each: Found) -> tuple[object, ...]:
+        pod = each.pod
+        trouble = (pod.ended, not obstacle_of(pod), pod.life.state == "running", not pod.gpus)
+        return pod.uid not in turns, turns.get(pod.uid), trouble, -(pod.life.created_at or 0), pod.name
+
+    return min(found, key=rank).body
+
+
+async def job_of(api: Api, pod: Json) -> Json | None:
+    if job := job_name(pod):
         with suppress(ApiError):  # Reading Jobs is optional: the answer then names the setting without its value.
-            return pods[0], await api.get(job_path(namespaces[0], job))
-    return pods[0], None
+            return await api.get(job_path(pod["metadata"]["namespace"], job))
+    return None
 
 
-def why(cluster: LiveCluster, body: Json, job: Json | None, names: Names) -> Why:
+def why(cluster: LiveCluster, line: list[Waiter], body: Json, job: Json | None, names: Names) -> Why:
     metadata, state = body["metadata"], cluster.state
     explainer = state.explain()
-    line, outlook = waiters(cluster, names, explainer.line_up()), Outlooks(cluster, explainer).of(metadata["uid"], job)
+    outlook = Outlooks(cluster, explainer).of(metadata["uid"], job)
     waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
     if not waiter:
         return Why(metadata["namespace"], metadata["name"], False, not_queued(body), None, [], [], [], [], outlook)
@@ -167,7 +172,3 @@ def not_queued(body: Json) -> str:
         return f"No quota holds it. Its scheduling gates are {', '.join(gates)}."
     said = conditions_of(body).get("PodScheduled", {}).get("message")
     return "No quota holds it, and it waits for a node." + (f" The scheduler says: {said}" if said else "")
-
-
-def _escaped(value: str) -> str:
-    return value.replace("\\", "\\\\").replace(",", "\\,").replace("=", "\\=")

@@ -9,12 +9,13 @@ from gpuledger.cli.common.options import listed
 from gpuledger.cli.common.output import note
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
-from gpuledger.model.operator_settings import Overrides
+from gpuledger.model.operator_settings import NO_OVERRIDES, Overrides
 
 if TYPE_CHECKING:
     from gpuledger.answers.live.cluster import LiveCluster
     from gpuledger.answers.live.one_namespace import OneNamespace
     from gpuledger.kube.api import Api
+    from gpuledger.model.pods.pod import PodReader
 
 NAMES_SECONDS = 3
 
@@ -40,6 +41,12 @@ def overrides_of(
 ) -> Overrides:
     patience = None if reserve_after is None else duration(reserve_after, "--reserve-after")
     return Overrides(listed(gpu_resources), listed(gpu_device_classes), patience)
+
+
+async def pod_reader(api: "Api", flags: Overrides = NO_OVERRIDES) -> "PodReader":
+    from gpuledger.kube.settings import read_settings
+
+    return (await read_settings(api)).overridden(flags).reader()
 
 
 async def own_namespace(api: "Api", namespace: str | None, flags: Overrides) -> "OneNamespace":

@@ -1,8 +1,10 @@
-"""Bumps, manual releases and evictions, as a pod's annotations tell them.
+"""Bumps, manual releases, evictions and cancellations, as a pod's annotations tell them.
 
 The protection policy holds the actor to the name of whoever wrote it. But a pod may be older than that policy, and
 carry whatever its author liked. Every release of gpuledger has protected the charge, so the annotations count only
 beside a charge that names the pod's UID. Whoever writes such a charge removes the ones that did not count.
+
+A cancellation has no such proof, since its author needs no right of ours. It decides nothing in the queue.
 """
 
 from typing import Literal, NamedTuple
@@ -11,7 +13,7 @@ from gpuledger.model import names
 from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.values import Json, seconds
 
-ActionKind = Literal["release", "bump", "evict"]
+ActionKind = Literal["release", "bump", "evict", "cancel"]
 
 MAX_REASON = 500
 """Characters. The protection policy has the same bound."""
@@ -47,6 +49,13 @@ def read_actions(metadata: Json, released_at: float | None, eviction: Eviction |
     if eviction:
         actions.append(Action(eviction.at, "evict", OPERATOR, f"{eviction.reason}: {eviction.message}"))
     return tuple(actions)
+
+
+def read_cancellation(annotations: dict[str, str]) -> Action | None:
+    """It counts only once the pod has ended, as until then it can be withdrawn."""
+    if (actor := annotations.get(names.CANCELLED_BY)) and (at := seconds(annotations.get(names.CANCELLED_AT))):
+        return Action(at, "cancel", actor, annotations.get(names.CANCEL_REASON))
+    return None
 
 
 def unproven_keys(annotations: dict[str, str], actions: tuple[Action, ...]) -> tuple[str, ...]:

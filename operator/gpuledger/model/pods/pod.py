@@ -15,7 +15,7 @@ from gpuledger.model.gpus.requests import gpus_asked_for
 from gpuledger.model.gpus.resources import GpuResources, pod_request
 from gpuledger.model.groups.group import Group, read_group
 from gpuledger.model.pods import attribution
-from gpuledger.model.pods.actions import Action, read_actions, unproven_keys
+from gpuledger.model.pods.actions import Action, read_actions, read_cancellation, unproven_keys
 from gpuledger.model.pods.attribution import NO_CONVENTIONS, Conventions, attributed
 from gpuledger.model.pods.charge import Charge, Eviction, read_release
 from gpuledger.model.pods.constraints import Constraints, read_constraints
@@ -125,7 +125,7 @@ class PodReader:
         ours = (*attribution.KEPT, names.GROUP, names.GROUP_SIZE, names.GROUP_GPUS)
         self._kept = KEPT_ANNOTATIONS | {*ours, *more_annotations}
 
-    def read(self, body: Json, *, gone: bool = False) -> Pod | None:
+    def read(self, body: Json, *, gone: bool = False, even_if_foreign: bool = False) -> Pod | None:
         """None for a pod that is no concern of ours: no engine or run, no GPU, and no gate or mark to take off."""
         metadata, spec = body["metadata"], body["spec"]
         text = PodText(body)
@@ -141,7 +141,7 @@ class PodReader:
         gpus, parts = gpus_asked_for(spec, text.annotations, request, self.resources)
         claims = read_pod_claims(body, is_gated=is_gated)
         group = read_group(text, gpus, spec)
-        is_counted = gpus or claims or (group and group.counts_pods_without_gpus)
+        is_counted = gpus or claims or (group and group.counts_pods_without_gpus) or even_if_foreign
         if not (task.engine or is_counted or is_gated or message is not None or text.label_or_annotation(names.RUN)):
             return None
         # A held pod has not been charged, whatever its author wrote on it.
@@ -156,7 +156,8 @@ class PodReader:
         elif charge and charge.eviction and was_evicted:
             # The last sighting of a quick exit cannot tell it from an end before the eviction. Earlier ones can.
             life = life._replace(reason=None)
-        actions = read_actions(metadata, released_at, eviction)
+        life, cancellations = _as_cancelled(life, text)
+        actions = read_actions(metadata, released_at, eviction) + cancellations
         other_gates = [gate for gate in gates if gate != names.GATE and gate not in _GATES_THAT_GO_LAST]
         awaited = other_gates if is_gated else gates
         if charge and charge.group and charge.group_size:
@@ -216,6 +217,13 @@ def _kind_of(body: Json, text: PodText) -> PodKind:
         return "daemon"
     is_notebook = text.label("component") == "singleuser-server" or text.label("notebook-name")
     return "service" if is_notebook or body["spec"].get("restartPolicy") == "Always" else "task"
+
+
+def _as_cancelled(life: Lifecycle, text: PodText) -> tuple[Lifecycle, tuple[Action, ...]]:
+    if life.state not in ("deleted", "failed", "succeeded") or not (action := read_cancellation(text.annotations)):
+        return life, ()
+    ended_first = life.state == "succeeded" or (life.state == "failed" and (life.finished_at or 0) < action.at // 1)
+    return life if ended_first else life._replace(reason=names.CANCELLED), (action,)
 
 
 def _as_charged(task: Task, charge: Charge | None) -> Task:
