@@ -25,6 +25,8 @@ EXAMPLES = Path(__file__).resolve().parent
 BUCKET = "metaflow"
 TASKS = 4
 LIMIT = 2
+# One of Metaflow's sidecars asks for EC2's metadata from every task.
+NO_SIDECARS = {"METAFLOW_ENABLED_SIDECAR": ""}
 
 WHERE_EACH_TASK_RAN = """\
 SELECT step, map_index AS i, state, node_name, instance_type, gpu_model, capacity_type,
@@ -64,11 +66,12 @@ def keep_away_from_user_settings(home):
         GPULEDGER_SANDBOX_CACHE=str(cache),
         AWS_EC2_METADATA_DISABLED="true",
         METAFLOW_SKIP_INSTALL_DEPENDENCIES="1",
+        **NO_SIDECARS,
     )
 
 
 @contextmanager
-def s3_server():
+def s3_server(address=LOOPBACK):
     """moto's S3 with an empty bucket. Yields the settings that reach it."""
     key_id = secrets.token_hex(16)
     s3 = create_backend_app("s3")
@@ -79,9 +82,9 @@ def s3_server():
         return (s3 if known else Forbidden())(request, respond)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server(LOOPBACK, 0, with_key_only, threaded=True)
+    server = make_server(address, 0, with_key_only, threaded=True)
     threading.Thread(target=server.serve_forever, daemon=True).start()
-    url = f"http://{LOOPBACK}:{server.port}"
+    url = f"http://{address}:{server.port}"
     try:
         client = boto3.client("s3", "us-east-1", endpoint_url=url, aws_access_key_id=key_id, aws_secret_access_key="-")
         client.create_bucket(Bucket=BUCKET)

@@ -56,7 +56,7 @@ jobs:
           echo "IMAGE=$REGISTRY/${GITHUB_REPOSITORY,,}" >> "$GITHUB_ENV"
       - name: Build the wheel and the chart
         run: |
-          pip wheel --no-deps --wheel-dir dist .
+          pip wheel --no-deps --wheel-dir dist . ./metaflow-gpuledger
           sed -i "s|^  repository: gpuledger$|  repository: $IMAGE|" charts/gpuledger/values.yaml
           helm package charts/gpuledger --destination dist
       - uses: docker/setup-qemu-action@v3

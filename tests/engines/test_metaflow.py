@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from examples.demo import BUCKET, EXAMPLES, s3_server
+from examples.demo import BUCKET, EXAMPLES, NO_SIDECARS, s3_server
 from tests.engines.trial import QUOTA, SECONDS, secrets_of
 from tests.support.workloads import definition
 
@@ -41,7 +41,7 @@ def argo(trial):
 @pytest.fixture
 def s3(trial):
     with s3_server() as settings:
-        trial.environment |= settings | {"METAFLOW_SKIP_INSTALL_DEPENDENCIES": "1"}
+        trial.environment |= settings | NO_SIDECARS | {"METAFLOW_SKIP_INSTALL_DEPENDENCIES": "1"}
         yield
 
 

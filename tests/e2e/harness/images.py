@@ -2,13 +2,17 @@
 
 import re
 import shutil
+import sys
+from functools import partial
 from pathlib import Path
 
 from tests.e2e.harness.debian import TOOLS, base_files, tool
-from tests.e2e.harness.files import ROOT, SCRATCH, cached
+from tests.e2e.harness.files import ROOT, SCRATCH, cached, run
 
 ARCHIVES = SCRATCH / "images"
 OPERATOR = "gpuledger:0.2.0"
+METAFLOW = "metaflow:e2e"
+METAFLOW_PACKAGE = SCRATCH / "metaflow-gpuledger"
 BUSYBOX = "busybox:e2e"
 # pip must trust whatever the machine trusts, such as a company's proxy. The file is lent, and stays out of the image.
 AUTHORITIES = "/etc/ssl/certs/ca-certificates.crt"
@@ -19,23 +23,31 @@ def build_all():
     _build(Path(__file__).with_name("busybox.Dockerfile"), TOOLS, BUSYBOX)
     _save(BUSYBOX, ARCHIVES / "busybox.tar")
     base = base_files()
-    built = cached("operator", (base.stat().st_mtime, _sources()), lambda folder: _build_operator(base, folder))
-    shutil.copy(built / "operator.tar", ARCHIVES)
+    for name, dockerfile, sources in (
+        (OPERATOR, ROOT / "Dockerfile", _sources()),
+        (METAFLOW, Path(__file__).with_name("metaflow.Dockerfile"), (ROOT / "constraints.txt").read_bytes()),
+    ):
+        inputs = (base.stat().st_mtime, dockerfile.read_bytes(), sources)
+        built = cached(name.partition(":")[0], inputs, partial(_build_on_base, base, dockerfile, name))
+        shutil.copy(built / "image.tar", ARCHIVES / f"{built.name}.tar")
     shutil.rmtree(SCRATCH / "buildah", ignore_errors=True)
+    run(
+        sys.executable, "-m", "pip", "install", "--no-deps", f"--target={METAFLOW_PACKAGE}", ROOT / "metaflow-gpuledger"
+    )
 
 
 def _sources():
     """Everything that the build reads, so that a change to the tests alone needs no new image."""
-    names = ["Dockerfile", *re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)]
+    names = re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
     paths = sorted(path for name in names for path in (ROOT / name, *(ROOT / name).rglob("*")))
     return [(path, path.read_bytes()) for path in paths if path.is_file() and "__pycache__" not in path.parts]
 
 
-def _build_operator(base, folder):
+def _build_on_base(base, dockerfile, name, folder):
     _build(Path(__file__).with_name("base.Dockerfile"), base.parent, "base")
     options = ["--build-arg=BASE=localhost/base", f"--volume={AUTHORITIES}:{AUTHORITIES}:ro"]
-    _build(ROOT / "Dockerfile", ROOT, OPERATOR, *options)
-    _save(OPERATOR, folder / "operator.tar")
+    _build(dockerfile, ROOT, name, *options)
+    _save(name, folder / "image.tar")
 
 
 def _build(dockerfile, context, name, *options):

@@ -1,0 +1,1 @@
+STEP_DECORATORS_DESC = [("gpuledger", ".machine_decorator.MachineDecorator")]
