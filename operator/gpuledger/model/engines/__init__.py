@@ -45,7 +45,7 @@ READERS = (
 )
 
 # Single keys, never a prefix: tokens and inputs sit beside these.
-KEPT_ANNOTATIONS = frozenset((*metaflow.KEPT, *airflow.KEPT, *argo.KEPT, *job.KEPT, *jupyterhub.KEPT))
+KEPT_ANNOTATIONS = frozenset((*metaflow.KEPT, *flyte.KEPT, *airflow.KEPT, *argo.KEPT, *job.KEPT, *jupyterhub.KEPT))
 
 CLOCKS = (
     metaflow.clocks,
