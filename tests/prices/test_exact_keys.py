@@ -107,6 +107,12 @@ def test_the_split_is_stored_and_every_cost_follows_it(history, gpuledger):
     assert history.sql("SELECT split FROM gpuledger.cost_settings") == [("weights",)]
 
 
+def test_the_currency_is_named_once_for_all_prices(history, gpuledger):
+    assert [gpuledger("prices", "currency", *code).out for code in ((), ("eur ",), ())] == ["USD\n", "EUR\n", "EUR\n"]
+    assert "three letters" in gpuledger("prices", "currency", "€").err
+    assert history.sql("SELECT currency FROM gpuledger.cost_settings") == [("EUR",)]
+
+
 def _any_or(*values):
     return st.sampled_from([None, None, *values])
 

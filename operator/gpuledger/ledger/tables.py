@@ -116,7 +116,11 @@ price_points = Table(
 )
 
 split_setting = Table(
-    "split_setting", metadata, Column("only_row", Boolean, primary_key=True), Column("split", Text, nullable=False)
+    "split_setting",
+    metadata,
+    Column("only_row", Boolean, primary_key=True),
+    Column("split", Text, nullable=False),
+    Column("currency", Text, nullable=False),
 )
 
 person_rows = Table(

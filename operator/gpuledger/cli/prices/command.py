@@ -152,6 +152,25 @@ def split_prices(
         note(f"Reports on the past change too. `gpuledger prices split {before}` brings them back.")
 
 
+@prices.command("currency")
+def name_currency(
+    code: Annotated[str | None, typer.Argument(help="Three letters. Leave it out to see which.")] = None,
+    database_url: DatabaseUrl = None,
+) -> None:
+    """Show or name the currency that the prices are in. It converts nothing. The default is USD, as in the catalogs.
+
+    Example:
+      gpuledger prices currency EUR
+    """
+    from gpuledger.ledger.currency import currency_of, read_currency, write_currency
+
+    currency = None if code is None else currency_of(code)
+    with (writing_ledger if currency else reading_ledger)(database_url) as connection:
+        if currency:
+            write_currency(connection, currency)
+        print(read_currency(connection))
+
+
 @prices.command("list")
 def list_prices(output: Output = "table", database_url: DatabaseUrl = None) -> None:
     """List the prices. As CSV, the list can be edited and imported again.
