@@ -1,6 +1,5 @@
 """`gpuledger sandbox --busy` as a person runs it, and the dashboards' queries on its Prometheus and Postgres."""
 
-import json
 import re
 import time
 from datetime import UTC, datetime, timedelta
@@ -12,19 +11,10 @@ from gpuledger.prometheus.client import Prometheus
 from gpuledger.sandbox.processes import Workspace
 from gpuledger.sandbox.reaper import family, is_alive
 from gpuledger.sandbox.team import HABITS
-from tests.answers.exporter import monitoring
 from tests.support.ledger import query
 from tests.support.waiting import eventually
+from tests.web.dashboards import PANELS
 from tests.web.visiting import PROGRAM, Site
-
-DASHBOARDS = {
-    path.stem: json.loads(path.read_text()) for path in (Path(__file__).parents[2] / "dashboards").glob("*.json")
-}
-PANELS = {
-    f"{name}: {panel['title']}": (board, panel) for name, board in DASHBOARDS.items() for panel in board["panels"]
-}
-assert len(DASHBOARDS) == 4
-pytestmark = pytest.mark.servers
 
 
 class Busy:
@@ -178,31 +168,6 @@ def test_the_cost_panels_agree_with_the_page(busy):
     assert f"The split is {setting['Split']}:" in page.texts("*[@id='notes']")[0]
     assert (whole["Cost"], whole["Idle machines"]) == pytest.approx((total, idle), abs=0.01)
     assert sum(row["value"] for row in days) == pytest.approx(total, abs=0.01)
-    assert {row["User"]: row["Cost"] for row in users} == pytest.approx(costs, abs=0.01)
-
-
-def test_gpu_use_is_read_in_every_spelling_and_from_two_replicas():
-    _, panel = PANELS["gpu-use: GPU use now"]
-    expression = re.sub(r"\$(project|username)", ".*", panel["targets"][0]["expr"])
-    with monitoring() as running:
-
-        def export(user, metric, value, **labels):
-            running.export(metric, value, **{"namespace": "a", "pod": user, "UUID": user} | labels)
-
-        export("plain", "DCGM_FI_DEV_GPU_UTIL", 10)
-        export("plain", "DCGM_FI_PROF_GR_ENGINE_ACTIVE", 0.9)
-        export("renamed", "DCGM_FI_DEV_GPU_UTIL_RATIO", 0.2, job="renamed")
-        export("legacy", "DCGM_FI_DEV_GPU_UTIL", 30, pod="x", namespace="x", pod_name="legacy", pod_namespace="a")
-        export("mig", "DCGM_FI_DEV_GPU_UTIL", 0, GPU_I_ID="1")
-        export("mig", "DCGM_FI_PROF_GR_ENGINE_UTIL_RATIO", 0.4, GPU_I_ID="1")
-        export("shared", "DCGM_FI_DEV_GPU_UTIL", 0, vgpu="1")
-        expected = {"plain": 10, "renamed": 20, "legacy": 30, "mig": 40}
-        for user in (*expected, "no-sample", "shared"):
-            for replica in "12":
-                running.export("gpuledger_task_info", 1, namespace="a", pod=user, username=user, replica=replica)
-        # As a collector stores it that does not honour a target's labels.
-        export("unhonoured", "DCGM_FI_DEV_GPU_UTIL", expected.setdefault("unhonoured", 50))
-        moved = {"exported_namespace": "a", "exported_pod": "unhonoured", "username": "unhonoured"}
-        running.export("gpuledger_task_info", 1, namespace="gpuledger-system", pod="gpuledger-0", **moved)
-        samples = running.client.query(expression, running.scraped())
-    assert {labels["username"]: value for labels, value in samples} == pytest.approx(expected)
+    assert {row["User"]: row["Cost"] for row in users} == pytest.approx(costs | {"(idle)": idle}, abs=0.01)
+    for title in ("By project", "By instance type"):
+        assert sum(row["Cost"] or 0 for row in busy.run(f"cost: {title}")[0]) == pytest.approx(total, abs=0.01)
