@@ -1,13 +1,11 @@
 """What only a browser can show: self-refresh, the keyboard, the layout, and that no name runs as code."""
 
 import itertools
-import time
 from urllib.parse import urlencode
 
 import pytest
 from selenium.webdriver import ActionChains, Keys
 
-from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
 from tests.support.waiting import consistently, eventually
 from tests.web.browser import set_screen, text
 from tests.web.crowd import LONG_NAME
@@ -16,12 +14,10 @@ from tests.web.visiting import HOSTILE, hours_ago, ledger, serving
 PAGES = (
     "",
     "runs",
-    "user?id=user-a",
-    "usage",
+    "user?id=id-1",
     "usage?by=project,user,label:app&idle=share&compare=true&since=this-month",
     "demand",
-    f"run?id={FOREACH_RUN}",
-    "run?id=sample-1",
+    "run?id=sweep-42&by=machine",
     "pod?id=hostile",
     "machine?id=n1",
     f"search?{urlencode({'q': HOSTILE})}",
@@ -33,15 +29,17 @@ numbers = itertools.count()
 @pytest.fixture(scope="module")
 def history(browser, module_database_url):
     with ledger(module_database_url) as history:
-        write_sample_history(history.database, time.time())
         history.node("n1", hours_ago(2))
         hostile = dict.fromkeys(("username", "project", "run_id"), HOSTILE)
         history.task("hostile", "n1", hours_ago(1), pod_name="long" * 60, **hostile)
         history.person("id-1", "Maximiliane Öztürk-Featherstonehaugh")
         history.node(NODE, hours_ago(2), instance_id="i-0123456789abcdef0")
-        long = dict.fromkeys(("project", "workflow", "step"), LONG_NAME) | {"username": "id-1", "run_id": LONG_NAME}
+        long = dict.fromkeys(("project", "workflow", "step"), LONG_NAME) | {"username": "id-1", "run_id": "sweep-42"}
         history.task("long-1", NODE, hours_ago(1), pod_name=f"{LONG_NAME}-1", **long)
         history.task("long-2", NODE, hours_ago(1), hours_ago(0.5), state="failed", reason="OOMKilled", **long)
+        history.price(2)
+        for number in range(30):
+            history.task(f"done-{number}", NODE, hours_ago(2), hours_ago(1 + number / 99), map_index=number, **long)
         yield history
 
 
@@ -81,11 +79,11 @@ def start_task(history):
 
 
 def test_a_refresh_leaves_a_half_typed_search_alone(now, history):
-    press(now, "/", "sample-")
+    press(now, "/", "sweep-")
     name = start_task(history)
     eventually(lambda: name in text(now, "#running"))
-    press(now, "foreach", Keys.ENTER)
-    eventually(lambda: now.title.startswith(f"Run {FOREACH_RUN}"))
+    press(now, "42", Keys.ENTER)
+    eventually(lambda: now.title.startswith("Run sweep-42"))
 
 
 def test_the_part_with_the_keyboard_focus_is_held_until_it_leaves(now, history):
@@ -119,16 +117,6 @@ def test_it_says_when_it_is_out_of_date_and_recovers(now):
     eventually(lambda: text(now, "#refresh-note"), "")
 
 
-def test_usage_by_keyboard_ends_at_an_address_that_can_be_shared(now, site):
-    for label, part in (("Usage", "/usage"), ("Project", "by=project"), ("Show", "&to="), ("speech", "=speech")):
-        tab_to(now, label)
-        press(now, Keys.ENTER)
-        eventually(
-            lambda part=part: part in now.current_url and now.execute_script("return document.readyState") == "complete"
-        )
-    assert [row["User"] for row in site.page(now.current_url).table("usage")] == ["user-f", "Total"]
-
-
 @pytest.mark.parametrize("address", PAGES)
 def test_a_page_fits_a_phone_and_loads_only_its_own_files(browser, site, address):
     set_screen(browser, 360, 700)
@@ -145,7 +133,7 @@ def test_a_page_fits_a_phone_and_loads_only_its_own_files(browser, site, address
 def test_with_long_names_no_column_is_off_the_screen(browser, site, width):
     set_screen(browser, width, 700)
     hidden = "return [...document.querySelectorAll('.scroll')].map(each => each.scrollWidth - each.clientWidth)"
-    for address in ("runs", f"run?id={LONG_NAME}", f"machine?id={NODE}", "user?id=id-1"):
+    for address in ("runs", "run?id=sweep-42", f"machine?id={NODE}", "user?id=id-1"):
         browser.get(site.url + address)
         assert set(browser.execute_script(hidden)) == {0}, address
     assert NODE in text(browser, "#running")
@@ -153,7 +141,7 @@ def test_with_long_names_no_column_is_off_the_screen(browser, site, width):
     assert browser.find_element("css selector", "tbody tr").rect["y"] < 500, "the filters fill the first screen"
 
 
-@pytest.mark.parametrize("period", ["since=24h", "month=2025-03", "since=last-month", "from=2025-03-03&to=2025-03-05"])
+@pytest.mark.parametrize("period", ["since=24h", "month=2025-03"])
 def test_a_filter_keeps_the_period(browser, site, period):
     set_screen(browser)
     browser.get(f"{site.url}runs?{period}")

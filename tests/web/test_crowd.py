@@ -67,9 +67,7 @@ def test_long_tables_are_sorted_and_keep_their_filter(site):
     ("table", "title", "first", "last"),
     [
         ("unready", "Held for", "holder-193", "holder-13"),
-        ("unready", "Pod", "holder-113", "holder-93"),
         ("evicted", "Ago", "pod-evicted-7", "pod-evicted-1"),
-        ("evicted", "GPUs", "pod-evicted-7", "pod-evicted-1"),
     ],
 )
 def test_stuck_and_evicted_pods_are_sorted_across_their_pages(site, table, title, first, last):

@@ -73,6 +73,9 @@ def test_now_lists_the_running_tasks_and_says_what_it_lacks(site):
     }
     assert "KUBECONFIG" in page.missing
     assert "GPULEDGER_PROMETHEUS_URL" in page.missing
+    assert page.texts("dl[@class='tiles live']/div")[3].endswith("unknown")
+    only_low = site.page(use="low").texts("*[@id='running']/p[@class='card empty']")
+    assert only_low == ["Which tasks are under 40% is unknown."]
 
 
 def test_a_persons_page_has_what_they_run_and_ran(site):
@@ -88,7 +91,7 @@ def test_a_task_is_split_into_its_four_phases(site):
     hour = float(bars[0].get("width"))
     assert [float(bar.get("x")) / hour for bar in bars] == pytest.approx([0, 1, 2, 3], abs=0.01)
     (row,) = page.table("tasks")
-    assert (row["Machine"], row["Queued"], row["Ran"], row["Cost"]) == ("n1 g5.2xlarge A10G", "1h", "1h", "4.00")
+    assert (row["Machine"], row["Queued"], row["Ran"], row["Cost"]) == ("i-n1 n1 g5.2xlarge A10G", "1h", "1h", "4.00")
     assert (row["Scheduling"], row["GPU use"]) == ("1h", "39% low")
 
 
@@ -123,10 +126,9 @@ def test_a_runs_failures_by_cause_and_machine_lead_to_just_those_attempts(site):
     assert re.fullmatch(r"\d+ on i-\w+", causes["exited with an error"]["Machines"]), "one machine is to blame"
     for link in page.all("*[@id='troubles']//a")[:5]:
         count, _, machine = link.text.partition(" on ")
-        listed = site.page(link.get("href"))
-        rows = listed.table("tasks")
+        rows = site.page(link.get("href")).table("tasks")
         assert (len(rows), len({row["Why"] for row in rows})) == (int(count), 1)
-        assert not machine or listed.link(rows[0]["Machine"].split()[0]) == f"machine?id={machine}"
+        assert not machine or {row["Machine"].split()[0] for row in rows} == {machine}
 
 
 def test_a_runs_cost_is_that_of_its_attempts_and_they_can_be_sorted(site):
@@ -134,7 +136,7 @@ def test_a_runs_cost_is_that_of_its_attempts_and_they_can_be_sorted(site):
     total = float(page.texts("dl[@class='tiles five']//b")[4])
     assert total == pytest.approx(sum(float(row["Cost"]) for row in page.table("tasks")), abs=0.05)
     rows = site.page(site.page("run", id=FOREACH_RUN).link("Ran")).table("tasks")
-    assert {row["Machine"].partition(" ")[2] for row in rows} == {"g4dn.12xlarge T4 spot"}
+    assert {row["Machine"].endswith("g4dn.12xlarge T4 spot") for row in rows} == {True}
 
 
 def test_every_order_lists_rows(site):
@@ -297,6 +299,8 @@ def test_names_stay_text_and_their_links_work(site):
         assert HOSTILE in page.texts("main")[0]
         assert [image.get("src") for image in page.all("img")] == ["./static/icon.svg"]
         links |= {each.get("href") for each in page.all("a[@href]")}
+    # One of each page and set of parameters: the others differ only in an order or a period.
+    links = {re.sub("=[^&]*", "", link): link for link in sorted(links) if "sort=" not in link}.values()
     assert {link: site.get(link).status for link in links} == dict.fromkeys(links, 200)
     assert not [link for link in links if link.startswith(("/", "http"))], "they would break under a proxy's prefix"
 

@@ -35,6 +35,18 @@ def test_a_runs_page_has_its_places_in_line(recorded):
     assert "[0]" not in page.texts("main")[0], "an index with no step names nothing"
 
 
+def test_a_pod_that_started_between_two_readings_is_not_said_to_crash(recorded, database_url):
+    with ledger(database_url) as history:
+        history.task("new", "n1", hours_ago(0), pod_name="new")
+    recorded.cluster = cluster_of(CAP, [running("new") | {"status": {"phase": "Pending"}}])
+
+    def running_while_unready():
+        page = recorded.page()
+        return page.table("unready") and [row["Task"] for row in page.table("running")]
+
+    assert eventually(running_while_unready) == ["new"]
+
+
 def test_without_postgres_pages_go_by_the_cluster_or_say_unknown_and_then_recover(recorded, postgres, browser):
     postgres.stop()
     unknown = recorded.page("user", id="ann@example.com")
@@ -57,6 +69,7 @@ def test_without_postgres_pages_go_by_the_cluster_or_say_unknown_and_then_recove
     assert tiles(recorded.page("user", id="ANN LEE")) == ["in 1 task", "by 1 pod"], "the people are remembered"
 
 
+@pytest.mark.servers
 def test_an_open_page_follows_its_pod_and_its_quota(browser):
     set_screen(browser)
     with serving_in_memory(cluster_of(CAP, FULL), refresh=0.3) as site:

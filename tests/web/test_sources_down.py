@@ -11,25 +11,21 @@ from tests.support.ledger import query, wait_row
 from tests.support.waiting import eventually
 from tests.web.visiting import hours_ago, ledger, serving
 
-RUN = {"gpuledger.io/run": "r"}
-
 
 @pytest.fixture
-def recorded(cluster, database_url):
-    """Two running pods, an operator and a site."""
+def site(cluster, database_url):
     cluster.create(node("n1"), quota("cap", 4))
+    with serving("--refresh=1s", KUBECONFIG=str(cluster.plane.kubeconfig), GPULEDGER_DATABASE_URL=database_url) as site:
+        yield site
+
+
+def test_while_the_operator_is_down_the_clusters_word_wins_and_rows_are_stale(site, cluster, database_url):
     operator = cluster.start_operator(database_url=database_url)
-    cluster.create(*(pod(name, labels=RUN, user="user-a") for name in ("goes", "stays")))
+    cluster.create(*(pod(name, labels={"gpuledger.io/run": "r"}, user="user-a") for name in ("goes", "stays")))
     for name in ("goes", "stays"):
         wait_row(database_url, lifecycle.start(cluster.api, cluster.wait_bound(name)), state="running")
-    with serving("--refresh=1s", KUBECONFIG=str(cluster.plane.kubeconfig), GPULEDGER_DATABASE_URL=database_url) as site:
-        yield operator, site
-
-
-def test_while_the_operator_is_down_the_clusters_word_wins_and_rows_are_stale(recorded, cluster, database_url):
-    operator, site = recorded
     eventually(lambda: query(database_url, "SELECT is_behind FROM gpuledger.recording"), [{"is_behind": False}])
-    assert "behind" not in site.page("runs").missing
+    eventually(lambda: "behind" not in site.page("runs").missing)
     operator.kill()
     cluster.remove(cluster.pod("goes"))
     query(database_url, "UPDATE gpuledger.checkpoints SET seen_at = seen_at - %s", timedelta(seconds=20))
@@ -47,10 +43,10 @@ def test_while_the_operator_is_down_the_clusters_word_wins_and_rows_are_stale(re
     assert states == {"goes": "deleted", "stays": "running"}
 
 
-def test_a_frozen_api_server_and_a_frozen_postgres_are_named(recorded, plane, postgres):
-    operator, site = recorded
-    operator.kill()
-    assert site.page().table("running")
+def test_a_frozen_api_server_and_a_frozen_postgres_are_named(site, plane, postgres, database_url):
+    with ledger(database_url) as history:
+        history.task("stays", "n1", hours_ago(1), run_id="r", username="user-a")
+    eventually(lambda: site.page().table("running"))
     plane.apiserver.freeze()
     eventually(lambda: "The cluster is slow to answer, so this is what it said at" in site.page().missing)
     for address in ("", "quotas", "run?id=r", "pod?id=stays", "user?id=user-a", "search?q=zz"):
@@ -63,28 +59,6 @@ def test_a_frozen_api_server_and_a_frozen_postgres_are_named(recorded, plane, po
     assert "Postgres at" in site.page("runs", status=503).missing
     eventually(lambda: "No ledger. Postgres at" in site.page().missing)
     postgres.thaw()
-
-
-def test_a_pod_that_started_between_two_readings_is_not_said_to_crash(recorded, cluster, database_url):
-    operator, site = recorded
-    cluster.create(pod("new"))
-    wait_row(database_url, cluster.wait_bound("new"), state="starting")
-    operator.kill()
-    query(database_url, "UPDATE gpuledger.task_rows SET state = 'running' WHERE pod_name = 'new'")
-    query(database_url, "UPDATE gpuledger.checkpoints SET seen_at = seen_at + %s", timedelta(hours=1))
-
-    def running_while_unready():
-        page = site.page()
-        return page.table("unready") and [row["Task"] for row in page.table("running") if "new" in row["Task"]]
-
-    assert eventually(running_while_unready) == ["new"]
-
-
-def test_without_prometheus_nobody_is_said_to_be_under_the_line(recorded):
-    _, site = recorded
-    page = site.page(use="low")
-    assert page.texts("*[@id='running']/p[@class='card empty']") == ["Which tasks are under 40% is unknown."]
-    assert page.texts("dl[@class='tiles live']/div")[3].endswith("unknown")
 
 
 def test_a_frozen_prometheus_is_named_wherever_a_running_tasks_use_is_shown(database_url):
