@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: check test docs faults e2e engines demo bench soak lint pins
 
 check: lint
-	$(PYTEST) -m "not servers"
+	$(BIN)/pytest -n auto --dist worksteal -m "not servers"
 
 test: lint
 	$(PYTEST) --ignore tests/faults

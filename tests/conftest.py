@@ -35,9 +35,10 @@ def plane():
         yield control_plane
 
 
-def _database_url(postgres):
-    """A new, empty database."""
-    url = postgres.create_database()
+def _database_url(postgres, request):
+    """A new, empty database. For the fixtures that would migrate it, it already has the schema."""
+    will_migrate = request.scope == "function" and {"history", "ledger"} & set(request.fixturenames)
+    url = postgres.create_ledger() if will_migrate else postgres.create_database()
     yield url
     postgres.restore()
     postgres.drop_database(url)

@@ -8,6 +8,7 @@ import pytest
 
 from gpuledger.sandbox.processes import environment_without
 
+pytestmark = pytest.mark.servers
 CRD = "customresourcedefinition/gpuquotas.gpuledger.io"
 
 

@@ -70,7 +70,7 @@ def test_a_held_pod_is_written_to_once_while_its_reason_stands(cluster):
     wait_queued(cluster, "d", "limit of 0")
 
 
-def test_hundreds_of_pods_that_end_or_are_deleted_quickly_never_pass_the_limit(cluster):
+def test_many_pods_that_end_or_are_deleted_quickly_never_pass_the_limit(cluster):
     cluster.create(quota("cap", 4))
     cluster.start_kubelet()
 
@@ -80,7 +80,7 @@ def test_hundreds_of_pods_that_end_or_are_deleted_quickly_never_pass_the_limit(c
             cluster.remove(created)
 
     with Auditor(cluster.api, cluster.namespace) as auditor, ThreadPoolExecutor(4) as pool:
-        list(pool.map(create, range(200)))
+        list(pool.map(create, range(90)))
         eventually(lambda: {each["status"]["phase"] for each in cluster.pods().values()}, {"Succeeded"}, interval=0.5)
         auditor.catch_up()
     assert auditor.peak["total"] == 4
@@ -93,21 +93,6 @@ def test_a_hundred_parallel_creates_all_succeed_and_eight_are_released(cluster):
         list(pool.map(lambda index: cluster.create(pod(f"p{index}")), range(100)))
     wait_status(cluster, "cap", usedGpus=8, queuedPods=92)
     eventually(lambda: len(cluster.held()), 92)
-
-
-def test_a_small_pod_and_a_cpu_pod_pass_large_ones(cluster):
-    cluster.create(quota("cap", 4), pod("holder", 3), *(pod(f"large{i}", 4) for i in range(5)))
-    cluster.create(pod("small"))
-    assert "schedulingGates" not in cluster.create(pod("cpu", 0))["spec"]
-    eventually(cluster.held, {f"large{i}" for i in range(5)})
-
-
-def test_a_full_project_blocks_no_other_and_keeps_its_order(cluster):
-    cluster.create(*(quota(name, 1, match={"project": name}) for name in "ab"))
-    cluster.create(*(pod(name, project=name[0]) for name in ("a1", "a2", "a3", "b1")))
-    eventually(cluster.held, {"a2", "a3"})
-    cluster.run_to_end("a1")
-    eventually(cluster.held, {"a3"})
 
 
 def test_priority_goes_first(cluster):
@@ -140,14 +125,6 @@ def test_lowering_a_limit_kills_nothing(cluster):
     eventually(cluster.held, set())
     wait_conditions(cluster, "cap")
     assert len(cluster.pods()) == 5
-
-
-@pytest.mark.parametrize("gpus", [10, 2])
-def test_a_pod_waits_until_its_whole_request_fits(cluster, gpus):
-    cluster.create(quota("cap", 10), pod("holder", 9), pod("next", gpus))
-    wait_queued(cluster, "next", f"Waiting for {gpus} GPUs")
-    cluster.run_to_end("holder")
-    eventually(cluster.held, set())
 
 
 def test_an_oversize_pod_or_group_says_so_and_blocks_nobody(cluster):

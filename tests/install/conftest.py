@@ -22,12 +22,12 @@ def install(cluster, base):
         added.update(
             {path: body for body in rendered(cluster.plane, directory) if (path := object_path(body)) not in base}
         )
-        cluster.plane.kubectl("apply", "-k", directory)
+        cluster.plane.install_manifests(directory)
 
     yield apply
     for body in added.values():
         cluster.remove(body)
-    cluster.plane.kubectl("apply", "-k", MANIFESTS)
+    cluster.plane.install_manifests()
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ import pytest
 from gpuledger.model.names import EXEMPT
 from tests.answers.conftest import gpuledger  # noqa: F401
 from tests.answers.exporter import monitoring
-from tests.install.installing import MANIFESTS, WEBHOOK
+from tests.install.installing import WEBHOOK
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import query, wait_row
 from tests.support.waiting import eventually
@@ -18,7 +18,7 @@ CRD = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gpuquotas.gpuledg
 def mended_afterwards(plane):
     """After `cluster` has been swept, which would take what is made anew for a test's own."""
     yield
-    plane.kubectl("apply", "-k", MANIFESTS)
+    plane.install_manifests()
 
 
 @pytest.fixture

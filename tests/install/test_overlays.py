@@ -76,8 +76,7 @@ def test_components_combine(cluster, install, own_kustomization):
     assert images == {"registry.example.com/gpuledger:0.2.0", "postgres:17"}
 
 
-def test_in_an_outage_the_webhook_refuses_only_gpu_pods_that_it_would_gate(cluster, install):
-    install(MANIFESTS)
+def test_in_an_outage_the_webhook_refuses_only_gpu_pods_that_it_would_gate(cluster):
     exempt = cluster.new_namespace({names.EXEMPT: "true"})
     start_with(cluster, "webhook").kill()
 

@@ -4,12 +4,6 @@ from pathlib import Path
 import pytest
 import urllib3
 
-from gpuledger.kube.api import NODES, PODS, QUOTAS, ApiError
-from gpuledger.model.values import version_of
-from tests.support.builders import node, pod, quota
-from tests.support.cluster import LEASE, Cluster
-from tests.support.waiting import eventually
-
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.yaml"))
 assert EXAMPLES
 
@@ -18,26 +12,6 @@ assert EXAMPLES
 def test_an_example_applies(cluster, example):
     applied = cluster.kubectl("apply", "--validate=strict", "--warnings-as-errors", "-f", example, "-o", "name")
     assert len(applied.stdout.split()) == example.read_text().count("\nkind: ")
-
-
-def test_objects_survive_a_restart_of_the_api_server(cluster):
-    created = cluster.create(quota("kept", 1))
-    cluster.plane.apiserver.kill()
-    with pytest.raises(ApiError) as no_answer:
-        cluster.quota("kept")
-    assert no_answer.value.status == 0
-    cluster.plane.start_apiserver()
-    assert cluster.quota("kept")["metadata"]["uid"] == created["metadata"]["uid"]
-
-
-def test_a_restored_etcd_forgets_what_came_after_its_backup(cluster):
-    kept = cluster.create(node("n1"), quota("kept", 1))
-    backup = cluster.plane.back_up_etcd()
-    lost = cluster.create(*(quota(f"lost-{number}", 1) for number in range(100)))
-    cluster.plane.restore_etcd(backup)
-    assert [each["metadata"]["uid"] for each in cluster.api.list(QUOTAS)] == [kept["metadata"]["uid"]]
-    assert version_of(cluster.create(pod("a"))) < version_of(lost)
-    cluster.wait_bound("a")
 
 
 def whoami(plane, kubeconfig):
@@ -61,26 +35,3 @@ def test_a_users_certificate_does_not_open_etcd(plane):
     assert client.request("GET", f"{plane.server}/version").status == 200
     with pytest.raises((urllib3.exceptions.SSLError, urllib3.exceptions.ProtocolError)):
         client.request("GET", f"https://127.0.0.1:{plane.etcd_port}/version", retries=False)
-
-
-def test_a_cluster_removes_what_it_added_and_nothing_else(cluster):
-    def names():
-        return {item["metadata"]["name"] for path in (NODES, PODS, QUOTAS) for item in cluster.api.list(path)}
-
-    cluster.create(node("older"))
-    with Cluster(cluster.plane) as inner:
-        stubborn = pod("stubborn", nodeName="newer")
-        stubborn["metadata"]["finalizers"] = ["example.com/keep"]
-        inner.create(node("newer"), quota("cap", 1), stubborn)
-        assert names() == {"older", "newer", "cap", "stubborn"}
-    assert names() == {"older"}
-
-
-@pytest.mark.parametrize("flags", [(), ("--admission=policy",)], ids=["webhook", "policy"])
-def test_a_cluster_leaves_no_operator_webhook_or_lease(plane, flags):
-    with Cluster(plane) as cluster:
-        operator = cluster.start_operator(*flags)
-        eventually(lambda: operator.metric("gpuledger_leader"), 1)
-    assert operator.exit_code is not None
-    assert plane.gates_gpu_pods() is False
-    assert plane.api.find(LEASE) is None

@@ -26,13 +26,7 @@ def pip(*arguments):
     run(sys.executable, "-m", "pip", *arguments, "--no-deps", "--quiet", "--disable-pip-version-check")
 
 
-def wheel(source, scratch):
-    pip("wheel", "--wheel-dir", scratch, source)
-    (built,) = scratch.glob("*.whl")
-    return built
-
-
-def git_url(source, scratch):
+def git_url(source):
     env = os.environ | {"GIT_CONFIG_GLOBAL": os.devnull}
     identity = ("-c", "user.name=user-a", "-c", "user.email=user-a@example.com")
     for arguments in (("init",), ("add", "."), (*identity, "commit", "--message=Snapshot")):
@@ -40,14 +34,17 @@ def git_url(source, scratch):
     return f"git+{source.as_uri()}"
 
 
-@pytest.fixture(params=[wheel, git_url])
-def installed(request, tmp_path):
-    """The directory it was installed into, from a copy of the checkout that is gone by then."""
-    if request.param is git_url and not shutil.which("git"):
+@pytest.fixture
+def installed(tmp_path):
+    """The directory it was installed into, from a copy of the checkout that is gone by then.
+
+    pip builds a wheel from what git tracks, so this covers an install from a wheel too.
+    """
+    if not shutil.which("git"):
         pytest.skip("needs git")
     source, target = tmp_path / "source", tmp_path / "site"
     shutil.copytree(CHECKOUT, source, ignore=shutil.ignore_patterns(".git", ".venv*", ".*_cache", "__pycache__"))
-    pip("install", "--no-compile", "--target", target, request.param(source, tmp_path))
+    pip("install", "--no-compile", "--target", target, git_url(source))
     shutil.rmtree(source)
     return target
 

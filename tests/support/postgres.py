@@ -2,16 +2,28 @@
 
 import shutil
 import signal
+from contextlib import closing
 from pathlib import Path
 
 from psycopg2 import sql
 
+from gpuledger.ledger.database import Database
+from gpuledger.ledger.schema import migrate
 from gpuledger.sandbox import postgres
 from gpuledger.sandbox.postgres import USER
 from gpuledger.sandbox.processes import LOOPBACK
 
 
 class Postgres(postgres.Postgres):
+    def create_ledger(self) -> str:
+        """A new database with the current schema. Copying one is much quicker than migrating."""
+        if not self._execute(sql.SQL("SELECT FROM pg_database WHERE datname = 'migrated'")):
+            with closing(Database(self.create_database("migrated"))) as database:
+                migrate(database)
+        name = f"ledger_{next(self._numbers)}"
+        self._execute(sql.SQL("CREATE DATABASE {} TEMPLATE migrated").format(sql.Identifier(name)))
+        return self.url(name)
+
     def drop_database(self, url: str) -> None:
         name = sql.Identifier(url.rpartition("/")[2])
         self._execute(sql.SQL("DROP DATABASE IF EXISTS {} WITH (FORCE)").format(name))

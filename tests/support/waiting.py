@@ -14,7 +14,7 @@ def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.05, 
         eventually(lambda: cluster.pod("a")["status"]["phase"], "Running")
     """
     __tracebackhide__ = True
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         cause = None
         try:
@@ -23,10 +23,11 @@ def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.05, 
                 return seen
         except (AssertionError, *ignoring) as error:
             seen = cause = error
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > timeout:
             wanted = "something true" if equals is _ANYTHING_TRUE else repr(equals)
             raise AssertionError(f"waited {timeout} s for {wanted}, and last saw {seen!r}") from cause
-        time.sleep(interval)
+        # Probes take CPU from what they wait for, so a long wait asks less often.
+        time.sleep(max(interval, min(waited / 10, 0.3)))
 
 
 def consistently(probe, equals=_ANYTHING_TRUE, *, seconds=1.0, interval=0.05):

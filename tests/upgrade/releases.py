@@ -14,6 +14,13 @@ from gpuledger.sandbox.processes import environment_without
 RELEASES = {"0.1.0": "7924f18", "0.2.0": "1ab8193"}
 """Their schemas are 0002 and 0008."""
 CHECKOUT = Path(__file__).resolve().parents[2]
+_ASK = """
+import json, sys
+from gpuledger.cli.main import app
+for question in json.loads(sys.argv[1]):
+    assert not app([*question, "-o", "json"], standalone_mode=False)
+    print(end="\\0")
+"""
 
 
 class Release(NamedTuple):
@@ -38,7 +45,12 @@ class Release(NamedTuple):
         return self.python("-m", "gpuledger", *arguments, env=env)
 
     def answer(self, question, env):
-        return json.loads(self.command(*question, "-o", "json", env=env))
+        return self.answers([question], env)[question]
+
+    def answers(self, questions, env):
+        """All in one process, since starting one takes longer than answering."""
+        printed = self.python("-c", _ASK, json.dumps(questions), env=env).split("\0")[:-1]
+        return dict(zip(questions, map(json.loads, printed), strict=True))
 
 
 def unpack(version, directory):

@@ -158,7 +158,7 @@ def test_an_upgrade_and_a_rollback_keep_every_row_and_release_every_held_pod(pre
     site.hold("first")
     site.hold("second")
     questions = [*questions_until(until), ("why", "first", "-n", cluster.namespace)]
-    rows, answers = site.views(), {question: previous.answer(question, site.env) for question in questions}
+    rows, answers = site.views(), previous.answers(questions, site.env)
     assert {view for view in rows if not rows[view]} <= {"coverage_gaps", "actions"}
     assert any(row["cost"] for row in rows["costs"])
     assert all(answers.values())
@@ -167,8 +167,8 @@ def test_an_upgrade_and_a_rollback_keep_every_row_and_release_every_held_pod(pre
     site.roll_out(CURRENT)
     wait_recorded_until(site.url, datetime.now(UTC))
     assert_rows_kept(rows, site.views())
-    for question, answer in answers.items():
-        again = CURRENT.answer(question, site.env)
+    for question, again in CURRENT.answers(questions, site.env).items():
+        answer = answers[question]
         assert as_known_to(answer, again, TICKING.get(question[0], ())) == answer, question
     assert cluster.held() == {"first", "second"}
     site.hand_on("holder", "first")

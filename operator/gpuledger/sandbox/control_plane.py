@@ -124,7 +124,7 @@ class ControlPlane:
 
     def install_manifests(self, directory: Path = MANIFESTS) -> None:
         """`kubectl apply -k`, then waits until the CRD is served."""
-        self.kubectl("apply", "-k", directory)
+        self.kubectl("apply", "--openapi-patch=false", "-k", directory)  # Reading the schema takes it a second.
         self.apiserver.wait_until(self._crds_are_established)
 
     def create_namespace(self, name: str, labels: Mapping[str, str] | None = None) -> None:

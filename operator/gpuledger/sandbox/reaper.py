@@ -4,6 +4,7 @@ The parent writes a JSON line whenever it gains or loses a process or a director
 `kill -9`, the pipe closes, and what is still listed is removed.
 """
 
+import atexit
 import json
 import os
 import shutil
@@ -44,6 +45,15 @@ def _tell(thing: int | str, halt_signal: int | None) -> None:
             )
         assert _reaper.stdin
         _reaper.stdin.write(json.dumps([thing, halt_signal]).encode() + b"\n")
+
+
+@atexit.register
+def _dismiss() -> None:
+    global _reaper
+    with _lock, suppress(subprocess.TimeoutExpired):
+        if leaving := _reaper:
+            _reaper = None
+            leaving.communicate(timeout=30)
 
 
 def family(pid: int) -> list[psutil.Process]:
