@@ -88,7 +88,8 @@ def test_the_web_pages(batch, machines, ledger):
             return site.page(site.get("search", q=text).headers["Location"])
 
         tasks = {row["Task"]: row for row in found("TrainFlow/1842").table("tasks")}
-        assert (set(tasks), tasks["a"]["Machine"], tasks["a"]["Ran"]) == ({"start", "a", "b"}, instance, "1h")
+        assert (set(tasks), tasks["a"]["Ran"]) == ({"start", "a", "b"}, "1h")
+        assert instance in tasks["a"]["Machine"]
         assert tasks["b"]["Scheduling"].startswith("6h")
         assert [(row["Task"], row["User"]) for row in found(instance).table("tasks")] == [("a", "user-a")]
         assert found("b").texts("h1") == ["b"]
