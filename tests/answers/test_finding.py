@@ -49,6 +49,14 @@ def test_a_name_with_a_space_in_another_case_or_in_part_is_found_or_named(histor
         assert said in gpuledger("runs", flag).err
 
 
+def test_a_cost_has_its_currency(history, gpuledger):
+    history.price(2)
+    history.node("n1")
+    history.task("a", "n1", 1, 2)
+    gpuledger("prices", "currency", "eur")
+    assert all("COST (EUR)" in gpuledger(*command).out for command in (("where", "a"), ("who", "n1")))
+
+
 def test_a_time_inside_a_gap_names_it_and_who_was_last_seen(history, gpuledger):
     history.node("n1")
     history.node("elsewhere", source=MAIN._replace(cluster="other"))

@@ -164,7 +164,7 @@ def test_the_cost_panels_agree_with_the_page(busy):
     ((whole,),), (days,), (users,) = (
         busy.run(f"cost: {title}") for title in ("In the period", "Cost a day, by project", "By user")
     )
-    ((setting,),) = busy.run("cost: Split")
+    ((setting,),) = busy.run("cost: Currency and split")
     assert f"The split is {setting['Split']}:" in page.texts("*[@id='notes']")[0]
     assert (whole["Cost"], whole["Idle machines"]) == pytest.approx((total, idle), abs=0.01)
     assert sum(row["value"] for row in days) == pytest.approx(total, abs=0.01)

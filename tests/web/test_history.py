@@ -10,6 +10,7 @@ import pytest
 
 from gpuledger.answers.history import narrowing, runs
 from gpuledger.ledger.coverage import Gap, write_gap
+from gpuledger.ledger.currency import write_currency
 from gpuledger.ledger.rows import Source
 from gpuledger.sandbox.sample_history import FOREACH_RUN, write_sample_history
 from gpuledger.web.rendering import UNKNOWN
@@ -52,6 +53,7 @@ def site(module_database_url):
         )
 
         with history.database.transaction() as connection:
+            write_currency(connection, "EUR")
             write_gap(connection, MAIN, "pods", Gap("history-expired", hour(8).timestamp(), hour(9).timestamp()))
 
         history.node("i-batch", hours_ago(2), source=BATCH, instance_id="i-batch")
@@ -91,8 +93,15 @@ def test_a_task_is_split_into_its_four_phases(site):
     hour = float(bars[0].get("width"))
     assert [float(bar.get("x")) / hour for bar in bars] == pytest.approx([0, 1, 2, 3], abs=0.01)
     (row,) = page.table("tasks")
-    assert (row["Machine"], row["Queued"], row["Ran"], row["Cost"]) == ("i-n1 n1 g5.2xlarge A10G", "1h", "1h", "4.00")
+    assert (row["Machine"], row["Queued"], row["Ran"], row["Cost EUR"]) == (
+        "i-n1 n1 g5.2xlarge A10G",
+        "1h",
+        "1h",
+        "4.00",
+    )
     assert (row["Scheduling"], row["GPU use"]) == ("1h", "39% low")
+    assert page.texts("dl[@class='tiles five']/div")[4] == "Cost4.00 EUR"
+    assert "Cost4.00 EUR" in site.page("pod", id="a").texts("dl/div")
 
 
 def test_the_slow_machine_type_of_a_thousand_tasks_stands_apart(site):
@@ -134,7 +143,7 @@ def test_a_runs_failures_by_cause_and_machine_lead_to_just_those_attempts(site):
 def test_a_runs_cost_is_that_of_its_attempts_and_they_can_be_sorted(site):
     page = site.page("run", id="sample-2")
     total = float(page.texts("dl[@class='tiles five']//b")[4])
-    assert total == pytest.approx(sum(float(row["Cost"]) for row in page.table("tasks")), abs=0.05)
+    assert total == pytest.approx(sum(float(row["Cost EUR"]) for row in page.table("tasks")), abs=0.05)
     rows = site.page(site.page("run", id=FOREACH_RUN).link("Ran")).table("tasks")
     assert {row["Machine"].endswith("g4dn.12xlarge T4 spot") for row in rows} == {True}
 

@@ -9,7 +9,7 @@ from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, remark, show
-from gpuledger.cli.common.task_columns import COST, remark_on_prices, state_with_reason
+from gpuledger.cli.common.task_columns import cost_in, remark_on_prices, state_with_reason
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import percent, span, when
 
@@ -30,7 +30,7 @@ def _scheduling(task: "TaskRow") -> str | None:
     return _so_far(task.scheduling_seconds, task, "pending", task.released_at or task.created_at)
 
 
-def _where_columns(tasks: "list[TaskRow]") -> list[Column]:
+def _where_columns(tasks: "list[TaskRow]", currency: str) -> list[Column]:
     several_runs = len({(task.workflow, task.run_id) for task in tasks}) > 1
     reused = not several_runs and len({(task.cluster, task.engine, task.run_uid) for task in tasks}) > 1
     retried = any(task.retry for task in tasks)
@@ -53,7 +53,7 @@ def _where_columns(tasks: "list[TaskRow]") -> list[Column]:
         Column("STARTUP", lambda task: _so_far(task.startup_seconds, task, "starting", task.scheduled_at), right=True),
         Column("RAN", lambda task: _so_far(task.run_seconds, task, "running", task.started_at), right=True),
         Column("GPU USE", lambda task: percent(task.gpu_utilisation_percent), right=True, spare=6, hide_empty=True),
-        COST,
+        cost_in(currency),
     ]
 
 
@@ -79,16 +79,17 @@ def where(
     from gpuledger.answers.history import tasks as answers
     from gpuledger.answers.history.search import search
     from gpuledger.answers.sql import Scope
+    from gpuledger.ledger.currency import read_currency
 
     with reading_record(database_url) as connection:
-        scope = Scope(cluster=cluster)
+        scope, currency = Scope(cluster=cluster), read_currency(connection)
         tasks = answers.where(connection, run_or_pod, scope, namespace=namespace, limit=filters.one_more(limit))
         near = [] if tasks else [each.name for each in search(connection, run_or_pod) if each.kind in ("run", "pod")]
     near = [name for name in near if name != run_or_pod][:NAMES_OFFERED]
     advice = f"These have it in their name: {', '.join(near)}." if near else "`gpuledger runs --since 7d` lists runs."
     within = "".join(f" in {kind} {name}" for kind, name in (("namespace", namespace), ("cluster", cluster)) if name)
     hint = f"No run or pod is named {run_or_pod}{within}. {advice}"
-    show(output, filters.cut(tasks, limit), answers.TaskRow._fields, _where_columns(tasks), hint)
+    show(output, filters.cut(tasks, limit), answers.TaskRow._fields, _where_columns(tasks, currency), hint)
     for message in list(dict.fromkeys(filter(None, (task.cause_message for task in tasks))))[:NAMES_OFFERED]:
         remark(output, message)
     remark_on_prices(output, tasks)

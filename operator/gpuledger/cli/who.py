@@ -9,7 +9,7 @@ from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, note, remark, show
-from gpuledger.cli.common.task_columns import COST, remark_on_prices, state_with_reason
+from gpuledger.cli.common.task_columns import cost_in, remark_on_prices, state_with_reason
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import span_of
 from gpuledger.formats.tables import Column
@@ -25,7 +25,6 @@ _WHO = (
     Column("FROM (UTC)", lambda task: when_exactly(task.scheduled_at)),
     Column("UNTIL", lambda task: when_exactly(task.finished_at)),
     Column("STATE", state_with_reason, spare=1),
-    COST,
 )
 
 
@@ -53,13 +52,14 @@ def who(
     from gpuledger.answers.history import tasks as answers
     from gpuledger.answers.history.machines import machines_named, unseen
     from gpuledger.answers.sql import Scope
+    from gpuledger.ledger.currency import read_currency
 
     if at and (since or until):
         raise UserError("--at is a period of its own. Leave out --since and --until.")
     period = filters.period_of(since, until, False, default="3650d") if since or until else None
     period = span_of(at, "--at", datetime.now(UTC)) if at else period
     with reading_record(database_url) as connection:
-        named = machines_named(connection, machine)
+        named, currency = machines_named(connection, machine), read_currency(connection)
         name = named[0] if len(named) == 1 else machine
         tasks = answers.who(connection, name, Scope(cluster=cluster), period=period, limit=filters.one_more(limit))
         gaps = unseen(connection, name, period, cluster) if period else []
@@ -74,7 +74,7 @@ def who(
         hint = f"No recorded task was on {name} then. Times are UTC. Leave the time out to see all its tasks."
     else:
         hint = f"No recorded task has been on {name}. Pods with no engine and no GPU are not recorded."
-    show(output, filters.cut(tasks, limit), answers.TaskRow._fields, _WHO, hint)
+    show(output, filters.cut(tasks, limit), answers.TaskRow._fields, (*_WHO, cost_in(currency)), hint)
     for sentence in gaps:
         remark(output, sentence)
     remark_on_prices(output, tasks)

@@ -33,6 +33,8 @@ def sources_of(request: web.Request) -> Sources:
 async def page(request: web.Request, template: str, status: int = 200, **context: Any) -> web.Response:
     site, query = request.app[SITE], dict(request.query)
     path = request.path.lstrip("/") or "./"
+    lags = await site.sources.lags()
+    context.setdefault("currency", site.sources.currency or "")
     context |= {
         "site": site,
         "root": "../" * (request.rel_url.raw_path.count("/") - 1) or "./",
@@ -40,7 +42,7 @@ async def page(request: web.Request, template: str, status: int = 200, **context
         "query": query,
         "here": lambda **changes: link(path, query, **changes),
         "now": datetime.now(UTC),
-        "lags": await site.sources.lags(),
+        "lags": lags,
     }
     # A run of thousands of tasks takes long enough to hold up other viewers.
     html = await asyncio.to_thread(render, template, context)

@@ -20,6 +20,7 @@ from gpuledger.answers.people import People, people
 from gpuledger.answers.sql import reading
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
+from gpuledger.ledger.currency import read_currency
 from gpuledger.ledger.database import Database
 from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.client import Prometheus
@@ -91,6 +92,8 @@ class Sources:
         self._database = database
         self._prometheus = prometheus
         self._people = None if database else People()
+        self.currency: str | None = None
+        """As last read. Every page asks for the lags, and this comes with them."""
         self._turns = asyncio.Semaphore(PARALLEL_QUERIES)
         self._cluster = Recent("The cluster", self._read_cluster, refresh)
         self._ledger = Recent("Postgres", self._read_ledger, refresh)
@@ -184,7 +187,11 @@ class Sources:
         return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
 
     async def _read_lags(self) -> list[Lag]:
-        return await asyncio.to_thread(self._answer, lags, LIVE_SECONDS)
+        def question(connection: Connection) -> list[Lag]:
+            self.currency = read_currency(connection)
+            return lags(connection)
+
+        return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
 
     async def _read_usage(self) -> dict[str, float]:
         if not self._prometheus:

@@ -9,7 +9,9 @@ from gpuledger.formats.wording import amount, counted
 if TYPE_CHECKING:
     from gpuledger.answers.history.tasks import TaskRow
 
-COST = Column("COST", lambda task: amount(task.cost), right=True, spare=4, hide_empty=True)
+
+def cost_in(currency: str) -> Column:
+    return Column(f"COST ({currency})", lambda task: amount(task.cost), right=True, spare=4, hide_empty=True)
 
 
 def state_with_reason(task: "TaskRow") -> str:
