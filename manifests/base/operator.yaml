@@ -42,7 +42,7 @@ spec:
                 labelSelector: {matchLabels: *operator}
       containers:
         - name: operator
-          image: gpuledger:0.2.0
+          image: gpuledger:0.3.0
           args: [run]
           env:
             - name: GPULEDGER_LISTEN_ADDRESS

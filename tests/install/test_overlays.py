@@ -73,7 +73,7 @@ def test_components_combine(cluster, install, own_kustomization):
     images = {
         each["image"] for t in pod_templates(rendered(cluster.plane, directory)) for each in t["spec"]["containers"]
     }
-    assert images == {"registry.example.com/gpuledger:0.2.0", "postgres:17"}
+    assert images == {"registry.example.com/gpuledger:0.3.0", "postgres:17"}
 
 
 def test_in_an_outage_the_webhook_refuses_only_gpu_pods_that_it_would_gate(cluster):

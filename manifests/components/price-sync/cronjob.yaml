@@ -31,7 +31,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: sync
-              image: gpuledger:0.2.0
+              image: gpuledger:0.3.0
               args: [prices, sync]
               env:
                 - name: GPULEDGER_DATABASE_URL

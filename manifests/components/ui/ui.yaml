@@ -43,7 +43,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: ui
-          image: gpuledger:0.2.0
+          image: gpuledger:0.3.0
           args: [ui]
           env:
             # Not the operator's Secret, whose user may write. See read-only-role.sql.

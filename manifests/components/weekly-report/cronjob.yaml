@@ -32,7 +32,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: report
-              image: gpuledger:0.2.0
+              image: gpuledger:0.3.0
               args: [report, --last-week, --send]
               env:
                 - name: GPULEDGER_DATABASE_URL

@@ -10,7 +10,7 @@ from tests.e2e.harness.debian import TOOLS, base_files, tool
 from tests.e2e.harness.files import ROOT, SCRATCH, cached, run
 
 ARCHIVES = SCRATCH / "images"
-OPERATOR = "gpuledger:0.2.0"
+OPERATOR = "gpuledger:0.3.0"
 METAFLOW = "metaflow:e2e"
 METAFLOW_PACKAGE = SCRATCH / "metaflow-gpuledger"
 BUSYBOX = "busybox:e2e"
