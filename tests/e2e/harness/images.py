@@ -31,9 +31,8 @@ def build_all():
         built = cached(name.partition(":")[0], inputs, partial(_build_on_base, base, dockerfile, name))
         shutil.copy(built / "image.tar", ARCHIVES / f"{built.name}.tar")
     shutil.rmtree(SCRATCH / "buildah", ignore_errors=True)
-    run(
-        sys.executable, "-m", "pip", "install", "--no-deps", f"--target={METAFLOW_PACKAGE}", ROOT / "metaflow-gpuledger"
-    )
+    install = ["install", "--no-cache-dir", f"--target={METAFLOW_PACKAGE}", ROOT / "metaflow-gpuledger"]
+    run(sys.executable, "-m", "pip", *install)
 
 
 def _sources():
