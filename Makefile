@@ -26,7 +26,7 @@ e2e: $(VENV)/installed
 	@exec setpriv --pdeathsig=KILL $(BIN)/python -m tests.e2e $(ARGS)
 
 engines: $(VENV)/installed
-	@ARGO_CONTROLLER="$(ARGO_CONTROLLER)" $(BIN)/python -m tests.engines $(ENGINES) $(ARGS)
+	@ARGO_CONTROLLER="$(ARGO_CONTROLLER)" FLYTE_BINARY="$(FLYTE_BINARY)" $(BIN)/python -m tests.engines $(ENGINES) $(ARGS)
 
 demo: $(VENV)/installed
 	@$(BIN)/python examples/demo.py

@@ -49,6 +49,7 @@ nav:
       - tasks/upgrade.md
   - Integrations:
       - integrations/engines.md
+      - integrations/metaflow.md
       - integrations/flyte.md
       - integrations/aws-batch.md
       - integrations/prometheus.md

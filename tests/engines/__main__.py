@@ -1,6 +1,6 @@
 """`make engines`: installs the engines that are named, or all, and runs their tests with loopback as the only network.
 
-So no engine can report to its makers, and Argo's controller, which listens on every address, reaches nobody.
+So no engine can report to its makers, and Argo and Flyte, which listen on every address, reach nobody.
 Arguments that start with a dash go to pytest.
 """
 
@@ -16,16 +16,19 @@ from tests.engines import environments
 named = [word for word in sys.argv[1:] if not word.startswith("-")]
 options = [word for word in sys.argv[1:] if word.startswith("-")]
 engines = named or list(environments.PACKAGES)
-controller = os.environ.get("ARGO_CONTROLLER")
+supplied = {
+    "metaflow": ("ARGO_CONTROLLER", "Argo's workflow-controller"),
+    "flyte": ("FLYTE_BINARY", "Flyte's single binary"),
+}
+skipped = {engine for engine, (variable, _) in supplied.items() if not os.environ.get(variable)}
 
 if unknown := set(named) - environments.PACKAGES.keys():
     sys.exit(f"There is no engine {min(unknown)}. Choose from {', '.join(environments.PACKAGES)}.")
 if os.geteuid() != 0:
     sys.exit("`make engines` needs root, to give the engines a network of their own.")
-if controller and not shutil.which(controller):
-    sys.exit(f"ARGO_CONTROLLER is {controller}, which is no program. Set it to the path of Argo's workflow-controller.")
-if "metaflow" in named and not controller:
-    sys.exit("Metaflow runs on Argo here. Set ARGO_CONTROLLER to the path of Argo's workflow-controller.")
+for engine, (variable, program) in supplied.items():
+    if (engine in named or engine not in skipped) and not shutil.which(os.environ.get(variable, "")):
+        sys.exit(f"{variable} names no program. For {engine}, set it to the path of {program}.")
 if "spark" in engines and not shutil.which("java"):
     sys.exit("Spark needs Java 17 or later on the PATH.")
 
@@ -33,7 +36,7 @@ try:
     for specs in (programs.KUBERNETES, programs.POSTGRES):
         programs.install(specs)
     for engine in engines:
-        if engine != "metaflow" or controller:
+        if engine not in skipped:
             environments.install(engine)
 except subprocess.CalledProcessError:
     sys.exit(f"Cannot install {engine}. The output of pip is above.")

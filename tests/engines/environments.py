@@ -10,6 +10,7 @@ PACKAGES = {
     "airflow": ("apache-airflow==3.3.2", "apache-airflow-providers-cncf-kubernetes==12.0.0"),
     "dagster": ("dagster==1.13.27", "dagster-k8s==0.29.27"),
     "dask": ("dask-kubernetes==2026.3.0", "dask==2026.11.0"),
+    "flyte": ("flytekit==1.16.31",),
     "jupyterhub": ("jupyterhub==6.1.1", "jupyterhub-kubespawner==7.1.0"),
     "metaflow": ("metaflow==2.19.41", "kubernetes==37.0.3"),
     "prefect": ("prefect==3.9.8", "prefect-kubernetes==0.8.1"),
