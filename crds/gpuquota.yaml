@@ -25,6 +25,7 @@ spec:
         - {name: Used, type: integer, jsonPath: .status.usedGpus, description: GPUs that released pods hold}
         - {name: Queued, type: integer, jsonPath: .status.queuedPods, description: Pods that wait}
         - {name: Age, type: date, jsonPath: .metadata.creationTimestamp}
+        - {name: Tree, type: string, jsonPath: .status.tree, description: Its pools from the top down}
         - {name: Mode, type: string, jsonPath: .spec.mode, priority: 1}
         - {name: Domain, type: string, jsonPath: .spec.match.domain, priority: 1}
         - {name: Model, type: string, jsonPath: .spec.match.gpuModel, priority: 1}
@@ -35,6 +36,7 @@ spec:
         - {name: Pool, type: string, jsonPath: .spec.pool, priority: 1}
         - {name: Guaranteed, type: integer, jsonPath: .status.guaranteedGpus, priority: 1}
         - {name: Borrowed, type: integer, jsonPath: .status.borrowedGpus, priority: 1}
+        - {name: Nodes, type: string, jsonPath: .status.nodes, priority: 1}
       schema:
         openAPIV3Schema:
           description: >-
@@ -61,7 +63,7 @@ spec:
                     dyn(self).size() == [has(self.match), has(self.limit), has(self.perUserLimit),
                     has(self.perProjectLimit), has(self.mode), has(self.pool), has(self.guaranteed), has(self.weight),
                     has(self.order), has(self.halfLife), has(self.overrides), has(self.budget), has(self.timeouts),
-                    has(self.reclaim)].filter(given, given).size()
+                    has(self.reclaim), has(self.preempt), has(self.lendingLimit), has(self.nodes)].filter(given, given).size()
                   message: >-
                     a field, such as spec.match, spec.pool, spec.overrides, spec.budget, spec.timeouts or spec.reclaim,
                     has nothing under it (check the indentation); fill it in or leave it out
@@ -74,9 +76,9 @@ spec:
                 - rule: has(self.pool) || !has(self.overrides) || !self.overrides.exists(each, has(each.guaranteed))
                   fieldPath: .overrides
                   message: guaranteed needs spec.pool, the quota whose GPUs are guaranteed
-                - rule: "!has(self.pool) || !has(self.reclaim)"
-                  fieldPath: .reclaim
-                  message: belongs on the pool, and this quota is a member of one; pools do not nest
+                - rule: has(self.pool) || !has(self.lendingLimit)
+                  fieldPath: .lendingLimit
+                  message: needs spec.pool, the quota in which idle GPUs are lent
                 # A number and a percentage cannot be compared here, since the cluster's size is not known.
                 - rule: >-
                     !has(self.guaranteed)
@@ -130,9 +132,8 @@ spec:
                       x-kubernetes-validations: *name
                     gpuModel:
                       description: >-
-                        A GPU model, such as H100. Matches a pod whose node selector or required node affinity asks for
-                        that model, and any pod once it is bound to such a node. A pod that names no model is not held
-                        for this quota, so taint the nodes of scarce models.
+                        A GPU model, such as H100. A pod that accepts several models, or names none, needs room under
+                        one of them, and its release pins it to that one. On a node, it counts for that node's model.
                       type: string
                       nullable: true
                       maxLength: 253
@@ -243,8 +244,8 @@ spec:
                   default: Enforce
                 pool:
                   description: >-
-                    The name of another quota, whose GPUs this team shares with the other quotas that name it. Pools do
-                    not nest.
+                    The name of another quota, whose GPUs this one shares with the others that name it. That may be a
+                    department, which is itself in a pool and needs no match. At most 4 pools may stand above a team.
                   type: string
                   nullable: true
                   maxLength: 253
@@ -256,10 +257,26 @@ spec:
                 guaranteed:
                   description: >-
                     The pool's GPUs that this team gets before any borrower, in the same forms as limit, and at most
-                    limit. While the team leaves them idle, they are lent. Needs pool. The default is 0.
+                    limit. While the team leaves them idle, they are lent. Needs pool. The default is 0, and for a
+                    department the sum of its members' guarantees.
                   x-kubernetes-int-or-string: true
                   nullable: true
                   x-kubernetes-validations: *limit
+                lendingLimit:
+                  description: >-
+                    The most of its guarantee that is lent while it lies idle, in the same forms as limit. Needs pool.
+                    The default is all of it.
+                  x-kubernetes-int-or-string: true
+                  nullable: true
+                  x-kubernetes-validations: *limit
+                nodes:
+                  description: >-
+                    Under Fixed, a pod stays Queued until a node can take it. Under Autoscaled it is released, so that
+                    an autoscaler sees it. Left out, it is worked out for a quota with no match, or only gpuModel: Fixed
+                    if its limit is a percentage, or its nodes have that many GPUs and none is Karpenter's.
+                  type: string
+                  nullable: true
+                  enum: [Fixed, Autoscaled]
                 weight:
                   description: >-
                     This team's part of what the pool lends. A team of weight 2 borrows twice as much as one of weight
@@ -424,8 +441,8 @@ spec:
                           default: Warn
                 reclaim:
                   description: >-
-                    On a pool: evict borrowers when a pod within its team's guarantee waits. Without it, nothing is
-                    evicted for a guarantee. Evicting needs the kustomize component eviction.
+                    On a pool: evict borrowers when a pod within a guarantee waits. Departments inherit it. Without it,
+                    nothing is evicted for a guarantee. Evicting needs the kustomize component eviction.
                   type: object
                   nullable: true
                   required: [after]
@@ -443,12 +460,35 @@ spec:
                       type: string
                       maxLength: 32
                       x-kubernetes-validations: *duration
+                    minRuntime:
+                      description: No pod is evicted that has run for less than this, such as 30m. The default is 0.
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations: *duration
+                preempt:
+                  description: >-
+                    Evict pods of the same quota and team that have a lower priority, if a waiting pod then starts.
+                    Evicting needs the kustomize component eviction.
+                  type: object
+                  nullable: true
+                  required: [after]
+                  properties:
+                    after:
+                      description: How long that pod waits before anything is evicted, such as 2m.
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations: *duration
+                    minRuntime:
+                      description: No pod is evicted that has run for less than this, such as 30m. The default is 0.
+                      type: string
+                      maxLength: 32
+                      x-kubernetes-validations: *duration
             status:
               description: What the operator last counted.
               type: object
               properties:
                 limitGpus:
-                  description: The limit in GPUs, with a percentage worked out.
+                  description: The limit in GPUs, with a percentage worked out. That of a Fixed pool is at most its usable GPUs.
                   type: integer
                   format: int64
                 usedGpus:
@@ -475,6 +515,17 @@ spec:
                   description: GPUs held beyond the guarantee.
                   type: integer
                   format: int64
+                nodes:
+                  description: Fixed or Autoscaled, as it is stated or worked out.
+                  type: string
+                tree:
+                  description: The pools above it from the top, and then its own name. Sort by this to see the tree.
+                  type: string
+                seen:
+                  description: Its project and its model, once something in the cluster has had them.
+                  type: array
+                  x-kubernetes-list-type: atomic
+                  items: {type: string}
                 budgetUsedGpuHours:
                   description: GPU-hours used in the budget's present period.
                   type: number
@@ -533,23 +584,6 @@ spec:
                           gpus:
                             description: The recent mean.
                             type: number
-                    needs:
-                      description: The pods that this pool reclaims for. They are served in this order.
-                      type: array
-                      x-kubernetes-list-type: atomic
-                      maxItems: 500
-                      items:
-                        type: object
-                        required: [uid, since]
-                        properties:
-                          uid:
-                            description: The pod's UID.
-                            type: string
-                            maxLength: 600
-                          since:
-                            description: When it had waited long enough within its guarantee.
-                            type: string
-                            format: date-time
                     refusals:
                       description: The pods whose eviction was refused. Their teams borrow nothing more meanwhile.
                       type: array

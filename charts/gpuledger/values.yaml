@@ -34,6 +34,7 @@ settings:
   gateNamespaces: []
   claimsFailurePolicy: ""
   reserveAfter: ""
+  placement: ""
   keepGatedReason: false
   tolerations: []
   gpuResources: []

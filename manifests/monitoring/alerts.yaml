@@ -89,6 +89,14 @@ groups:
             Its condition NotStarting names them.
           runbook: docs/troubleshooting/alerts.md
 
+      - alert: GpuledgerGuaranteeUnmet
+        expr: max by (cluster, quota) (gpuledger_quota_condition{condition="GuaranteeUnmet"}) == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Pods wait within the guarantee of the quota {{ $labels.quota }}. Its condition names them.
+          runbook: docs/troubleshooting/alerts.md
+
       - alert: GpuledgerCannotEvict
         expr: max by (cluster, quota) (gpuledger_quota_condition{condition="CannotEvict"}) == 1
         for: 10m

@@ -80,6 +80,7 @@ CASES = {
         [16],
         [14, 22],
     ),
+    "a guarantee that is not met": ("GuaranteeUnmet", condition("GuaranteeUnmet", "1x20 stale"), [16], [14, 22]),
     "no right to evict": ("CannotEvict", condition("CannotEvict", "1x20 stale"), [11], [9, 22]),
     "one refused eviction": (None, {EVICT_ERRORS: "0x9 1x100"}, [], [12, 26, 40]),
     "a disruption budget that never gives": ("EvictionsFailing", {EVICT_ERRORS: "0+2x30 60x30"}, [18, 30], [14, 37]),

@@ -102,7 +102,10 @@ def test_fields_that_are_stored_as_written_and_can_be_read(plane, fields):
         ("reclaim: {}", "reclaim.after", "Required"),
         ("reclaim: {after: soon}", "reclaim.after", "such as 90s"),
         ("reclaim: {after: 1m, maxGrace: '10'}", "reclaim.maxGrace", "such as 90s"),
-        ("pool: main, reclaim: {after: 1m}", "reclaim", "belongs on the pool"),
+        ("lendingLimit: 1", "lendingLimit", "needs spec.pool"),
+        ("preempt: {after: soon}", "preempt.after", "must be a duration"),
+        ("reclaim: {after: 1m, minRuntime: '5'}", "reclaim.minRuntime", "must be a duration"),
+        ("nodes: fixed", "nodes", "Fixed"),
     ],
 )
 def test_fields_that_are_refused_even_when_unknown_fields_are_pruned(plane, fields, field, cause):

@@ -4,9 +4,8 @@ import pytest
 
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.pods.charge import Eviction
-from gpuledger.model.pods.constraints import read_constraints
 from gpuledger.queue.groups.bookings import LAPSE_SECONDS
-from tests.queue.world import GRACE, MONDAY, World
+from tests.queue.world import GRACE, MONDAY, World, only_on
 
 AFTER, HOUR = 600, 3600
 
@@ -101,12 +100,12 @@ def test_victims_are_taken_on_one_node_that_the_pod_may_use():
     world = pool(nodes=(4, 4, 4), a=0)
     one_by_one(world, "a", *[{}] * 12)
     on_first = {name for name, pod in world.pods.items() if pod.node_name == "n0"}
-    world.run("b", 4, constraints=read_constraints({"nodeSelector": {"name": "n0"}}))
+    world.run("b", 4, footprint=only_on("n0"))
     world.wait(HOUR)
     assert set(world.evicted()) == on_first
 
 
-@pytest.mark.parametrize("wish", [{"gpus": 4}, {"constraints": read_constraints({"nodeSelector": {"name": "none"}})}])
+@pytest.mark.parametrize("wish", [{"gpus": 4}, {"footprint": only_on("none")}])
 def test_nothing_is_evicted_for_a_pod_that_no_node_could_take(wish):
     world = pool(nodes=(2, 2, 2, 2))
     world.run("a", count=8)
@@ -135,7 +134,7 @@ def test_nothing_is_evicted_for_a_pod_that_a_larger_one_of_its_team_would_hold_b
 
 def test_a_team_whose_released_pod_finds_no_node_reclaims_nothing_and_backs_off():
     world = pool()
-    (lost,) = world.run("b", constraints=read_constraints({"nodeSelector": {"name": "none"}}))
+    (lost,) = world.run("b", footprint=only_on("none"))
     world.run("a", count=7)
     world.run("b", 2)
     world.wait(HOUR)

@@ -3,7 +3,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpuledger.model.values import rfc3339
+from gpuledger.model.pods.charge import Charge, Eviction
 from gpuledger.queue.lanes.places import place_of
 from tests.queue.world import World
 
@@ -145,9 +145,10 @@ def test_a_pod_that_the_pool_reclaims_for_goes_before_an_older_guarantee():
     world.create("older", project="a")
     world.create("reclaiming", project="b")
     world.quota("main", POOL, reclaim={"after": "1m"})
-    saved = world.save()
-    saved["main"]["saved"]["needs"] = [{"uid": "reclaiming", "since": rfc3339(world.now)}]
-    world.restart(saved)
+    (victim,) = world.running()
+    intent = Eviction("Reclaimed", world.now, "main", "", for_pod="reclaiming")
+    world.change(victim, charge=Charge("other", eviction=intent))
+    world.restart()
     assert names(world.explain().line_up()) == ["reclaiming", "older"]
     world.quota("main", 1000, reclaim={"after": "1m"})
     assert world.settle() == ["reclaiming", "older"]

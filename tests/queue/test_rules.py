@@ -110,17 +110,6 @@ def test_a_percentage_follows_ready_schedulable_gpus_and_rounds_down(world):
     assert world.standing("share").limit == 4
 
 
-def test_a_pod_that_names_no_model_counts_once_bound_to_one(world):
-    world.quota("h100", 1, match={"gpuModel": "H100"})
-    world.node("n", "p5.48xlarge")
-    world.create("any", 2)
-    assert world.settle() == ["any"]
-    world.edit("any", spec={"nodeName": "n"})
-    world.create("picky", nodeSelector={"nvidia.com/gpu.product": "NVIDIA-H100-80GB-HBM3"})
-    assert world.settle() == []
-    assert world.standing("h100").used == 2
-
-
 def test_small_pods_pass_a_large_one_only_for_a_while(world):
     world.quota("cap", 2)
     world.create("first")

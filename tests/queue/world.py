@@ -14,6 +14,8 @@ from gpuledger.model.groups.group import Group
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.nodes.node import read_node
 from gpuledger.model.pods.charge import read_charge
+from gpuledger.model.pods.constraints import read_constraints
+from gpuledger.model.pods.footprint import Footprint
 from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.quotas.saved import read_saved
@@ -28,6 +30,10 @@ RESERVE_AFTER = 300
 GRACE = 30
 REFUSAL_SECONDS = 30
 READER = PodReader()
+
+
+def only_on(node, **fields):
+    return Footprint(constraints=read_constraints({"nodeSelector": {"name": node}}), **fields)
 
 
 class World:
@@ -182,7 +188,9 @@ class World:
         for pod in self.pods.values() if unbound else ():
             free[pod.node_name] -= pod.gpus * (pod.stage == "holding")
         for pod in unbound:
-            allowed = [n for n, node in self.nodes.items() if not pod.constraints or pod.constraints.allow(node)]
+            constraints = pod.footprint.constraints
+            allowed = [n for n, node in self.nodes.items() if not constraints or constraints.allow(node)]
+            allowed = [pod.counts_on] if pod.counts_on in allowed and free[pod.counts_on] >= pod.gpus else allowed
             if not (node := min((n for n in allowed if free[n] >= pod.gpus), key=free.get, default=None)):
                 self.change(pod.id, unschedulable=True)
                 continue

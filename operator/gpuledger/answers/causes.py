@@ -22,6 +22,7 @@ _CAUSES = {
     "crowded-out": Cause("crowded out", f"{_LESS}, or for a guarantee"),
     "budget": Cause("budget spent", "wait for the next period, or ask for budget"),
     "unevictable-limit": Cause("may not borrow", "let it be evicted, or wait"),
+    "not-lent": Cause("idle GPUs are not lent", _QUOTA),
     "eviction-refused": Cause("eviction refused", "loosen the team's disruption budget"),
     "other-gate": Cause("another gate", "ask who owns that gate"),
     "claim": Cause("its claim", "check its ResourceClaim"),
@@ -45,6 +46,7 @@ _CAUSES = {
     "PreemptionByScheduler": Cause("preempted", "submit it again"),
     **dict.fromkeys(("DeletionByPodGC", "DeletionByTaintManager"), Cause("its node was lost", "submit it again")),
     **dict.fromkeys(("Terminated", "TerminationByKubelet"), Cause("stopped by its node", "submit it again")),
+    "Preempted": Cause("evicted for a higher priority of its team", "submit it again"),
     "Reclaimed": Cause("evicted: its GPUs were lent", "submit it again"),
     "StartTimeout": Cause("evicted: too slow to start"),
     "RunTimeout": Cause("evicted: ran too long", "split the work, or ask for a longer time-out"),
@@ -55,7 +57,7 @@ _CAUSES = {
     "lost": Cause("ended while nothing recorded"),
 }
 _ENDED_WHILE_WAITING = {"no-node": Cause("had no node"), "starting": Cause("container had not started")}
-_ENDINGS = ("DeadlineExceeded", "StartTimeout", "Reclaimed", "Cancelled")
+_ENDINGS = ("DeadlineExceeded", "StartTimeout", "Reclaimed", "Preempted", "Cancelled")
 """Reasons that end a wait, and are not its cause."""
 
 

@@ -85,6 +85,10 @@ def run(
     prometheus_token_file: prometheus.TokenFile = None,
     prometheus_headers: prometheus.Headers = None,
     prometheus_ca_file: prometheus.CaFile = None,
+    placement: Annotated[
+        Literal["pack", "off"],
+        _setting("PLACEMENT", "With off, name no node to the scheduler, which then spreads pods."),
+    ] = "pack",
     eviction: Annotated[
         Literal["on", "dry-run"], _setting("EVICTION", "With dry-run, report what would be evicted and evict nothing.")
     ] = "on",
@@ -137,6 +141,7 @@ def run(
         prometheus=prometheus.access_of(
             prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file
         ),
+        placement=placement,
         eviction=eviction,
         evictions_per_minute=evictions_per_minute,
     )

@@ -105,7 +105,16 @@ class Operator:
         self._events = Events(api, view)
         self._marker = Marker(api, view, leader, self._events, keep_gated_reason=settings.keep_gated_reason)
         self._quota_check, self._refusals = QuotaCheck(api, view), Refusals(api, view, leader)
-        self._releaser = Releaser(api, view, leader, self._quota_check, self._refusals, self._marker, self._events)
+        self._releaser = Releaser(
+            api,
+            view,
+            leader,
+            self._quota_check,
+            self._refusals,
+            self._marker,
+            self._events,
+            names_nodes=settings.placement == "pack",
+        )
         self._evictor = Evictor(api, view, leader, self._events, settings, self._releaser.carry_out)
         self._idle = IdleWatch(self._prometheus, view, leader, self._events)
         self._webhook = Webhook(api, settings, view, lambda: reader.resources)

@@ -22,6 +22,7 @@ class Settings:
     keep_annotations: tuple[str, ...]
     conventions: Conventions
     reserve_after: float
+    placement: Literal["pack", "off"]
     keep_gated_reason: bool
     webhook_url: str | None
     webhook_address: tuple[str, int] | None

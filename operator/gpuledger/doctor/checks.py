@@ -83,5 +83,9 @@ async def _of_quotas(api: Api, flags: Overrides) -> list[Finding]:
     try:
         cluster = await read_snapshot(api, api.clock.now(), flags)
     except UserError as error:
-        return [Finding(name, "unknown", str(error)) for name in ("coverage", "quotas")]
-    return [Finding("coverage", *quotas.coverage(cluster)), Finding("quotas", *quotas.as_written(cluster))]
+        return [Finding(name, "unknown", str(error)) for name in ("coverage", "quotas", "priorities")]
+    return [
+        Finding("coverage", *quotas.coverage(cluster)),
+        Finding("quotas", *quotas.as_written(cluster)),
+        await _asked("priorities", quotas.priorities(api, cluster)),
+    ]

@@ -11,7 +11,14 @@ from gpuledger.kube.api import Api
 from gpuledger.model import names
 from gpuledger.model.gpus.resources import GpuResources
 
-_NOT_AS_WRITTEN = {"PoolMissing", "MembersOverlap", "GuaranteesExceedPool", "CannotMeasure", "NoCapacity"}
+_NOT_AS_WRITTEN = {
+    "PoolMissing",
+    "MembersOverlap",
+    "GuaranteesExceedPool",
+    "CannotMeasure",
+    "NoCapacity",
+    "MatchesNothing",
+}
 _OF_A_DEVICE_CLASS = ".deviceclass.resource.k8s.io/devices"
 
 
@@ -30,6 +37,27 @@ async def resource_quotas(api: Api, resources: GpuResources) -> Verdict:
         advice = f"Take the GPUs out of it, unless its namespace is meant to have the label {names.EXEMPT}."
         return Verdict("warning", message, advice)
     return Verdict("ok", "No ResourceQuota limits GPUs.")
+
+
+async def priorities(api: Api, cluster: LiveCluster) -> Verdict:
+    """Where a pod is released before it has a node, the scheduler makes room for it, whatever is guaranteed."""
+    standings = cluster.state.explain().standings()
+    pools = [name for name, each in standings.items() if each.teams and each.guaranteed and not each.pool]
+    stated = {name for name, each in standings.items() if each.nodes == "Fixed"}
+    exposed = [name for name in pools if (standings[name].nodes or ("Fixed" if stated else None)) != "Fixed"]
+    listed = api.items("/apis/scheduling.k8s.io/v1/priorityclasses")
+    classes = [body async for body in listed] if exposed else []
+    least = min((0, *(body["value"] for body in classes if body.get("globalDefault"))))
+    killing = [
+        name
+        for body in classes
+        if body["value"] > least and body.get("preemptionPolicy") != "Never"
+        if not (name := body["metadata"]["name"]).startswith(("system-", "gpuledger-"))
+    ]
+    if killing:
+        message = f"Pods of the PriorityClass {some_of(killing)} can have guaranteed pods killed in {some_of(exposed)}."
+        return Verdict("warning", message, "Give the class `preemptionPolicy: Never`, or the pool `nodes: Fixed`.")
+    return Verdict("ok", "No PriorityClass can cross a guarantee.")
 
 
 def coverage(cluster: LiveCluster) -> Verdict:

@@ -9,6 +9,7 @@ from gpuledger.model.dra.claim_totals import counted_in
 from gpuledger.model.gpus.resources import GpuResources
 from gpuledger.model.pods.charge import Charge
 from gpuledger.model.pods.pod import Pod, PodReader
+from gpuledger.model.requirements import Requirement
 from gpuledger.model.values import version_of
 
 MAX_CONFLICTS = 10
@@ -26,18 +27,25 @@ async def let_go(api: Api, pod: Pod, charge: Charge, *, dry_run: bool = False) -
         await remove_gate(api, pod, charge, dry_run=dry_run)
 
 
-async def clear_mark(api: Api, pod: Pod, *, dry_run: bool = False) -> Pod:
-    if pod.queued_message is None:
+async def clear_mark(api: Api, pod: Pod, nominee: str | None = None, *, dry_run: bool = False) -> Pod:
+    """The same write names its node to the scheduler."""
+    if pod.queued_message is None and (nominee == pod.nominated or not pod.is_gated):
         return pod
     path = status_path(pod.namespace, pod.name)
-    unmarked = await api.patch(path, patches.unmark(pod), timeout=PATCH_SECONDS, dry_run=dry_run)
-    return pod._replace(version=version_of(unmarked), queued_message=None)
+    unmarked = await api.patch(path, patches.unmark(pod, nominee), timeout=PATCH_SECONDS, dry_run=dry_run)
+    return pod._replace(version=version_of(unmarked), queued_message=None, nominated=nominee)
 
 
 async def remove_gate(
-    api: Api, pod: Pod, charge: Charge, *, dry_run: bool = False, only_while: Callable[[], bool] = lambda: True
+    api: Api,
+    pod: Pod,
+    charge: Charge,
+    pin: tuple[Requirement, ...] = (),
+    *,
+    dry_run: bool = False,
+    only_while: Callable[[], bool] = lambda: True,
 ) -> None:
-    path, patch = pod_path(pod.namespace, pod.name), patches.release(pod, charge, api.clock.now())
+    path, patch = pod_path(pod.namespace, pod.name), patches.release(pod, charge, api.clock.now(), pin=pin)
     await api.patch(path, patch, timeout=PATCH_SECONDS, dry_run=dry_run, only_while=only_while)
 
 

@@ -4,13 +4,21 @@ from gpuledger.model import engines, names
 from gpuledger.model.dra.claim_totals import tolerations_at_release
 from gpuledger.model.pods.actions import Signature, seal_of
 from gpuledger.model.pods.charge import Charge, ClaimedGpus
+from gpuledger.model.pods.constraints import Constraints
+from gpuledger.model.pods.pinning import REQUIRED
 from gpuledger.model.pods.pod import Pod
+from gpuledger.model.requirements import Requirement
 from gpuledger.model.values import Json, rfc3339, rfc3339_micro
 
 
-def release(pod: Pod, charge: Charge, now: float, by_hand: Signature | None = None) -> Json:
+def release(
+    pod: Pod, charge: Charge, now: float, by_hand: Signature | None = None, pin: tuple[Requirement, ...] = ()
+) -> Json:
     """Fails if the pod has changed since, so that no pod is let go while it shows a mark."""
     spec: Json = {"schedulingGates": [{"name": names.GATE, "$patch": "delete"}]}
+    if pin:
+        terms = (pod.footprint.constraints or Constraints()).narrowed_terms(pin)
+        spec["affinity"] = {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": terms}}}
     if pod.claimed and pod.claimed.is_for_gpus:
         charge = charge._replace(claimed=ClaimedGpus(pod.claimed.gpus, pod.claimed.is_fixed))
         spec |= {"tolerations": tolerations} if (tolerations := tolerations_at_release(pod)) else {}
@@ -52,14 +60,18 @@ def mark(pod: Pod, message: str, reason: str, quota: str | None, *, keep_gated_r
         # On PodScheduled, this reason would make autoscalers buy a node.
         shown = {"type": names.QUEUED_CONDITION, "status": "True", "reason": "Unschedulable", "message": message}
         conditions.append(shown)
-    return _status_as_seen(pod, {"reason": names.QUEUED, "message": message, "conditions": conditions})
+    status = {"reason": names.QUEUED, "message": message, "conditions": conditions}
+    # After a release that failed. The scheduler keeps a named node even for a gated pod.
+    return _status_as_seen(pod, status | {"nominatedNodeName": None} if pod.nominated else status)
 
 
-def unmark(pod: Pod) -> Json:
+def unmark(pod: Pod, nominee: str | None = None) -> Json:
     ours = (names.QUEUED_CONDITION, names.WAIT_CONDITION)
     status: Json = {"conditions": [{"type": kind, "$patch": "delete"} for kind in ours]}
     if pod.queued_message:  # Otherwise the reason is already another's, such as Evicted.
         status |= {"reason": None, "message": None}
+    if pod.is_gated and nominee != pod.nominated:
+        status["nominatedNodeName"] = nominee
     return _status_as_seen(pod, status)
 
 

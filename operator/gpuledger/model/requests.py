@@ -8,8 +8,8 @@ from gpuledger.model import names
 from gpuledger.model.groups.group import Group
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.pods.charge import Charge, Eviction
-from gpuledger.model.pods.constraints import Constraints
 from gpuledger.model.pods.controllers import Controller
+from gpuledger.model.pods.footprint import Footprint
 from gpuledger.model.pods.pod import Pod, PodKind
 from gpuledger.model.quotas.quota import Timeouts
 
@@ -53,7 +53,7 @@ class Request(NamedTuple):
     bumped_at: float | None = None
     asks_not_to_be_evicted: bool = False
     kind: PodKind = "task"
-    constraints: Constraints | None = None
+    footprint: Footprint = Footprint()
     controller: Controller | None = None
     """Only of a service or a member of a group."""
     outcome: Outcome | None = None
@@ -63,6 +63,14 @@ class Request(NamedTuple):
     bound_at: float | None = None
     shares_its_gpus: bool = False
     """They all come from claims that other pods use too, so its end would free none."""
+    nominated: str | None = None
+
+    @property
+    def counts_on(self) -> str | None:
+        """The node that a holder is on, or is on its way to."""
+        return (
+            self.node_name or self.nominated or (self.charge.node if self.charge and not self.unschedulable else None)
+        )
 
     @property
     def is_gated(self) -> bool:
@@ -157,12 +165,13 @@ def request_of(pod: Pod) -> Request:
         bumped_at=pod.bumped_at,
         asks_not_to_be_evicted=pod.asks_not_to_be_evicted,
         kind=pod.kind,
-        constraints=pod.constraints,
+        footprint=pod.footprint,
         controller=pod.controller,
         outcome=_OUTCOMES.get(pod.life.state),
         amounts=pod.gpu_amounts,
         bound_at=pod.holding.since,
         shares_its_gpus=bool(pod.claimed and pod.claimed.gpus == pod.gpus and not pod.claimed.has_its_own),
+        nominated=None if pod.is_gated else pod.nominated,
     )
 
 

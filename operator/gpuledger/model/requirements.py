@@ -20,6 +20,9 @@ class Requirement(NamedTuple):
         found = labels.get(self.key) in self.values if self.operator in ("In", "NotIn") else self.key in labels
         return found == (self.operator in ("In", "Exists"))
 
+    def to_json(self) -> Json:
+        return {"key": self.key, "operator": self.operator} | ({"values": list(self.values)} if self.values else {})
+
 
 def read_requirements(equal: Json | None, expressions: list[Json] | None) -> tuple[Requirement, ...]:
     return (

@@ -13,10 +13,11 @@ from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.policy.check import LACK_OF_ROOM, Reason, Verdict, Wait
 from gpuledger.queue.queue import Queue
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account
+from gpuledger.queue.quotas.nesting import MAX_DEPTH
 from gpuledger.queue.scheduler import Recharge, Release
 
 __all__ = [
-    "DEFAULT_RESERVE_AFTER", "LACK_OF_ROOM", "PROJECT_TEAM", "STUCK_SECONDS", "Account", "Claim", "Entry", "Evict",
-    "Explainer", "Lookup", "Prospect", "Queue", "QuotaStanding", "Reason", "Recharge", "Release", "Spot", "TeamUse",
-    "Verdict", "Wait",
+    "DEFAULT_RESERVE_AFTER", "LACK_OF_ROOM", "MAX_DEPTH", "PROJECT_TEAM", "STUCK_SECONDS", "Account", "Claim", "Entry",
+    "Evict", "Explainer", "Lookup", "Prospect", "Queue", "QuotaStanding", "Reason", "Recharge", "Release", "Spot",
+    "TeamUse", "Verdict", "Wait",
 ]  # fmt: skip

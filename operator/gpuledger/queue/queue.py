@@ -1,17 +1,21 @@
 """What the operator, the commands, the site and the simulator see of the queue."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import partial
 
 from gpuledger.model.operator_settings import DEFAULT_RESERVE_AFTER
 from gpuledger.model.pods.charge import Eviction
+from gpuledger.model.pods.constraints import Constraints
+from gpuledger.model.pods.footprint import Occupant
+from gpuledger.model.quotas.quota import Reclaim
 from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue import scheduler
 from gpuledger.queue.eviction.evictions import Evict, must_finish, unfinished
-from gpuledger.queue.eviction.needs import note_needs
+from gpuledger.queue.eviction.making_room import due_needs
 from gpuledger.queue.eviction.timeouts import timed_out_under_observation
 from gpuledger.queue.explain.explainer import Explainer
+from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.scheduler import Action
 from gpuledger.queue.snapshot import Snapshot
 from gpuledger.queue.state.state import State
@@ -26,6 +30,7 @@ class Queue:
         # What it is told.
         self.set_quota, self.set_namespace, self.set_node = state.set_quota, state.set_namespace, state.set_node
         self.put, self.remove, self.set_size = state.put, state.remove, state.set_size
+        self.set_occupant, self.seen = state.set_occupant, state.evidence.seen
         self.advance, self.recount, self.restore, self.spend = state.advance, state.recount, state.restore, state.spend
         self.set_idle, self.note_refusal = state.evidence.set_idle, state.evidence.note_refusal
 
@@ -34,6 +39,7 @@ class Queue:
         self.entries, self.to_recount, self.sizing = state.entries, state.to_recount, state.sizing
         self.balance, self.assignment_of, self.charge_for = state.balance, state.assignment_of, state.charge_for
         self.is_exempt, self.keeps_anything_of = state.assignments.is_exempt, state.memory.keeps_anything_of
+        self.on_nodes = state.fleet.loads
         self.unfinished_evictions, self.must_finish = partial(unfinished, state), partial(must_finish, state)
 
     @property
@@ -70,12 +76,52 @@ class Queue:
     def timed_out_under_observation(self) -> Iterator[tuple[Request, Eviction]]:
         return timed_out_under_observation(self._snapshot().state)
 
-    def note_needs(self, *, evicts: bool) -> None:
-        """As a step that may evict does. Where nothing is evicted, no request has earned a turn by it."""
-        if evicts:
-            note_needs(self._snapshot())
-        else:
-            self._state.memory.needs.clear()
+    @property
+    def reclaiming(self) -> Mapping[str, Reclaim]:
+        """The rule of each pool that takes loans back, also where it inherits that."""
+        return self._state.tree.reclaiming
+
+    def has_fixed_nodes(self, entry: Entry) -> bool:
+        return bool(self._state.tree.fixing(entry.assignment.hardware))
+
+    def pool_of(self, quota: str) -> str | None:
+        return self._state.tree.parents.get(quota)
+
+    def volumes_to_look_up(self) -> list[str]:
+        """From the first call on, nothing is evicted for these requests before `set_volumes`."""
+        evidence = self._state.evidence
+        evidence.awaits_volumes = True
+        requests = (need.request for need in due_needs(self._snapshot()))
+        return [each.id for each in requests if each.footprint.has_volumes and each.id not in evidence.volumes]
+
+    def set_volumes(self, request_id: str, volumes: list[Constraints]) -> None:
+        if request_id in self.entries:
+            self._state.evidence.volumes[request_id] = volumes
+
+    def fork(self, without: Container[str] = ()) -> "Queue":
+        """One that knows and remembers the same, to try changes on. It lacks the requests with those ids."""
+        state, fork = (
+            self._state,
+            Queue(reserve_after=self._state.reserve_after, enforce=self._state.assignments.enforce),
+        )
+        fork.advance(self.now)
+        for name, quota in self.declared_quotas.items():
+            fork.set_quota(name, quota)
+        for name, namespace in state.assignments.namespaces.items():
+            fork.set_namespace(name, namespace)
+        for name, node in self.nodes.items():
+            fork.set_node(name, node)
+        for pod, load in self.on_nodes.items():
+            if pod not in self.entries:
+                fork.set_occupant(pod, Occupant(load.node, load.takes, load.priority, load.is_lasting))
+        for entry in self.entries.values():
+            if entry.request.id not in without:
+                fork.put(entry.request)
+        for lookup, size in self.sizing.answers.items():
+            fork.set_size(lookup, size)
+        fork.seen.update(self.seen)
+        fork.restore({name: saved for name in self.quotas if (saved := self.save(name))}, ())
+        return fork
 
     def members_of(self, group: GroupKey) -> list[str]:
         """Its released ones, also those that have ended."""

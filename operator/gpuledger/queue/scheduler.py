@@ -2,38 +2,43 @@
 
 The loop takes the heads of the lanes in order, and checks each:
 
-- The first that fits all its accounts is released.
+- The first that fits all its accounts is released, onto the fullest node that can take it (policy/seating.py). Where
+  nodes are fixed, it fits only if there is such a node (policy/nodes.py).
 - One that lacks room waits, and later ones may pass it. After `--reserve-after`, or at once if it is bumped, it keeps
-  room: `check` then turns away any later request that would take GPUs which it needs (policy/keeping.py).
-- If none can start, holders that have timed out are evicted, and so are borrowers for the requests that wait within
-  their guarantee: services last, else the lowest priority first and then the youngest (eviction/).
+  room: `check` then turns away any later request that would take the GPUs (policy/keeping.py) or the nodes
+  (policy/kept_nodes.py) that it needs.
+- If none can start, holders that have timed out are evicted. So are borrowers for the requests that wait within a
+  guarantee, and a team's own lower priorities for its urgent ones (eviction/).
 
 The order is by priority, then age. A pool has the place of its first request, and gives it to one of its teams
 (policy/turns.py). Priority counts only within a team:
 
-1. to members of started groups, and replacements;
-2. to the oldest request within its team's guarantee, for which room is kept at once;
-3. to the team that has borrowed least for its weight.
+1. to members of started groups, replacements, and requests that have preempted;
+2. to the oldest request within its team's guarantee, and then within a department's. Room is kept for those at once;
+3. to the department, and in that to the team, that has borrowed least for its weight.
 """
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import partial
 from heapq import merge
 from operator import attrgetter
 from typing import NamedTuple
 
 from gpuledger.model.pods.charge import Charge
 from gpuledger.model.requests import Request
+from gpuledger.model.requirements import Requirement
 from gpuledger.queue.eviction.evictions import Evict
-from gpuledger.queue.eviction.needs import next_need, note_needs
-from gpuledger.queue.eviction.reclaim import reclaims
+from gpuledger.queue.eviction.making_room import making_room, next_need
 from gpuledger.queue.eviction.timeouts import next_timeout, timed_out
 from gpuledger.queue.lanes.index import Branch, walk
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.policy.check import Verdict, check
+from gpuledger.queue.policy.check import Verdict, check_lane
 from gpuledger.queue.policy.keeping import in_order
-from gpuledger.queue.policy.turns import turn_in
-from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.policy.seating import best_model, seat_for
+from gpuledger.queue.policy.turns import turns_in
+from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.snapshot import Snapshot, once, promises
 from gpuledger.queue.state.state import State
 
 TURN_SECONDS = 300
@@ -44,6 +49,10 @@ class Release(NamedTuple):
     request: Request
     """As it is once released."""
     charge: Charge
+    nominee: str | None = None
+    """The node to name to the scheduler."""
+    pin: tuple[Requirement, ...] = ()
+    """To add to its required node affinity."""
 
 
 class Recharge(NamedTuple):
@@ -59,16 +68,15 @@ Action = Release | Recharge | Evict
 def next_action(state: State, *, evict: bool) -> Action | None:
     snapshot, turned_away = Snapshot(state), []
     for lane in heads(snapshot):
-        verdict = check(snapshot.first_in(lane), snapshot)
+        verdict = _verdict_on(snapshot, lane)
         if verdict.fits:
-            action: Action | None = _release(snapshot, lane)
+            action: Action | None = _release(snapshot, best_model(snapshot, lane))
             break
         turned_away.append((lane, verdict))
     else:
         action = _spent_booking(snapshot)
     _skip_from_now_on(state, turned_away)
     if not action and evict and _could_evict(state):
-        note_needs(snapshot)
         action = next(evictions(snapshot), None)
     return action
 
@@ -84,7 +92,9 @@ def heads(snapshot: Snapshot) -> Iterator[Lane]:
         yield from walk(each for each in outside_pools if each.shape.demand.jumps_the_line)
 
     # Then by priority and age. A pool or a FairShare quota has the place of its first pod, and chooses who takes it.
-    singly = in_order(snapshot, [line for line in lines if not line.shape.line.takes_turns])
+    singly = in_order(
+        snapshot, [line for line in lines if not line.shape.line.takes_turns], partial(_closed_to, snapshot)
+    )
     by_turns = deque(line for line in lines if line.shape.line.takes_turns)
     for lane in singly:
         while by_turns and by_turns[0].first() < lane.first():
@@ -96,13 +106,13 @@ def heads(snapshot: Snapshot) -> Iterator[Lane]:
 
 def evictions(snapshot: Snapshot) -> Iterator[Evict]:
     """The longest due first, so that under a rate limit each gets its turn."""
-    pools = (reclaims(snapshot, pool) for pool in snapshot.tree.reclaiming)
-    return merge(timed_out(snapshot), *pools, key=attrgetter("due_since"))
+    return merge(timed_out(snapshot), making_room(snapshot), key=attrgetter("due_since"))
 
 
 def next_due(snapshot: Snapshot) -> float:
     """After a step that did nothing: when the next might do something, though no request comes or goes."""
     state, times = snapshot.state, [snapshot.state.next_due, *snapshot.state.evidence.refused_until.values()]
+    times += (until for _, until in state.evidence.promises.values() if until > snapshot.now)
     for line in state.waiting.lines_with_room():
         if line.shape.line.takes_turns and _has_free_gpus(snapshot, line):
             times.append(snapshot.now + TURN_SECONDS)
@@ -112,7 +122,7 @@ def next_due(snapshot: Snapshot) -> float:
 
 
 def _could_evict(state: State) -> bool:
-    has_needs = state.tree.reclaiming and (state.waiting.lanes or state.memory.needs)
+    has_needs = (state.tree.reclaiming or state.tree.preempts) and (state.waiting.lanes or state.tallies.without_node)
     return bool(has_needs or state.tallies.deadlines or state.evidence.idle_since)
 
 
@@ -124,17 +134,33 @@ def _has_free_gpus(snapshot: Snapshot, line: Branch) -> bool:
 def _choice_of(snapshot: Snapshot, line: Branch) -> Iterable[Lane]:
     if not (pool := line.shape.line.pool):
         yield from in_order(snapshot, [line])
-    elif _has_free_gpus(snapshot, line) and (turn := turn_in(snapshot, pool)) and turn.lane:
-        yield turn.lane
+    elif _has_free_gpus(snapshot, line) and (lane := turns_in(snapshot, pool).next):
+        yield lane
+
+
+@once
+def _verdict_on(snapshot: Snapshot, lane: Lane) -> Verdict:
+    return check_lane(lane, snapshot)
+
+
+def _closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
+    """What holds one lane holds the later ones of its shape too, unless one of those has been promised its nodes."""
+    waits = _verdict_on(snapshot, lane).waits
+    return [wait.account for wait in waits if wait.account and not (wait.on_nodes and promises(snapshot))]
 
 
 def _release(snapshot: Snapshot, lane: Lane) -> Release:
     request = snapshot.first_in(lane)
-    charge = snapshot.state.charge_for(request)
+    seat, charge = (
+        seat_for(snapshot, lane, request),
+        snapshot.state.assignment_on(request, lane.key.model).charge_for(request),
+    )
+    charge = charge._replace(model=lane.key.model or None, node=seat.node, within=seat.within)
     if group := lane.key.group:
         size = lane.size if group.source or group.basis != "gpu-pods" else None
         charge = charge._replace(group=group.name, booking=lane.booking, group_size=size)
-    return Release(request._replace(stage="holding", charge=charge, released_at=snapshot.now // 1), charge)
+    released = request._replace(stage="holding", charge=charge, released_at=snapshot.now // 1)
+    return Release(released, charge, seat.node if seat.may_be_named else None, seat.pin)
 
 
 def _spent_booking(snapshot: Snapshot) -> Recharge | None:
@@ -148,8 +174,15 @@ def _spent_booking(snapshot: Snapshot) -> Recharge | None:
 
 
 def _skip_from_now_on(state: State, turned_away: list[tuple[Lane, Verdict]]) -> None:
-    """Only for speed: a lane from which room is kept is not asked again until that changes. Turns change with time."""
+    """Only for speed: a lane from which room is kept is not asked again until that changes."""
     for lane, verdict in turned_away:
         for wait in () if lane.key.line.takes_turns else verdict.waits:
-            if wait.account and wait.kept_for and not state.entries[wait.kept_for.id].team:
+            keeper = state.entries[wait.kept_for.id] if wait.kept_for and not wait.on_nodes else None
+            if wait.account and keeper and not any(_may_cease_to_keep(state, each) for each in keeper.lanes):
                 state.waiting.skip(lane, wait.account)
+
+
+def _may_cease_to_keep(state: State, lane: Lane) -> bool:
+    """With no change in any account, since turns change with time, and nodes by themselves."""
+    is_promised = lane.first().id in state.tallies.evicted_for or lane.first().id in state.evidence.promises
+    return bool(lane.key.line.team or is_promised or state.tree.fixing(lane.key.hardware))

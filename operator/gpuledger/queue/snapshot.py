@@ -4,9 +4,11 @@ from collections.abc import Callable, Hashable
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.requests import Request
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.lanes.lane import Entry, Lane
+from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.state.state import State
@@ -25,6 +27,7 @@ class Snapshot:
         self.state, self.tree, self.now, self.ahead = state, state.tree, state.now, ahead
         self._actual = actual
         self._added: Tally[Account] = Tally()
+        self.room = Room(state.fleet.now)
         self.answers: dict[Hashable, Any] = actual.answers if actual else {}
 
     @property
@@ -33,8 +36,10 @@ class Snapshot:
         return self._actual or self
 
     def what_if(self) -> "Snapshot":
-        """One to try releases and evictions on. They change balances and shares, and not who waits or keeps room."""
-        return Snapshot(self.state, ahead=self.ahead, actual=self.actual)
+        """A copy to try releases and evictions on. They change balances, shares and room, not who waits or keeps."""
+        copy = Snapshot(self.state, ahead=self.ahead, actual=self.actual)
+        copy._added, copy.room = Tally(self._added), self.room.copy()
+        return copy
 
     def release(self, lane: Lane) -> None:
         """Its first request, and with that the rest of its group."""
@@ -43,10 +48,30 @@ class Snapshot:
     def free(self, accounts: Accounts, gpus: int) -> None:
         self._added.add(accounts, -gpus)
 
-    def balance(self, account: Account) -> Balance:
+    def evict(self, holder: Entry, sign: int = +1) -> None:
+        """With -1, it is put back."""
+        self.free(holder.accounts, sign * holder.request.gpus)
+        if load := self.state.fleet.loads.get(holder.request.id):
+            self.room.add(load.node, load.takes, sign)
+
+    def balance(self, account: Account, team: Account | None = None) -> Balance:
+        """For a `team`, what the others in a pool do not lend counts as booked."""
         balance = self.state.balance(account)
         balance.used += self._added.get(account, 0)
+        is_partly_unlent = team and account.scope == "total" and account.quota in self.tree.unlent
+        if team and is_partly_unlent and (unlent := self.unlent_in(account.quota, team)):
+            balance.booked += unlent + balance.limit - self.tree.size(account.quota)
         return balance
+
+    def unlent_in(self, pool: str, team: Account) -> int:
+        """The idle GPUs that their owners keep from this team."""
+        tree, total = self.tree, 0
+        for member in tree.pools[pool].members & tree.unlent.keys() if pool in tree.pools else ():
+            account = Account(pool, "team", member)
+            guarantee = self.balance(account)
+            own = 0 if account in tree.levels(team) else tree.unlent[member] - guarantee.used - guarantee.booked
+            total += max(own, self.unlent_in(member, team))
+        return total
 
     def share(self, account: Account) -> float:
         """GPUs now plus their recent mean: borrowed ones for a team, and all for a user."""
@@ -73,8 +98,9 @@ class Snapshot:
         return [entry for entry in entries if will_go(entry.request)]
 
     def being_reclaimed(self, pool: str) -> list[Request]:
-        requests = (entry.request for entry in self.leaving())
-        return [each for each in requests if each.eviction and each.eviction.quota == pool]
+        """In the pool at the top, or in any of its departments."""
+        requests = (entry.request for entry in self.leaving() if entry.assignment.line.pool == pool)
+        return [each for each in requests if each.eviction and each.eviction.reason == "Reclaimed"]
 
 
 def once(
@@ -89,3 +115,29 @@ def once(
         return snapshot.answers[key]
 
     return remembering
+
+
+@once
+def promises(snapshot: Snapshot) -> dict[str, Eviction]:
+    """The requests without a node for which pods have been evicted. What those free is theirs."""
+    state = snapshot.state
+    promised = {heir: eviction for heir, (eviction, until) in state.evidence.promises.items() if snapshot.now < until}
+    for entry in snapshot.leaving() if state.tallies.evicted_for else ():
+        if (eviction := entry.request.eviction) and eviction.for_pod in state.entries:
+            promised[eviction.for_pod or ""] = eviction
+    waiting = (heir for heir, eviction in promised.items() if _can_use_it(snapshot, state.entries[heir], eviction))
+    return {heir: promised[heir] for heir in sorted(waiting, key=lambda heir: (promised[heir].at, heir))}
+
+
+def _can_use_it(snapshot: Snapshot, heir: Entry, eviction: Eviction) -> bool:
+    for lane in heir.open_lanes:
+        levels = snapshot.tree.levels(lane.key.line.team) if lane.key.line.team else ()
+        if eviction.reason == "Preempted" or any(snapshot.balance(level).fits(lane.demand) for level in levels):
+            return True
+    return heir.request.id in snapshot.state.tallies.without_node
+
+
+def promised_lanes(snapshot: Snapshot, heir: str) -> list[Lane]:
+    return [
+        lane for lane in snapshot.state.entries[heir].open_lanes if lane.key.model == promises(snapshot)[heir].for_model
+    ]

@@ -21,6 +21,7 @@ _ADVICE = {
         "pods pass it, until those teams have less work. Ask for fewer GPUs, or ask an admin for a guarantee that "
         "holds it."
     ),
+    "not-lent": "The pool's idle GPUs are guaranteed to others, whose `lendingLimit` keeps them from being lent.",
     "eviction-refused": (
         "Its team borrows nothing more, because the eviction of one of the team's pods was refused. End that pod, or "
         "loosen its PodDisruptionBudget."

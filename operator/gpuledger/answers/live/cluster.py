@@ -14,6 +14,7 @@ from gpuledger.model.dra.inventory import Inventory
 from gpuledger.model.namespaces import read_namespace
 from gpuledger.model.nodes.node import read_node
 from gpuledger.model.operator_settings import NO_OVERRIDES, Overrides
+from gpuledger.model.pods.footprint import read_occupant
 from gpuledger.model.pods.pod import Pod, PodReader
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.quotas.saved import read_saved
@@ -55,6 +56,7 @@ async def read_rules(api: Api, state: Queue, *, quotas_optional: bool = False) -
         async for body in api.items(QUOTAS):
             state.set_quota(body["metadata"]["name"], read_quota(body))
             statuses[body["metadata"]["name"]] = body.get("status") or {}
+            state.seen.update(statuses[body["metadata"]["name"]].get("seen") or ())
     async for body in api.items(NAMESPACES):
         state.set_namespace(body["metadata"]["name"], read_namespace(body))
     return statuses
@@ -81,7 +83,7 @@ async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -
         reader.resources = reader.resources.including(inventory.extended_resources())
         async for body in api.items(NODES):
             state.set_node(body["metadata"]["name"], inventory.completed(read_node(body, reader.resources)))
-        async for pod in _read_pods(api, reader, book):
+        async for pod in _read_pods(api, reader, book, state):
             state.put(request_of(pod))
             if pod.uid in state.entries:
                 pods[pod.uid] = pod
@@ -96,11 +98,13 @@ async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -
     return LiveCluster(state, pods, conditions, settings.eviction)
 
 
-async def _read_pods(api: Api, reader: PodReader, book: ClaimBook | None) -> AsyncIterator[Pod]:
+async def _read_pods(api: Api, reader: PodReader, book: ClaimBook | None, state: Queue) -> AsyncIterator[Pod]:
     """Those with claims come last, since who carries a shared claim depends on them all."""
     with_claims = []
     async for body in api.items(PODS):
-        if (pod := reader.read(body)) and pod.claims and book:
+        if not ((pod := reader.read(body)) and pod.gpus):
+            state.set_occupant(body["metadata"]["uid"], read_occupant(body))
+        if pod and pod.claims and book:
             with_claims.append(pod)
         elif pod:
             yield pod

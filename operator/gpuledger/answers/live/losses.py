@@ -29,7 +29,7 @@ class Loss(NamedTuple):
 
 
 def loss_of(queue: Queue, entry: Entry, pod: Pod) -> Loss:
-    reclaim = queue.quotas[entry.team.quota].reclaim if entry.team else None
+    reclaim = queue.reclaiming.get(entry.team.quota) if entry.team else None
     request, grace = entry.request, pod.grace_seconds
     size = entry.lane.size if entry.lane else request.group_size
     return Loss(

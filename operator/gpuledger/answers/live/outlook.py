@@ -19,6 +19,7 @@ _TURN: dict[Claim, str] = {
     "loan": "It would borrow: guarantees go first, then the team that has lately borrowed least for its weight.",
 }
 _MAY_BE_EVICTED = "While its team borrows, it may be evicted when another team needs its own guarantee."
+_UNLESS = "Its nodes are not fixed, so the scheduler may still kill it for a pod of a higher priority."
 _INSTEAD = "It gets the next GPUs that are freed."
 _PAUSED = {
     "unschedulable": "a released pod of the team finds no node",
@@ -36,7 +37,7 @@ _RECLAIM = {
     ),
     "futile": (
         "Reclaim is due, but evicting borrowers would free no node for it, or a pod of its team that is ahead holds it "
-        f"back. Check their node selectors and tolerations. {_INSTEAD}"
+        f"back. Check their selectors, tolerations, volumes and pod affinities, and `minRuntime`. {_INSTEAD}"
     ),
 }
 
@@ -110,7 +111,7 @@ class Outlooks:
         return bool(entry and entry.uses_gpus and self._explainer.loan_warning(pod_uid))
 
     def _share(self, entry: Entry, team: Account, claim: Claim) -> str | None:
-        balance, pool_reclaims = self._state.balance(team), self._state.quotas[team.quota].reclaim
+        balance, pool_reclaims = self._state.balance(team), team.quota in self._state.reclaiming
         sentences = []
         if not self._explainer.loan_warning(entry.request.id):  # Which has the same figures.
             held, guarantee = (
@@ -120,12 +121,16 @@ class Outlooks:
             sentences.append(f'Its {team.team_name} holds {held} in pool "{team.quota}", with {guarantee}.')
         if not entry.uses_gpus:
             sentences.append(_TURN[claim])
-        if entry.is_unevictable:
+        is_safe = self._state.has_fixed_nodes(entry)
+        if entry.is_unevictable and is_safe:
             sentences.append(f"It has {names.EVICTABLE}=false, so it is never reclaimed.")
+        elif entry.is_unevictable:
+            sentences.append(f"It has {names.EVICTABLE}=false, so gpuledger does not take its GPUs back. {_UNLESS}")
         elif claim == "loan" and not pool_reclaims:
             sentences.append("The pool has no `reclaim`, so a loan lasts until the pod ends.")
         elif claim == "guarantee" and entry.uses_gpus and pool_reclaims:
-            sentences.append("It cannot be reclaimed for as long as the team borrows nothing.")
+            safe = "It cannot be reclaimed" if is_safe else "gpuledger leaves it its GPUs"
+            sentences += [f"{safe} for as long as the team borrows nothing.", *([] if is_safe else [_UNLESS])]
         return " ".join(sentences) or None
 
     def _loan_warning(self, entry: Entry, job: Json | None) -> str | None:
@@ -136,9 +141,9 @@ class Outlooks:
 
     def _reclaim(self, entry: Entry, team: Account) -> tuple[str, float | None]:
         pool = self._state.quotas[team.quota]
-        if not pool.reclaim:
+        if pool.name not in self._state.reclaiming:
             return f'Nothing is evicted for it, since pool "{pool.name}" has no `reclaim`. {_INSTEAD}', None
-        if obstacle := self._why_nothing_is_evicted(pool.name):
+        if obstacle := next(filter(None, map(self._why_nothing_is_evicted, entry.quotas)), None):
             return f"Nothing is evicted for it, since {obstacle}. {_INSTEAD}", None
         stage, due_at, ends_at, gpus = self._explainer.prospect(entry, team)
         left = span(max(ends_at - self._state.now, 1))

@@ -168,7 +168,7 @@ def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[W
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
         advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
-        advice = advice or (_advice(state, entry, wait) if wait else None)
+        advice = advice or explainer.node_note(pod.uid) or (_advice(state, entry, wait) if wait else None)
         reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
         found.append(
             waiter_of(pod, entry.project, reason, message, state.now, names)._replace(

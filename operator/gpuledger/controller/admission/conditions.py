@@ -58,9 +58,9 @@ def has_claims_alone(resources: GpuResources) -> str:
 def may_undo_a_pin() -> str:
     tolerates = f"{json.dumps(ANY_TAINT)} in %s.spec.?tolerations.orValue([])"
     return (
-        f"has(object.spec.nodeName) && has(oldObject.spec.affinity) && {tolerates % 'oldObject'} && "
-        f"(!has(oldObject.spec.nodeName) || object.spec.?affinity != oldObject.spec.?affinity || "
-        f"!({tolerates % 'object'}))"
+        f"has(oldObject.spec.affinity) && (object.spec.?affinity != oldObject.spec.?affinity || "
+        f"has(object.spec.nodeName) && {tolerates % 'oldObject'} && "
+        f"(!has(oldObject.spec.nodeName) || !({tolerates % 'object'})))"
     )
 
 

@@ -53,7 +53,7 @@ def mutation(pod: Json, resources: GpuResources, tolerations: Iterable[Json] = (
 
 
 def restoration(pod: Json, stored: Json, resources: GpuResources, tolerations: Iterable[Json] = ()) -> list[Json]:
-    """Puts back our tolerations and our pin where an update undoes them, which the API server would refuse.
+    """Puts back our tolerations and our pins where an update undoes them, which the API server would refuse.
 
     `kubectl apply` replaces whole lists with those in the user's file, and names the node again.
     """
@@ -66,7 +66,22 @@ def restoration(pod: Json, stored: Json, resources: GpuResources, tolerations: I
         pinning = [*([] if stored["spec"].get("nodeName") else [_UNBIND]), *_pinned(spec, node)]
     absent = [each for each in ours if each not in kept]
     dropped = [each for each in stored["spec"].get("tolerations") or () if _without_seconds(each) in absent]
-    return [*_appended(spec, "tolerations", dropped), *pinning]
+    return [*_appended(spec, "tolerations", dropped), *pinning, *_narrowed_again(spec, stored)]
+
+
+def _narrowed_again(spec: Json, stored: Json) -> list[Json]:
+    """A release may have added to its terms, to keep it to one GPU model or one zone."""
+    own, narrowed = (
+        [term.get("matchExpressions") or [] for term in node_terms(each)] for each in (spec, stored["spec"])
+    )
+    if names.RELEASED_AT not in (stored["metadata"].get("annotations") or {}) or own == narrowed:
+        return []
+    if len(own) != len(narrowed) or any(
+        rule not in more for rules, more in zip(own, narrowed, strict=True) for rule in rules
+    ):
+        return []
+    path = f"/spec/affinity/nodeAffinity/{REQUIRED}/nodeSelectorTerms"
+    return [{"op": "add", "path": path, "value": node_terms(stored["spec"])}]
 
 
 def _pinned(spec: Json, node: str) -> list[Json]:

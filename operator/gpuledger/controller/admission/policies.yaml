@@ -42,6 +42,12 @@ variables:
     has(object.spec.nodeName) && (oldObject == null
     || variables.tolerations.size() > 0 && $any_taint in oldObject.spec.?tolerations.orValue([])
     && oldObject.$terms.size() > 0 && oldObject.$terms.all(term, variables.pin in term.?matchFields.orValue([])))
+  narrows: >-
+    oldObject != null && oldObject.metadata.?annotations[?'$released_at'].hasValue()
+    && variables.terms.size() == oldObject.$terms.size()
+    && variables.terms.exists(index, term, term.?matchExpressions != oldObject.$terms[index].?matchExpressions)
+    && variables.terms.all(index, term, term.?matchExpressions.orValue([]).all(rule,
+    rule in oldObject.$terms[index].?matchExpressions.orValue([])))
   ours: "variables.tolerations + (variables.pins ? [$any_taint] : [])"
   absent: >-
     variables.ours.transformList(index, wanted, variables.ours.indexOf(wanted) == index
@@ -93,3 +99,6 @@ policies:
       .map(own, JSONPatch{op: 'add', path: '/spec/tolerations/-', value: own})
       + (!variables.pins ? []
       : (has(oldObject.spec.nodeName) ? [] : [JSONPatch{op: 'remove', path: '/spec/nodeName'}]) + $pinned)
+      + (variables.narrows
+      ? [JSONPatch{op: 'add', path: '/spec/affinity/nodeAffinity/$required/nodeSelectorTerms', value: oldObject.$terms}]
+      : [])

@@ -122,6 +122,7 @@ def _parts(settings: Settings, resources: GpuResources, gates_claims: bool) -> d
         "nvidia_taint": NVIDIA_TAINT,
         "required": REQUIRED,
         "gate": names.GATE,
+        "released_at": names.RELEASED_AT,
         "created_by": names.CREATED_BY,
         "probe": _PROBE,
         "answer": _ANSWER,

@@ -16,6 +16,7 @@ from gpuledger.controller.watch.view import View
 from gpuledger.kube.access import is_allowed
 from gpuledger.kube.api import Api
 from gpuledger.kube.gate import PATCH_SECONDS
+from gpuledger.kube.volumes import volumes_of
 from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.requests import Request
 from gpuledger.queue import Evict, Recharge, Release
@@ -23,6 +24,7 @@ from gpuledger.queue import Evict, Recharge, Release
 ROUND_SECONDS = 1
 RIGHT_SECONDS = 5
 CATCH_UP_SECONDS = 10
+LOOKUPS_A_ROUND = 10
 TIMELY_SECONDS = 5
 """No eviction begins on a view older than this, plus a little for each pod of a large group."""
 _SECONDS_A_POD = 0.05
@@ -53,6 +55,7 @@ class Evictor:
         self._right_checked_at = -math.inf
         self.would_evict: dict[str, list[Request]] = {}
         self._reported: set[str] = set()
+        self._looked_up_at: dict[str, float] = {}
         self.writes_land_by = 0.0
 
     async def run(self) -> None:
@@ -62,6 +65,7 @@ class Evictor:
             await self._check_right()
             if not self._leader.active:
                 continue
+            await self._look_up_volumes()
             began_at = time.perf_counter()
             is_due = self._survey()
             pause = max(ROUND_SECONDS, (time.perf_counter() - began_at) / _PLANNING_SHARE)
@@ -79,10 +83,19 @@ class Evictor:
                 self.has_right = all([await is_allowed(self._api, *right) for right in _RIGHTS])
                 self._right_checked_at = time.monotonic()
 
+    async def _look_up_volumes(self) -> None:
+        """A few in each round, those that were tried longest ago first."""
+        queue, pods = self._view.queue, self._view.pods.by_uid
+        self._looked_up_at = {uid: self._looked_up_at.get(uid, 0) for uid in queue.volumes_to_look_up()}
+        for uid in sorted(self._looked_up_at, key=self._looked_up_at.__getitem__)[:LOOKUPS_A_ROUND]:
+            self._looked_up_at[uid] = time.monotonic()
+            with reported("evict"):
+                if self.has_right and uid in pods and (volumes := await volumes_of(self._api, pods[uid])) is not None:
+                    queue.set_volumes(uid, volumes)
+
     def _survey(self) -> bool:
         """Reports what would be evicted and is not. Returns whether an eviction is due."""
         queue = self._view.queue
-        queue.note_needs(evicts=self._evicts)
         spared = list(queue.timed_out_under_observation())
         if self._only_reports:
             spared += [(request, evict.eviction) for evict in queue.evictions_due() for request in evict.requests]
@@ -158,7 +171,7 @@ class Evictor:
     def _rests_on_a_release(self, evict: Evict) -> bool:
         """One that is on its way would overwrite the intent. If it fails, its team may not be borrowing after all."""
         entries, unconfirmed = self._view.queue.entries, self._view.pods.unconfirmed_releases()
-        if evict.eviction.reason != "Reclaimed":
+        if evict.eviction.for_pod is None:
             return any(each.id in unconfirmed for each in evict.requests)
         teams = {entries[each.id].team for each in evict.requests}
         return any(entries[uid].team in teams for uid in unconfirmed)

@@ -6,7 +6,13 @@ from typing import NamedTuple
 from gpuledger.formats.wording import counted, some_of
 from gpuledger.model.quotas.quota import Quota
 from gpuledger.model.requests import Request
-from gpuledger.queue import QuotaStanding
+from gpuledger.queue import MAX_DEPTH, QuotaStanding
+
+_MISFITS = {
+    "NoSuchQuota": "does not exist",
+    "Cycle": "is itself within this quota, so the pools form a cycle",
+    "TooDeep": f"would put more than {MAX_DEPTH} pools above this quota",
+}
 
 
 class Condition(NamedTuple):
@@ -25,9 +31,19 @@ class Means(NamedTuple):
 
 
 def conditions_of(
-    quota: Quota, quotas: Mapping[str, Quota], standings: Mapping[str, QuotaStanding], means: Means
+    quota: Quota,
+    quotas: Mapping[str, Quota],
+    standings: Mapping[str, QuotaStanding],
+    means: Means,
+    unmatched: str | None,
 ) -> list[Condition]:
-    return [*_of_use(quota, standings[quota.name]), *_of_pool(quota, quotas, standings), *_of_eviction(quota, means)]
+    of_match = [Condition("MatchesNothing", "NameNotSeen", unmatched)] if unmatched else []
+    return [
+        *of_match,
+        *_of_use(quota, standings[quota.name]),
+        *_of_pool(quota, quotas, standings),
+        *_of_eviction(quota, means),
+    ]
 
 
 def _of_use(quota: Quota, standing: QuotaStanding) -> Iterator[Condition]:
@@ -64,21 +80,28 @@ def _of_use(quota: Quota, standing: QuotaStanding) -> Iterator[Condition]:
 
 def _of_pool(quota: Quota, quotas: Mapping[str, Quota], standings: Mapping[str, QuotaStanding]) -> Iterator[Condition]:
     standing = standings[quota.name]
-    if quota.pool and not standing.pool:
-        nested = quota.pool in quotas
-        cause = "is itself a member of a pool, and pools do not nest" if nested else "does not exist"
-        message = f'GpuQuota "{quota.pool}" {cause}. Until that is mended, this quota is only a limit.'
-        yield Condition("PoolMissing", "PoolIsAMember" if nested else "NoSuchQuota", message)
+    if standing.misfit:
+        message = (
+            f'GpuQuota "{quota.pool}" {_MISFITS[standing.misfit]}. Until that is mended, this quota is in no pool.'
+        )
+        yield Condition("PoolMissing", standing.misfit, f"{message} Its limit still holds.")
+    if unmet := standing.unmet:
+        asked = counted(sum(each.gpus_with_group for each in unmet), "GPU")
+        yield Condition("GuaranteeUnmet", "PodsWait", f"Pods wait for {asked} within the guarantee: {_named(unmet)}.")
     if standing.pool and not quotas[standing.pool].match.may_overlap(quota.match):
         message = f'No pod can match both this quota and its pool "{quota.pool}", so it is only a limit.'
         yield Condition("PoolMissing", "MatchesApart", message)
     if standing.overlaps:
         message = "Some pods match this and another member of its pool. They belong to the first by name."
         yield Condition("MembersOverlap", "PodsMatchSeveralMembers", message)
-    pool = standings[name := standing.pool or quota.name]
-    if (pool.promised or 0) > pool.limit:
-        message = f'The guarantees in pool "{name}" come to {pool.promised}, above its limit of {pool.limit}.'
-        yield Condition("GuaranteesExceedPool", "GuaranteesScaledDown", f"{message} All are scaled down.")
+    for name in filter(None, (quota.name if standing.teams else None, standing.pool)):
+        pool = standings[name]
+        gpus, bound = (pool.guaranteed or 0, "its own guarantee") if pool.pool else (pool.limit, "its limit")
+        if (pool.promised or 0) > gpus:
+            bound = "its usable GPUs" if pool.lacks_nodes else bound
+            message = f'The guarantees in pool "{name}" come to {pool.promised}, above {bound} of {gpus}.'
+            yield Condition("GuaranteesExceedPool", "GuaranteesScaledDown", f"{message} All are scaled down.")
+            break
 
 
 def _of_eviction(quota: Quota, means: Means) -> Iterator[Condition]:

@@ -115,7 +115,7 @@ def _is_wrong(pod: Pod, explainer: Explainer) -> bool:
         return pod.queued_message is not None
     waits = explainer.verdict(pod.uid).lasting
     is_shown = (pod.queued_reason and explainer.message(pod.uid, wait) == pod.queued_message for wait in waits)
-    return bool(waits) and not any(is_shown)
+    return bool(waits) and (bool(pod.nominated) or not any(is_shown))
 
 
 def _is_urgent(pod: Pod) -> bool:

@@ -33,6 +33,8 @@ def status_of(quota: Quota, standing: QuotaStanding, conditions: list[Condition]
         "queuedGpus": standing.queued_gpus,
         "guaranteedGpus": standing.guaranteed,
         "borrowedGpus": standing.borrowed,
+        "nodes": standing.nodes,
+        "tree": "/".join(standing.path) if standing.pool or standing.teams else None,
         "observedGeneration": quota.generation,
         "conditions": [
             {
@@ -68,7 +70,7 @@ def _is_due(saved: Saved, shown: Saved, used_gpus: int) -> bool:
 
 def _urgent_part(saved: Saved) -> object:
     """What a new leader could not make up from the pods."""
-    return saved.backoffs.keys(), saved.needs.keys(), saved.guarantees, saved.budget_used is None
+    return saved.backoffs.keys(), saved.guarantees, saved.budget_used is None
 
 
 async def keep_statuses(
@@ -84,11 +86,13 @@ async def keep_statuses(
 
 def _outdated(view: View, means: Means, conventions: Conventions) -> list[tuple[Quota, Json]]:
     queue, outdated = view.queue, []
-    standings = queue.explain().standings()
+    explainer = queue.explain()
+    standings, unmatched = explainer.standings(), explainer.unmatched()
     for name, standing in standings.items():
         quota, shown = queue.quotas[name], view.quota_objects[name].status
-        status = status_of(quota, standing, conditions_of(quota, queue.quotas, standings, means), shown, queue.now)
-        status |= conventions.to_status()
+        conditions = conditions_of(quota, queue.quotas, standings, means, unmatched.get(name))
+        status = status_of(quota, standing, conditions, shown, queue.now)
+        status |= conventions.to_status() | {"seen": explainer.seen_names(name) or None}
         if to_write := status_to_write(status, queue.save(name), shown):
             outdated.append((quota, to_write))
     return outdated

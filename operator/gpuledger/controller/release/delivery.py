@@ -9,8 +9,8 @@ from typing import NamedTuple
 from gpuledger.controller.problems import report
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.kube.gate import MAX_CONFLICTS, PATCH_SECONDS, clear_mark, read_again, remove_gate, touch
-from gpuledger.model.pods.charge import Charge
 from gpuledger.model.pods.pod import Pod
+from gpuledger.queue import Release
 
 PAUSE_SECONDS = 0.25
 MAX_FAILURES = 3
@@ -32,11 +32,11 @@ class Deposed(Exception):
 
 class Delivery:
     def __init__(
-        self, api: Api, pod: Pod, charge: Charge, leads: Callable[[], bool], may_send: Callable[[], bool]
+        self, api: Api, pod: Pod, release: Release, leads: Callable[[], bool], may_send: Callable[[], bool]
     ) -> None:
         self._api = api
         self._pod = pod
-        self._charge = charge
+        self._release = release
         self._leads = leads
         self._may_send = may_send
         self._is_over = False
@@ -78,11 +78,11 @@ class Delivery:
 
     async def _send(self) -> ApiError | None:
         try:
-            self._pod = await clear_mark(self._api, self._pod)
+            self._pod = await clear_mark(self._api, self._pod, self._release.nominee)
         except ApiError as error:
             return error
         try:
-            await remove_gate(self._api, self._pod, self._charge, only_while=self._may_send)
+            await remove_gate(self._api, self._pod, self._release.charge, self._release.pin, only_while=self._may_send)
         except ApiError as error:
             if not error.refused:
                 self.in_doubt_until = time.monotonic() + _LANDING_SECONDS

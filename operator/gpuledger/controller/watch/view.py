@@ -14,6 +14,7 @@ from gpuledger.errors import UserError
 from gpuledger.kube.api import NAMESPACES, NODES, PODS, QUOTAS, Api, ApiError
 from gpuledger.model.namespaces import read_namespace
 from gpuledger.model.nodes.node import Node, read_node
+from gpuledger.model.pods.footprint import read_occupant
 from gpuledger.model.pods.pod import Pod, PodReader
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.values import Json
@@ -87,6 +88,9 @@ class View:
             self.pods.put(pod)
         else:
             self.pods.remove(uid)
+        if not (pod and pod.gpus):
+            with suppress(Exception):  # An odd pod, which `read_pod` has reported.
+                self.queue.set_occupant(uid, None if gone else read_occupant(body))
         if was_counted or uid in self.queue.entries:
             self.changed.set()
         if pod:
@@ -158,6 +162,8 @@ class View:
     def _drop_vanished_pods(self, _version: int, uids: set[str], _at: float) -> None:
         for uid in self.pods.by_uid.keys() - uids:
             self.pods.remove(uid)
+        for uid in self.queue.on_nodes.keys() - uids:
+            self.queue.set_occupant(uid, None)
         self._put_pods(self.devices.book.keep_only(uids))
         self.changed.set()
 
@@ -195,6 +201,7 @@ class View:
         if body:
             metadata = body["metadata"]
             self.quota_objects[name] = QuotaObject(metadata["uid"], metadata["generation"], body.get("status") or {})
+            self.queue.seen.update(self.quota_objects[name].status.get("seen") or ())
         else:
             self.quota_objects.pop(name, None)
         try:

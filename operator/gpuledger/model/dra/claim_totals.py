@@ -42,8 +42,10 @@ def counted_in(pod: Pod, claimed: Claimed) -> Pod:
     if claimed.is_for_gpus:
         cards = None if claimed.cards is None else claimed.cards + (pod.gpus if cards is None else cards)
     requested = (claimed.requested_parts or pod.gpu_parts, pod.gpus, claimed.requested_cards)
-    constraints = pod.constraints and pod.constraints._replace(
-        tolerations=(*pod.constraints.tolerations, *map(read_toleration, claimed.tolerations))
+    own = pod.footprint.constraints
+    footprint = pod.footprint._replace(
+        constraints=own and own._replace(tolerations=(*own.tolerations, *map(read_toleration, claimed.tolerations))),
+        has_whole_gpus=pod.footprint.has_whole_gpus and not claimed.is_for_gpus,
     )
     return pod._replace(
         claimed=claimed,
@@ -53,7 +55,7 @@ def counted_in(pod: Pod, claimed: Claimed) -> Pod:
         gpu_models=tuple(sorted({*pod.gpu_models, *claimed.models})) if gpus or claimed.is_for_gpus else (),
         # Pods that only share GPUs need none booked for each other.
         member_of=pod.member_of if pod.gpus or claimed.has_its_own or not claimed.is_for_gpus else None,
-        constraints=constraints,
+        footprint=footprint,
     )
 
 

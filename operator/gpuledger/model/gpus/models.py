@@ -1,10 +1,10 @@
 """One name for each GPU model, from the many ways in which clouds and plugins spell it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 
-from gpuledger.model.values import Json
+from gpuledger.model.requirements import Requirement
 
 INSTANCE_TYPE_LABELS = ("node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type")
 MODEL_LABELS = (
@@ -73,17 +73,20 @@ def model_of_node(labels: Mapping[str, str], instance_type: str | None) -> str |
     return model_of_product(product) if product else model_of_instance_type(instance_type or "")
 
 
-def models_asked_for(spec: Json) -> tuple[str, ...]:
-    """The models that a pod's node selector and required affinity name."""
-    wanted = list((spec.get("nodeSelector") or {}).items())
-    affinity = (spec.get("affinity") or {}).get("nodeAffinity") or {}
-    for term in (affinity.get("requiredDuringSchedulingIgnoredDuringExecution") or {}).get("nodeSelectorTerms") or ():
-        for rule in term.get("matchExpressions") or ():
-            if rule.get("operator") == "In":
-                wanted += [(rule["key"], value) for value in rule.get("values") or ()]
-    models = {model_of_product(value) for key, value in wanted if key in MODEL_LABELS}
-    models |= {model_of_instance_type(value) or "" for key, value in wanted if key in INSTANCE_TYPE_LABELS}
-    return tuple(sorted(models - {""}))
+def model_named_by(key: str, value: str) -> str | None:
+    """Of one node label."""
+    if key in MODEL_LABELS:
+        return model_of_product(value)
+    return model_of_instance_type(value) if key in INSTANCE_TYPE_LABELS else None
+
+
+def models_allowed_by(rules: Iterable[Requirement]) -> set[str]:
+    """Those that meet all these rules. None, if no rule names a model."""
+    named = (
+        {model_named_by(rule.key, value) or "" for value in rule.values} for rule in rules if rule.operator == "In"
+    )
+    naming = [models - {""} for models in named if any(models)]
+    return set.intersection(*naming) or set.union(*naming) if naming else set()
 
 
 def _model_word(words: list[str]) -> str | None:

@@ -24,8 +24,8 @@ Amounts = dict[str, Decimal]
 class GpuResources:
     """Whole names only: HAMi's `nvidia.com/gpumem` and `nvidia.com/gpucores` are no counts of GPUs."""
 
-    def __init__(self, extra: Iterable[str] = ()) -> None:
-        self._extra = tuple(extra)
+    def __init__(self, extra: Iterable[str] = (), through_claims: frozenset[str] = frozenset()) -> None:
+        self._extra, self._through_claims = tuple(extra), through_claims
         named = [name for name in NEURON if name in self._extra]
         self._neuron = tuple(dict.fromkeys((*named, *NEURON))) if named else ()
         names = dict.fromkeys((*self._extra, *self._neuron))
@@ -34,8 +34,14 @@ class GpuResources:
         self._match = lru_cache(maxsize=1024)(re.compile(self.pattern).match)
 
     def including(self, names: Iterable[str]) -> "GpuResources":
+        """These are the names of DeviceClasses' GPUs."""
+        names = self._through_claims.union(names)
         new = sorted(name for name in names if not self._match(name))
-        return GpuResources((*self._extra, *new)) if new else self
+        return GpuResources((*self._extra, *new), names) if names != self._through_claims else self
+
+    def comes_through_a_claim(self, name: str) -> bool:
+        """No node then lists it."""
+        return name in self._through_claims or name.startswith("deviceclass.")
 
     def among(self, amounts: Amounts) -> dict[str, int]:
         gpus = ((name, amount) for name, amount in amounts.items() if amount > 0 and self._match(name))

@@ -1,13 +1,21 @@
 """A Node as the queue and the ledger see it."""
 
+import math
 from typing import NamedTuple
 
 from gpuledger.model.gpus import hami
 from gpuledger.model.gpus.models import model_of_node, model_of_product
-from gpuledger.model.gpus.resources import GpuResources, amounts_of
+from gpuledger.model.gpus.resources import Amounts, GpuResources, amounts_of
 from gpuledger.model.nodes import clouds
 from gpuledger.model.nodes.cards import read_cards
 from gpuledger.model.values import Json, compact, seconds, version_of
+
+Quantities = tuple[tuple[str, int], ...]
+"""By resource name, in the scheduler's units."""
+PORT = "port "
+"""Before a host port, as the name of a resource of which each node has one."""
+_UNITS = {"cpu": 1000, "memory": 1, "pods": 1}
+_KARPENTER = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
 
 
 class Machine(NamedTuple):
@@ -38,6 +46,11 @@ class Taint(NamedTuple):
     effect: str
 
 
+CORDONED = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+NOT_READY = Taint("node.kubernetes.io/not-ready", "", "NoSchedule")
+UNREACHABLE = "node.kubernetes.io/unreachable"
+
+
 class Node(NamedTuple):
     uid: str
     name: str
@@ -50,6 +63,22 @@ class Node(NamedTuple):
     taints: tuple[Taint, ...] = ()
     """Those that keep pods off it."""
     schedulable: bool = False
+    offers: Quantities = ()
+    """Its allocatable CPU, memory and pods."""
+    offers_gpus: Quantities = ()
+    """By name, whether it is usable or not. A node whose GPUs come through claims has none."""
+
+    @property
+    def is_karpenters(self) -> bool:
+        return any(key in (self.machine.node_labels or ()) for key in _KARPENTER)
+
+    def cordoned(self) -> "Node":
+        return self._replace(usable_gpus=0, schedulable=False, taints=(*self.taints, CORDONED))
+
+
+def quantities_in(amounts: Amounts) -> Quantities:
+    """Other resources are left out, since a scheduler may be set to ignore them."""
+    return tuple((name, math.ceil(amounts[name] * unit)) for name, unit in _UNITS.items() if amounts.get(name))
 
 
 def read_node(body: Json, resources: GpuResources) -> Node:
@@ -59,17 +88,22 @@ def read_node(body: Json, resources: GpuResources) -> Node:
     taints = [
         Taint(each["key"], each.get("value") or "", each.get("effect") or "") for each in spec.get("taints") or ()
     ]
-    tainted = any(taint.key == "node.kubernetes.io/unreachable" for taint in taints)
+    tainted = any(taint.key == UNREACHABLE for taint in taints)
+    # Kubernetes adds these a moment later.
+    taints += [CORDONED] * bool(spec.get("unschedulable")) + [NOT_READY] * (ready != "True")
+    allocatable = amounts_of(status.get("allocatable"))
     return Node(
         uid=metadata.get("uid", ""),
         name=metadata["name"],
         version=version_of(body),
         created_at=seconds(metadata.get("creationTimestamp")),
         machine=_read_machine(metadata, spec.get("providerID") or "", status, resources),
-        usable_gpus=resources.units_in(amounts_of(status.get("allocatable"))) if usable else 0,
+        usable_gpus=resources.units_in(allocatable) if usable else 0,
         unreachable=ready == "Unknown" or tainted,
-        taints=tuple(taint for taint in taints if taint.effect != "PreferNoSchedule"),
+        taints=tuple(taint for taint in dict.fromkeys(taints) if taint.effect != "PreferNoSchedule"),
         schedulable=usable,
+        offers=quantities_in(allocatable),
+        offers_gpus=tuple(sorted(resources.among(allocatable).items())),
     )
 
 

@@ -21,7 +21,7 @@ class Booking(NamedTuple):
     """All that the group could come to hold, if `left` may not be enough."""
 
 
-EvictionReason = Literal["Reclaimed", "StartTimeout", "RunTimeout", "Idle"]
+EvictionReason = Literal["Reclaimed", "Preempted", "StartTimeout", "RunTimeout", "Idle"]
 
 
 class Eviction(NamedTuple):
@@ -34,6 +34,10 @@ class Eviction(NamedTuple):
     message: str
     max_grace: float = DEFAULT_MAX_GRACE
     """As it was then."""
+    for_pod: str | None = None
+    """The UID of the pod that its GPUs are promised to."""
+    for_model: str | None = None
+    """The model that this pod is to have, where it has a choice."""
 
 
 class ClaimedGpus(NamedTuple):
@@ -62,6 +66,12 @@ class Charge(NamedTuple):
     group_size: int | None = None
     """Where the pod does not show it."""
     claimed: ClaimedGpus | None = None
+    model: str | None = None
+    """The GPU model that it was released under, where quotas on models exist."""
+    node: str | None = None
+    """On which room was found for it."""
+    within: str | None = None
+    """The value of its group's topology label."""
 
     def to_text(self) -> str:
         return orjson.dumps({key: value for key, value in self._asdict().items() if value}, default=_fields_of).decode()
@@ -84,26 +94,24 @@ def read_charge(text: str) -> Charge | None:
     try:
         fields = orjson.loads(text)
         booking = fields.get("booking")
-        domain, user, group, team = (
-            shared(str(fields[key])) if fields.get(key) else None for key in ("domain", "user", "group", "team")
-        )
         return Charge(
             project=shared(str(fields["project"])),
-            domain=domain,
-            user=user,
             quotas=tuple(shared(str(name)) for name in fields.get("quotas") or ()),
-            group=group,
             booking=_read_booking(booking) if booking else None,
             uid=str(fields["uid"]) if fields.get("uid") else None,
-            team=team,
             unevictable=bool(fields.get("unevictable")),
             timeouts=_read_timeouts(fields["timeouts"]) if fields.get("timeouts") else None,
             eviction=_read_eviction(fields["eviction"]) if fields.get("eviction") else None,
             group_size=whole(str(fields["group_size"])) if "group_size" in fields else None,
             claimed=_read_claimed(fields["claimed"]) if fields.get("claimed") else None,
+            **_texts(fields, "domain", "user", "group", "team", "model", "node", "within"),
         )
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
+
+
+def _texts(fields: Json, *keys: str) -> Json:
+    return {key: shared(str(fields[key])) for key in keys if fields.get(key)}
 
 
 def _read_booking(fields: Json) -> Booking:
@@ -130,4 +138,5 @@ def _read_eviction(fields: Json) -> Eviction:
     if fields["reason"] not in get_args(EvictionReason):
         raise ValueError(fields["reason"])
     max_grace = float(fields.get("max_grace", DEFAULT_MAX_GRACE))
-    return Eviction(fields["reason"], float(fields["at"]), str(fields["quota"]), str(fields["message"]), max_grace)
+    told = float(fields["at"]), str(fields["quota"]), str(fields["message"])
+    return Eviction(fields["reason"], *told, max_grace, **_texts(fields, "for_pod", "for_model"))

@@ -8,8 +8,7 @@ from gpuledger.errors import UserError
 from gpuledger.model import names
 from gpuledger.model.dra.pod_claims import Claimed, PodClaims, read_pod_claims
 from gpuledger.model.engines import KEPT_ANNOTATIONS, read_task
-from gpuledger.model.gpus import kai
-from gpuledger.model.gpus.models import models_asked_for
+from gpuledger.model.gpus import hami, kai
 from gpuledger.model.gpus.parts import Part
 from gpuledger.model.gpus.requests import gpus_asked_for
 from gpuledger.model.gpus.resources import GpuResources, pod_request
@@ -18,8 +17,8 @@ from gpuledger.model.pods import attribution
 from gpuledger.model.pods.actions import Action, read_actions, read_cancellation, unproven_keys
 from gpuledger.model.pods.attribution import NO_CONVENTIONS, Conventions, attributed
 from gpuledger.model.pods.charge import Charge, Eviction, read_release
-from gpuledger.model.pods.constraints import Constraints, read_constraints
 from gpuledger.model.pods.controllers import Controller, read_controller
+from gpuledger.model.pods.footprint import Footprint, read_footprint
 from gpuledger.model.pods.holding import Holding, read_holding
 from gpuledger.model.pods.lifecycle import Lifecycle, read_lifecycle
 from gpuledger.model.pods.obstacles import Obstacle, read_obstacle
@@ -84,8 +83,9 @@ class Pod(NamedTuple):
     keeps_crashing: bool = False
     """It has started, so this is no obstacle, but it does no work."""
     holding: Holding = Holding()
-    constraints: Constraints | None = None
-    """Only while it is held."""
+    footprint: Footprint = Footprint()
+    nominated: str | None = None
+    """The node that we have named for it, or on which the scheduler is making room for it."""
     bumped_at: float | None = None
     asks_not_to_be_evicted: bool = False
     kind: PodKind = "task"
@@ -163,6 +163,12 @@ class PodReader:
         if charge and charge.group and charge.group_size:
             group = Group(charge.group, charge.group_size)
         kind = _kind_of(body, text)
+        amounts = _one_copy(tuple(sorted(self.resources.among(request).items()))) if gpus else ()
+        is_listed = bool(amounts) and not any(self.resources.comes_through_a_claim(name) for name, _ in amounts)
+        has_whole_gpus = is_listed and not hami.names_a_share(request)
+        footprint = (
+            read_footprint(text, spec, request, has_whole_gpus=has_whole_gpus) if gpus or claims else Footprint()
+        )
         return Pod(
             uid=metadata.get("uid", ""),
             namespace=shared(metadata["namespace"]),
@@ -174,7 +180,7 @@ class PodReader:
             life=life,
             gpus=gpus,
             gpu_parts=parts,
-            gpu_amounts=_one_copy(tuple(sorted(self.resources.among(request).items()))) if gpus else (),
+            gpu_amounts=amounts,
             cpu_cores=float(request.get("cpu", 0)),
             memory_bytes=int(request.get("memory", 0)),
             node_name=spec.get("nodeName"),
@@ -183,7 +189,7 @@ class PodReader:
             is_gated=is_gated,
             other_gates=tuple(other_gates),
             priority=spec.get("priority") or 0,
-            gpu_models=models_asked_for(spec) if gpus or claims else (),
+            gpu_models=footprint.constraints.models() if footprint.constraints else (),
             member_of=group,
             controller=read_controller(text) if group or kind != "task" else None,
             charge=charge,
@@ -194,7 +200,8 @@ class PodReader:
             obstacle=None if life.started_at else read_obstacle(body, self.resources, gates=awaited),
             keeps_crashing=life.state == "running" and keeps_crashing(main_status(body, self.resources)),
             holding=holding,
-            constraints=read_constraints(spec) if is_gated else None,
+            footprint=footprint,
+            nominated=(body.get("status") or {}).get("nominatedNodeName"),
             bumped_at=next((action.at for action in actions if action.kind == "bump"), None),
             asks_not_to_be_evicted=(text.label_or_annotation(names.EVICTABLE) or "").lower() == "false",
             kind=kind,

@@ -10,6 +10,7 @@ from gpuledger.model.requirements import Requirement, read_requirements
 from gpuledger.model.values import Json, seconds
 
 Order = Literal["FirstCome", "Priority", "FairShare"]
+Nodes = Literal["Fixed", "Autoscaled"]
 
 DEFAULT_HALF_LIFE = 24 * 3600.0
 DEFAULT_MAX_GRACE = 600.0
@@ -81,6 +82,12 @@ class Budget(NamedTuple):
 class Reclaim(NamedTuple):
     after: float
     max_grace: float = DEFAULT_MAX_GRACE
+    min_runtime: float = 0
+
+
+class Preempt(NamedTuple):
+    after: float
+    min_runtime: float = 0
 
 
 class IdleRule(NamedTuple):
@@ -117,17 +124,20 @@ class Quota(NamedTuple):
     budget: Budget | None = None
     timeouts: Timeouts = Timeouts()
     reclaim: Reclaim | None = None
+    preempt: Preempt | None = None
+    nodes: Nodes | None = None
+    lending_limit: Limit | None = None
 
     @property
     def evicts(self) -> bool:
         """Whether it has any rule that would."""
         start, run, idle = self.timeouts
-        return bool(self.reclaim or start or run or (idle and idle.evicts))
+        return bool(self.reclaim or self.preempt or start or run or (idle and idle.evicts))
 
     @property
-    def follows_the_nodes(self) -> bool:
-        """Whether any of its limits is a percentage."""
-        return any(limit and limit.percent for limit in (self.limit, self.guaranteed, self.per_user, self.per_project))
+    def describes_hardware(self) -> bool:
+        """It stands for all GPUs, or for all of one model."""
+        return not self.pool and self.match == Match(gpu_model=self.match.gpu_model)
 
     def at(self, now: float) -> "Quota":
         """With the overrides of that time applied. Where they overlap, the later in the list wins."""
@@ -143,7 +153,7 @@ class Quota(NamedTuple):
 
 def read_quota(body: Json) -> Quota:
     metadata, spec = body["metadata"], body["spec"]
-    budget, reclaim = spec.get("budget"), spec.get("reclaim")
+    budget, reclaim, preempt = map(spec.get, ("budget", "reclaim", "preempt"))
     return Quota(
         name=metadata["name"],
         limit=_read_limit(spec["limit"]),
@@ -163,7 +173,12 @@ def read_quota(body: Json) -> Quota:
         if budget
         else None,
         timeouts=_read_timeouts(spec.get("timeouts") or {}),
+        lending_limit=_limit_in(spec, "lendingLimit"),
         reclaim=_read_reclaim(reclaim) if reclaim else None,
+        preempt=Preempt(stored_duration(preempt["after"]), _duration_in(preempt, "minRuntime") or 0)
+        if preempt
+        else None,
+        nodes=spec.get("nodes"),
     )
 
 
@@ -199,7 +214,8 @@ def _read_override(override: Json) -> Override:
 
 def _read_reclaim(reclaim: Json) -> Reclaim:
     max_grace = _duration_in(reclaim, "maxGrace")
-    return Reclaim(stored_duration(reclaim["after"]), DEFAULT_MAX_GRACE if max_grace is None else max_grace)
+    max_grace = DEFAULT_MAX_GRACE if max_grace is None else max_grace
+    return Reclaim(stored_duration(reclaim["after"]), max_grace, _duration_in(reclaim, "minRuntime") or 0)
 
 
 def _read_timeouts(timeouts: Json) -> Timeouts:

@@ -19,8 +19,6 @@ class Saved(NamedTuple):
     backoffs: Mapping[str, float]
     guarantees: str | None
     guarantees_since: float | None
-    needs: Mapping[str, float]
-    """The UIDs of the pods that a pool reclaims for, and since when."""
     refusals: Mapping[str, float]
     """The UIDs of the pods whose eviction was refused, and until when they are left alone."""
 
@@ -30,7 +28,6 @@ class Saved(NamedTuple):
             "users": [{"name": name, "gpus": gpus} for name, gpus in self.users.items()] or None,
             "teams": [{"name": name, "gpus": gpus} for name, gpus in self.teams.items()] or None,
             "backoffs": [{"name": name, "until": _exact_time(until)} for name, until in self.backoffs.items()] or None,
-            "needs": [{"uid": uid, "since": _exact_time(since)} for uid, since in self.needs.items()] or None,
             "refusals": [{"uid": uid, "until": _exact_time(at)} for uid, at in self.refusals.items()] or None,
             "guarantees": self.guarantees,
             "guaranteesSince": _exact_time(self.guarantees_since),
@@ -49,7 +46,6 @@ def read_saved(status: Json) -> Saved:
         backoffs={each.get("name", ""): seconds(each.get("until")) or 0 for each in saved.get("backoffs") or ()},
         guarantees=saved.get("guarantees"),
         guarantees_since=seconds(saved.get("guaranteesSince")),
-        needs={each.get("uid", ""): seconds(each.get("since")) or 0 for each in saved.get("needs") or ()},
         refusals={each.get("uid", ""): seconds(each.get("until")) or 0 for each in saved.get("refusals") or ()},
     )
 

@@ -1,6 +1,7 @@
-"""The requests that a pool may evict for: those that would start within their guarantee as soon as it had room."""
+"""The requests that pods may be evicted for: those within a guarantee, and those that may preempt."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 from heapq import merge
 from typing import Literal, NamedTuple
@@ -9,10 +10,12 @@ from gpuledger.model.requests import Request
 from gpuledger.queue.lanes.index import walk
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
-from gpuledger.queue.policy.borrowing import fits_beside_guarantees
+from gpuledger.queue.nodes.wants import Wants
+from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.keeping import keeps_from, kept_from
-from gpuledger.queue.policy.order import place_in_line, rank_among_guarantees
-from gpuledger.queue.policy.turns import Team, teams_in
+from gpuledger.queue.policy.kept_nodes import released_without_nodes
+from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_guarantees
+from gpuledger.queue.policy.turns import Team, is_barred, teams_in
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once
 from gpuledger.queue.state.state import State
@@ -24,44 +27,62 @@ Pause = Literal["unschedulable", "incomplete", "backing-off"]
 
 
 class Need(NamedTuple):
-    team: Account
     request: Request
-    lane: Lane
+    wants: Wants
+    lane: Lane | None
+    """None for a pod that is released and has no node."""
+    team: Account | None
+    due_at: float
+    claim: Account | None = None
+    """The guarantee that it is within."""
+    preempts_in: str | None = None
 
 
 @once
-def needs_in(snapshot: Snapshot, pool: str) -> list[Need]:
-    """In the order in which they will be served."""
-    soon = Snapshot(snapshot.state, ahead=min(EXIT_SECONDS, snapshot.tree.reclaiming[pool].max_grace))
-    teams = (
-        _needs_of(soon, team, lanes)
-        for team in teams_in(soon, pool)
-        if (lanes := _guaranteed_lanes(soon, team)) and not pause_of(snapshot.state, team.account)
-    )
-    return list(merge(*teams, key=lambda need: rank_among_guarantees(snapshot, need.team, place_of(need.request))))
-
-
-def note_needs(snapshot: Snapshot) -> None:
-    """So that those for whom victims are chosen keep their turn."""
-    for pool in snapshot.tree.reclaiming:
-        snapshot.state.memory.note_needs(pool, (need.request.id for need in needs_in(snapshot, pool)), snapshot.now)
-
-
-def next_need(snapshot: Snapshot) -> float:
-    """When the next request will have waited long enough, or a back-off or a grace ends."""
+def guaranteed_needs(snapshot: Snapshot, pool: str) -> list[Need]:
+    """Of a pool at the top, whether they are due or not, in the order in which they will be served."""
     state = snapshot.state
-    times = list(state.memory.backoffs.values())
-    for pool in snapshot.tree.reclaiming:
-        times += (snapshot.overdue_at(entry.request) for entry in snapshot.leaving())
-        for team in teams_in(snapshot, pool):
-            places = (place for lane in _guaranteed_lanes(snapshot, team) for place in _front(snapshot, team, lane))
-            times += (reclaims_from(state, pool, place.created_at) for place in places)
-    return min((at for at in times if at > state.now), default=math.inf)
+    graces = (
+        rule.max_grace for name, rule in snapshot.tree.reclaiming.items() if snapshot.tree.pools[name].top == pool
+    )
+    soon = Snapshot(state, ahead=min([EXIT_SECONDS, *graces]))
+
+    def rank(need: Need) -> tuple[Shares, float, Place]:
+        assert need.team and need.claim
+        return rank_among_guarantees(snapshot, need.team, need.claim, place_of(need.request))
+
+    teams = (_needs_of(soon, team, lanes) for team in teams_in(soon, pool) if (lanes := _guaranteed_lanes(soon, team)))
+    return [*_released_needs(snapshot, pool), *merge(*teams, key=rank)]
 
 
-def reclaims_from(state: State, pool: str, created_at: float) -> float:
-    _, guaranteed_since = state.memory.guarantees[pool]
-    return max(created_at, guaranteed_since) + state.tree.reclaiming[pool].after
+def urgent_needs(snapshot: Snapshot) -> Iterator[Need]:
+    """Those that have holders of a lower priority beside them, whether they are due or not."""
+    state, found = snapshot.state, []
+    for lane in state.waiting.lanes.values() if snapshot.tree.preempts else ():
+        request = snapshot.first_in(lane)
+        assignment = state.assignment_on(request, lane.key.model)
+        if not assignment.preempting or lane.behind or lane.is_dormant or lane.key.is_gathering:
+            continue
+        quota, team = snapshot.tree.quotas[assignment.preempting[0]], assignment.line.team
+        lower = sum(
+            gpus
+            for priority, gpus in _gpus_by_priority(snapshot, quota.name, team).items()
+            if priority < request.priority
+        )
+        if quota.preempt and lower and not (kept_from(snapshot, lane) or (team and is_barred(snapshot, team, lane))):
+            for place in lane.places.islice(stop=1 if lane.key.group else lower // lane.key.gpus + 1):
+                due_at = place.created_at + quota.preempt.after
+                found.append(
+                    (place, Need(state.entries[place.id].request, lane.wants, lane, team, due_at, None, quota.name))
+                )
+    return (need for _, need in sorted(found, key=lambda each: each[0]))
+
+
+def reclaims_from(state: State, claim: Account, since: float) -> float:
+    """When a request that has waited since then may evict. In a pool without `reclaim`, that is never."""
+    if not (rule := state.tree.reclaiming.get(claim.quota)):
+        return math.inf
+    return max(since, state.memory.guarantees[claim.quota][1]) + rule.after
 
 
 def pause_of(state: State, team: Account) -> Pause | None:
@@ -73,33 +94,54 @@ def pause_of(state: State, team: Account) -> Pause | None:
     return "backing-off" if state.memory.backoffs.get(team, 0) > state.now else None
 
 
-def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> list[Lane]:
-    """Those whose first request would start within the guarantee if the pool had room."""
-    branches = team.within_guarantee() if team.has_unused_guarantee else []
-    lanes = [lane for lane in walk(branches) if not kept_from(snapshot, lane)]
-    keeper = team.keeper_of_guarantee() if lanes else None
-    return [lane for lane in lanes if not keeper or place_in_line(snapshot, lane) <= keeper]
+@once
+def _gpus_by_priority(snapshot: Snapshot, quota: str, team: Account | None) -> Counter[int]:
+    gpus = Counter[int]()
+    for request in (snapshot.state.entries[each].request for each in snapshot.state.tallies.preemptible[quota, team]):
+        gpus[request.priority] += request.gpus
+    return gpus
+
+
+def _released_needs(snapshot: Snapshot, pool: str) -> Iterator[Need]:
+    """Their wait counts from their release, so that an autoscaler has its chance."""
+    for entry, wants in released_without_nodes(snapshot.state):
+        if entry.assignment.line.pool == pool and Account(pool) in entry.assignment.enforced:
+            claims = (level for level in entry.assignment.teams if snapshot.balance(level).free >= 0)
+            if claim := next(claims, None):
+                due_at = reclaims_from(snapshot.state, claim, entry.request.holds_since)
+                yield Need(entry.request, wants, None, entry.team, due_at, claim)
+
+
+def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> set[Lane]:
+    """Those whose first request would start within a guarantee if the pool and its nodes had room."""
+    found: set[Lane] = set()
+    for claim in team.levels:
+        lanes = [lane for lane in walk(team.within(claim)) if not kept_from(snapshot, lane)]
+        keeper = team.keeper_of(claim) if lanes else None
+        found.update(lane for lane in lanes if not keeper or place_in_line(snapshot, lane) <= keeper.place)
+    return found
 
 
 def _front(snapshot: Snapshot, team: Team, lane: Lane) -> Iterator[Place]:
-    """As many of a lane's requests as the guarantee could hold, and the next, which may keep the rest of it."""
-    return lane.places.islice(stop=1 if lane.key.group else snapshot.tree.limit(team.account) // lane.key.gpus + 1)
+    """As many of a lane's requests as a guarantee could hold, and the next, which may keep the rest of it."""
+    room = max(snapshot.balance(level).free for level in team.levels)
+    return lane.places.islice(stop=1 if lane.key.group else max(room, 0) // lane.key.gpus + 1)
 
 
-def _needs_of(snapshot: Snapshot, team: Team, lanes: list[Lane]) -> Iterator[Need]:
-    """Releases the team's line on paper, for as long as it fits the guarantee and the team's own limits."""
-    guarantee, what_if, kept = snapshot.balance(team.account), snapshot.what_if(), dict[Account, Place]()
-    larger = walk(each for each in team.branches if not guarantee.fits(each.shape.demand))
-    line = ((place, lane) for lane in (*lanes, *larger) for place in _front(snapshot, team, lane))
-    for place, lane in sorted((place_in_line(snapshot, lane, place), lane) for place, lane in line):
-        demand, own = lane.demand, [team.account, *(each for each in lane.key.enforced if each not in lane.key.shared)]
-        if lacking := [account for account in own if not what_if.balance(account).fits(demand)]:
-            may_keep = demand.whole > 1 and fits_beside_guarantees(snapshot, team.account, demand)
-            for account in lacking if may_keep else ():
-                if demand.whole <= snapshot.tree.limit(account) and (keeper := keeps_from(snapshot, place, account)):
-                    kept[account] = min(keeper, kept.get(account, keeper))
-        elif demand.jumps_the_line or not any(kept.get(account, place) < place for account in own):
-            if snapshot.now < reclaims_from(snapshot.state, team.account.quota, place.created_at):
-                return
+def _needs_of(snapshot: Snapshot, team: Team, lanes: set[Lane]) -> Iterator[Need]:
+    """Releases the team's line on paper, for as long as it fits a guarantee and the team's own limits."""
+    what_if, kept, account = snapshot.what_if(), dict[Account, Place](), team.account
+    line = ((place, lane) for lane in walk(team.branches) for place in _front(snapshot, team, lane))
+    in_line = ((place_in_line(snapshot, lane, place), lane) for place, lane in line)
+    for place, lane in sorted(in_line, key=lambda each: each[0]):
+        demand, claim = lane.demand, claim_of(what_if, account, lane.demand)
+        own = [claim or account, *(each for each in lane.key.enforced if each not in lane.key.shared)]
+        if lacking := [each for each in own if not what_if.balance(each).fits(demand)]:
+            may_keep = demand.whole > 1 and fits_beside_guarantees(snapshot, account, demand)
+            for each in lacking if may_keep else ():
+                if demand.whole <= snapshot.tree.limit(each) and (keeper := keeps_from(snapshot, place, each)):
+                    kept[each] = min(keeper, kept.get(each, keeper))
+        elif lane in lanes and (demand.jumps_the_line or not any(kept.get(each, place) < place for each in own)):
             what_if.release(lane)
-            yield Need(team.account, snapshot.state.entries[place.id].request, lane)
+            due_at = reclaims_from(snapshot.state, own[0], place.created_at)
+            yield Need(snapshot.state.entries[place.id].request, lane.wants, lane, account, due_at, claim)

@@ -2,13 +2,16 @@
 
 from typing import Literal, NamedTuple
 
+from gpuledger.queue.eviction.making_room import making_room
 from gpuledger.queue.eviction.needs import Pause, pause_of, reclaims_from
-from gpuledger.queue.eviction.reclaim import reclaims
 from gpuledger.queue.explain.lineup import Claim, Spot, line_up
+from gpuledger.queue.explain.names import seen_names, unmatched
+from gpuledger.queue.explain.nodes import node_note
 from gpuledger.queue.explain.standings import QuotaStanding, standings
 from gpuledger.queue.explain.words import is_reclaimable, loan_warning, message_for
 from gpuledger.queue.lanes.lane import Entry
-from gpuledger.queue.policy.check import Verdict, Wait, check
+from gpuledger.queue.policy.borrowing import claim_of
+from gpuledger.queue.policy.check import Verdict, Wait, check, check_lane
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot
 
@@ -32,7 +35,7 @@ class Explainer:
     def verdict(self, request_id: str) -> Verdict:
         if not (entry := self._state.entries.get(request_id)):
             return Verdict()
-        if (key := entry.lane or request_id) not in self._verdicts:
+        if (key := entry.lanes or request_id) not in self._verdicts:
             self._verdicts[key] = check(entry.request, self._snapshot)
         return self._verdicts[key]
 
@@ -44,6 +47,19 @@ class Explainer:
 
     def standings(self) -> dict[str, QuotaStanding]:
         return standings(self._snapshot)
+
+    def node_note(self, request_id: str) -> str | None:
+        """For one that waits for a node. It changes with each pod that ends, so it is no part of the message."""
+        entry = self._state.entries.get(request_id)
+        return node_note(self._snapshot, entry, self.verdict(request_id)) if entry else None
+
+    def unmatched(self) -> dict[str, str]:
+        """The quotas that name a project, a namespace or a model that has not been seen."""
+        return unmatched(self._snapshot)
+
+    def seen_names(self, quota: str) -> list[str]:
+        """For `Queue.seen`, so that a team which is idle over a restart does not look like a typing error."""
+        return seen_names(self._snapshot, quota)
 
     def claim_of_holder(self, entry: Entry) -> Claim | None:
         """`loan` while its team is above its guarantee, since any of the team's pods can then be taken."""
@@ -66,16 +82,19 @@ class Explainer:
                 break
             if claim == "guarantee" and not passed_over:
                 what_if.free(other.accounts, -other.request.gpus)
-        return any(wait.lacks and wait.account in shared for wait in check(entry.request, what_if).waits)
+        waits = check_lane(entry.lane.deciding, what_if).waits if entry.lane else ()
+        return any(wait.on_nodes or (wait.lacks and wait.account in shared) for wait in waits)
 
     def prospect(self, entry: Entry, team: Account) -> Prospect:
         """In a pool that reclaims."""
-        snapshot, state, pool = self._snapshot, self._state, team.quota
-        due_at = reclaims_from(state, pool, entry.request.created_at)
+        snapshot, state = self._snapshot, self._state
+        claim = (entry.demand and claim_of(snapshot, team, entry.demand)) or team
+        due_at = reclaims_from(state, claim if claim.quota in state.tree.reclaiming else team, entry.request.created_at)
         if pause := pause_of(state, team):
             return Prospect(pause, due_at, state.memory.backoffs.get(team, 0))
         if due_at > state.now:
             return Prospect("not-yet", due_at, due_at)
-        if victims := snapshot.being_reclaimed(pool):
+        if victims := snapshot.being_reclaimed(state.tree.pools[team.quota].top):
             return Prospect("under-way", due_at, min(map(snapshot.overdue_at, victims)), sum(v.gpus for v in victims))
-        return Prospect("due" if any(reclaims(snapshot, pool)) else "futile", due_at)
+        heirs = (state.entries[each.eviction.for_pod or ""] for each in making_room(snapshot))
+        return Prospect("due" if any(each.team == team for each in heirs) else "futile", due_at)

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
-from gpuledger.queue.policy.borrowing import fits_beside_guarantees
-from gpuledger.queue.policy.check import check
-from gpuledger.queue.policy.order import place_in_line, rank_among_borrowers, rank_among_guarantees
-from gpuledger.queue.policy.turns import turn_in
+from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
+from gpuledger.queue.policy.check import HOPELESS, check_lane
+from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_borrowers, rank_among_guarantees
+from gpuledger.queue.policy.turns import keeper_over, turns_in
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.snapshot import Snapshot, once
 
@@ -22,7 +22,7 @@ _GUARANTEES, _LOANS = 1, 2
 class Spot(NamedTuple):
     place: Place
     claim: Claim | None = None
-    """In a pool: whether it would start within its team's guarantee, after those of the team that are ahead of it."""
+    """In a pool: whether it would start within a guarantee, after those of its team that are ahead of it."""
     passed_over: bool = False
     """Room in its pool would not start it, as a limit of its own, a budget or the others' guarantees would hold it."""
 
@@ -34,7 +34,7 @@ class _Unit(NamedTuple):
     places: list[Place]
 
 
-_Ranked = tuple[tuple[int, float, Place], list[Spot]]
+_Ranked = tuple[tuple[int, Shares, float, Place], list[Spot]]
 
 
 @once
@@ -55,31 +55,36 @@ def line_up(snapshot: Snapshot) -> list[Spot]:
     lines = [plain]
     for pool, teams in teams_of.items():
         has_free_gpus = isinstance(pool, str) and snapshot.balance(Account(pool)).free > 0
-        turn = turn_in(snapshot, str(pool)) if has_free_gpus else None
+        first = _first_in(snapshot, str(pool)) if has_free_gpus else None
         # A merge compares only the heads, so each team keeps its own order.
-        turns = sorted(merge(*teams), key=lambda ranked: not turn or ranked[1][0].place.id != turn.place.id)
+        turns = sorted(merge(*teams), key=lambda ranked: not first or ranked[1][0].place.id != first.id)
         lines.append([spot for _, spots in turns for spot in spots])
     return list(merge(*lines, key=lambda spot: spot.place))
+
+
+def _first_in(snapshot: Snapshot, pool: str) -> Place | None:
+    lane, keeper = turns_in(snapshot, pool).next, keeper_over(snapshot, pool)
+    return lane.first() if lane else keeper and keeper.place
 
 
 def _on_paper(what_if: Snapshot, line: Line, units: list[_Unit]) -> Iterator[_Ranked]:
     """Releases one line in the rounds of a pool's turns. Limits that it shares with other lines are left out."""
     team = line.team
 
-    def claim_of(lane: Lane) -> Claim | None:
-        return team and ("guarantee" if lane.demand.unbooked <= what_if.balance(team).free else "loan")
+    def claim(lane: Lane) -> Account | None:
+        return team and claim_of(what_if, team, lane.demand._replace(gpus=lane.demand.unbooked))
 
     def may_start(lane: Lane) -> bool:
         """Once the pool, or outside pools the FairShare quota, has room."""
-        awaited, waits = lane.key.shared or [Account(line.fair or "")], check(what_if.first_in(lane), what_if).waits
-        return all(wait.account in awaited and wait.reason not in ("too-large", "budget") for wait in waits)
+        awaited, waits = lane.key.shared or [Account(line.fair or "")], check_lane(lane.deciding, what_if).waits
+        return all((each.account in awaited or each.on_nodes) and each.reason not in HOPELESS for each in waits)
 
     def may_borrow(lane: Lane) -> bool:
         return not team or fits_beside_guarantees(what_if, team, lane.demand)
 
     rounds: list[Callable[[Lane], bool]] = [
         lambda lane: lane.demand.jumps_the_line and may_start(lane),
-        lambda lane: claim_of(lane) == "guarantee" and may_start(lane),
+        lambda lane: bool(claim(lane)) and may_start(lane),
         lambda lane: may_borrow(lane) and may_start(lane),
         may_borrow,
         lambda _: True,
@@ -90,12 +95,13 @@ def _on_paper(what_if: Snapshot, line: Line, units: list[_Unit]) -> Iterator[_Ra
             if not accepts(unit.lane):
                 left.append(unit)
                 continue
-            rank = 0.0, unit.places[0].among_teams()
-            if team and number == _GUARANTEES:
-                rank = rank_among_guarantees(what_if, team, unit.places[0])
+            within, rank = claim(unit.lane), (Shares(), 0.0, unit.places[0].among_teams())
+            if team and within and number == _GUARANTEES:
+                rank = rank_among_guarantees(what_if, team, within, unit.places[0])
             elif team and number >= _LOANS:
-                rank = rank_among_borrowers(what_if, team), rank[1]
-            yield (number, *rank), [Spot(place, claim_of(unit.lane), number > _LOANS) for place in unit.places]
+                rank = rank_among_borrowers(what_if, team), *rank[1:]
+            told: Claim | None = team and ("guarantee" if within else "loan")
+            yield (number, *rank), [Spot(place, told, number > _LOANS) for place in unit.places]
             what_if.release(unit.lane)
         units = sorted(left, key=lambda unit: unit.places[0])
 

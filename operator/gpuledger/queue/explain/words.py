@@ -25,6 +25,9 @@ def message_for(state: State, entry: Entry, wait: Wait) -> str:
     asked, group = _gpus(lane.demand.whole), lane.key.group
     if group and lane.demand.whole > lane.demand.gpus:
         asked += f' for group "{group.name[:100]}" of {lane.size} pods'
+    if wait.reason == "no-node":
+        nodes = "nodes" if lane.demand.whole > lane.demand.gpus else "a node"
+        return f'Waiting for {nodes} with room for {asked}, among the fixed nodes of GpuQuota "{account.quota}".'
     if wait.reason == "too-large":
         return f"Needs {asked}, which exceeds {_limit(state, account)}. It waits until that is raised."
     if wait.reason == "budget" and (budget := state.tree.quotas[account.quota].budget):
@@ -52,9 +55,11 @@ def loan_warning(state: State, entry: Entry) -> str | None:
 
 def is_reclaimable(state: State, entry: Entry) -> bool:
     """Whenever its team borrows."""
-    pool = entry.assignment.line.pool
+    team, top = entry.team, entry.assignment.line.pool
     is_spared = entry.is_unevictable or state.assignments.is_exempt(entry.request)
-    return pool is not None and pool in state.tree.reclaiming and state.tree.quotas[pool].enforced and not is_spared
+    return bool(
+        team and top and team.quota in state.tree.reclaiming and state.tree.quotas[top].enforced and not is_spared
+    )
 
 
 def _limit(state: State, account: Account) -> str:

@@ -24,12 +24,21 @@ class Member(NamedTuple):
     released_at: float
     booking: Booking | None
     accounts: Accounts
+    site: "Site"
+
+
+class Site(NamedTuple):
+    """Where a group has started: its model, and the value of its topology label."""
+
+    model: str | None = None
+    within: str | None = None
 
 
 class OpenBooking(NamedTuple):
     booking: Booking
     accounts: Accounts
     lapses_at: float
+    last_member: str
 
 
 class Roster:
@@ -39,6 +48,7 @@ class Roster:
         self.members: dict[str, Member] = {}
         self.live = self.succeeded = self.succeeded_gpus = 0
         self.live_gpus: Tally[Accounts] = Tally()
+        self.sites: Tally[Site] = Tally()
         self.sizes: Tally[int] = Tally()
         """How many members have each number of GPUs."""
         self.showing_room: SortedList[str] = SortedList()
@@ -60,14 +70,18 @@ class Roster:
             return None
         latest = self._live_bookings[-1][-1]
         last = self.members[self._gpus_left[latest][0][-1]]
-        return last.booking and OpenBooking(
-            last.booking, last.accounts, self._release_times[latest][-1] + LAPSE_SECONDS
-        )
+        lapses_at = self._release_times[latest][-1] + LAPSE_SECONDS
+        return last.booking and OpenBooking(last.booking, last.accounts, lapses_at, last.id)
+
+    @property
+    def site(self) -> Site:
+        return max(self.sites, key=lambda site: (self.sites[site], str(site)), default=Site())
 
     def _count(self, member: Member, sign: int) -> None:
         self.sizes.add([member.gpus], sign)
         if member.live:
             self.live += sign
+            self.sites.add([member.site], sign)
             self.live_gpus.add([member.accounts], sign * member.gpus)
         elif member.succeeded:
             self.succeeded += sign

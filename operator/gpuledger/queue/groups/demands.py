@@ -8,6 +8,7 @@ from gpuledger.model.pods.charge import Booking
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.groups.bookings import OpenBooking, Roster
 from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.nodes.wants import Want, Wants
 from gpuledger.queue.quotas.accounts import Accounts
 from gpuledger.queue.quotas.fit import Demand
 
@@ -54,24 +55,38 @@ def shortfall_of(group: Group, lanes: list[Lane], roster: Roster, without_gpus: 
     return Shortfall(size, present, guess, True, seen + unseen * max(LARGEST_MEMBER, *sizes), lacking > 0)
 
 
-def ask_for(lane: Lane, lacks: Shortfall, roster: Roster, opened: OpenBooking | None, vacant: int) -> None:
+def ask_for(
+    lane: Lane, lanes: list[Lane], lacks: Shortfall, roster: Roster, opened: OpenBooking | None, vacant: int
+) -> None:
     """Sets the lane's demand and booking. `vacant` GPUs are kept for it, since a member has gone."""
     gpus, accounts = lane.key.gpus, lane.key.bookable
     lane.size = lacks.size
     completes = bool(lane.members and roster.live and (lacks.is_broken or opened))
     if not lane.members or (opened and opened.accounts != accounts):
-        lane.demand, lane.booking = Demand(gpus, max(gpus - vacant, 0), gpus, completes), None
+        lane.ask(Demand(gpus, max(gpus - vacant, 0), gpus, completes), wants_of(lane, {lane.key.want: 1}, roster))
+        lane.booking = None
         return
     needed, booked = lacks.waiting[accounts] + lacks.unseen_gpus, opened.booking.left if opened else 0
     unbooked = max(needed - booked - vacant, 0)
     at_most = lacks.at_most if lacks.is_guess or len(lacks.waiting) > 1 else 0
     whole = roster.live_gpus[accounts] + needed
-    lane.demand = Demand(gpus, unbooked, whole, completes, 0 if roster.live else at_most)
+    pods = Tally({lane.key.want: lacks.unseen_gpus // gpus})  # Those to come are taken to be like this one.
+    for each in (lane, *(each for each in lanes if each is not lane)):
+        pods.add([each.key.want], each.members)
+    lane.ask(Demand(gpus, unbooked, whole, completes, 0 if roster.live else at_most), wants_of(lane, pods, roster))
     if opened and needed <= booked:
         lane.booking = opened.booking._replace(left=needed - gpus, at_most=at_most)
     else:
         latest = roster.latest_booking()
         lane.booking = Booking(lane.first().id, needed - gpus, latest.booking.number + 1 if latest else 0, at_most)
+
+
+def wants_of(lane: Lane, pods: Mapping[Want, int], roster: Roster) -> Wants:
+    key, has_started = lane.key, bool(roster.live)
+    choices = (key.model,) if has_started and key.group else key.choices
+    return Wants(
+        tuple(pods.items()), key.hardware, choices, key.want.footprint.topology, roster.site.within, has_started
+    )
 
 
 def _size_of(group: Group, lanes: list[Lane], seen: int, without_gpus: int) -> int:

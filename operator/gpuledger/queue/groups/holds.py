@@ -9,9 +9,10 @@ from typing import NamedTuple
 from gpuledger.model.requests import GroupKey
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.groups.bookings import OpenBooking, Roster
-from gpuledger.queue.groups.demands import ask_for, shortfall_of
+from gpuledger.queue.groups.demands import ask_for, shortfall_of, wants_of
 from gpuledger.queue.groups.vacancies import Vacancies
 from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.quotas.tree import QuotaTree
@@ -73,10 +74,18 @@ class Holds(dict[GroupKey, Owner]):
         owner.vacancies.review(now, has_members=bool(owner.roster.live))
         for vacancy in owner.vacancies.values():
             self._review_at(key, vacancy.ends_at)
-        booked, members = owner.vacancies.kept(), sorted((lane for lane in lanes if lane.key.group), key=Lane.first)
-        at_most = self._plan(key, members, booked, now) if members else owner.open.booking.at_most if owner.open else 0
+        booked, members = owner.vacancies.kept(), sorted((lane for lane in lanes if lane.key.group), key=_in_order)
+        at_most = owner.open.booking.at_most if owner.open else 0
+        models = [owner.roster.site.model] if owner.roster.live else members[0].key.choices if members else ()
+        for lane in members:
+            lane.is_dormant = not any(map(lane.key.stands_for, models))
+        for model in models:  # All its members get the same.
+            if on_model := [lane for lane in members if lane.key.stands_for(model)]:
+                at_most = self._plan(key, on_model, booked, now)
+        members = [lane for lane in members if not lane.is_dormant]
         for lane in (lane for lane in lanes if not lane.key.group):  # A service's pods, or a group's optional ones.
-            lane.demand = Demand(lane.key.gpus, max(lane.key.gpus - booked[lane.key.bookable], 0), lane.key.gpus)
+            demand = Demand(lane.key.gpus, max(lane.key.gpus - booked[lane.key.bookable], 0), lane.key.gpus)
+            lane.ask(demand, wants_of(lane, {lane.key.want: 1}, owner.roster))
             lane.behind = members[0].deciding if members and not owner.roster.live else None
         if owner.open:
             booked.add([owner.open.accounts], owner.booked)
@@ -111,7 +120,7 @@ class Holds(dict[GroupKey, Owner]):
             self._review_at(key, patient_until if is_patient else math.inf)
         first = None if roster.live else gathering or lanes[0]
         for lane in lanes:
-            ask_for(lane, lacks, roster, owner.open, vacant[lane.key.bookable])
+            ask_for(lane, lanes, lacks, roster, owner.open, vacant[lane.key.bookable])
             lane.behind = first if first is not lane else None
         if owner.open and not (gathering or lacks.unseen_gpus or owner.open.accounts in lacks.waiting):
             self._give_up_booking(key)
@@ -134,3 +143,7 @@ class Holds(dict[GroupKey, Owner]):
             # A guarantee is no limit, so no group can be stuck on it.
             self.unsettled.add((each for each in hold.accounts if each.scope != "team"), sign * hold.at_most)
         return () if old == new else old.accounts | new.accounts
+
+
+def _in_order(lane: Lane) -> tuple[Place, int]:
+    return lane.first(), lane.key.choices.index(lane.key.model)

@@ -13,6 +13,7 @@ from gpuledger.model.pods.charge import Booking
 from gpuledger.model.pods.controllers import Controller
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.lanes.places import Place
+from gpuledger.queue.nodes.wants import Want, Wants, want_of
 from gpuledger.queue.quotas.accounts import Account, Accounts, Line
 from gpuledger.queue.quotas.assignments import Assignment
 from gpuledger.queue.quotas.fit import Demand
@@ -29,6 +30,13 @@ class LaneKey(NamedTuple):
     line: Line
     shared: Accounts
     """Those of the enforced accounts that the teams of its pool take turns in."""
+    pools: Accounts
+    """Those of the shared accounts that are pools."""
+    want: Want
+    hardware: tuple[str, ...]
+    model: str | None
+    choices: tuple[str | None, ...]
+    """A request waits in a lane for each model that it could have. Where no quota is on a model, that is `None`."""
     owner: GroupKey | None = None
     """Its group, or else its service. What such a lane asks for depends on the owner's other pods."""
     service: Controller | None = None
@@ -36,11 +44,22 @@ class LaneKey(NamedTuple):
     is_gathering: bool = False
     """The size of its group is not settled yet."""
 
+    def stands_for(self, model: str | None) -> bool:
+        """Whether this is the lane of its requests to go by, if their group has that model."""
+        return self.model == (model if model in self.choices else self.choices[0])
 
-def lane_key(request: Request, place: Place, assignment: Assignment, tree: QuotaTree) -> LaneKey:
+
+def lane_key(
+    request: Request,
+    place: Place,
+    assignment: Assignment,
+    tree: QuotaTree,
+    model: str | None,
+    choices: tuple[str | None, ...],
+) -> LaneKey:
     """Without its group, whose size depends on the other members."""
     enforced, line = assignment.enforced, assignment.line
-    pool = line.pool if line.pool and Account(line.pool) in enforced else None
+    pool = tree.pools[line.team.quota] if line.team and Account(line.pool or "") in enforced else None
     if not pool:  # What cannot make it wait cannot make it take turns either.
         line = Line(None, line.fair if enforced else None)
     service = request.service if enforced else None
@@ -52,20 +71,26 @@ def lane_key(request: Request, place: Place, assignment: Assignment, tree: Quota
         bookable=assignment.bookable,
         path=assignment.path,
         line=line,
-        shared=tree.pools[pool].shared if pool else (),
+        shared=pool.shared if pool else (),
+        pools=pool.totals if pool else (),
+        want=want_of(request, model),
+        hardware=assignment.hardware,
+        model=model,
+        choices=choices,
         owner=service,
         service=request.controller if service else None,
     )
 
 
 class Lane:
-    __slots__ = ("behind", "booking", "demand", "key", "members", "places", "size")
+    __slots__ = ("behind", "booking", "demand", "is_dormant", "key", "members", "places", "size", "wants")
 
     def __init__(self, key: LaneKey) -> None:
         self.key = key
         self.places: SortedList[Place] = SortedList()
-        self.demand = Demand(key.gpus, key.gpus, key.gpus)
-        """What releasing its first request would take."""
+        self.ask(Demand(key.gpus, key.gpus, key.gpus), Wants(((key.want, 1),), key.hardware, key.choices))
+        self.is_dormant = False
+        """Its group has started on another model."""
         self.booking: Booking | None = None
         """What would be left of its group's booking afterwards."""
         self.behind: Lane | None = None
@@ -74,6 +99,10 @@ class Lane:
         """Of its group, in pods with GPUs."""
         self.members = 0
         """How many of its requests the group needs."""
+
+    def ask(self, demand: Demand, wants: Wants) -> None:
+        """Sets what releasing its first request would take."""
+        self.demand, self.wants = demand._replace(wants=wants) if wants.hardware else demand, wants
 
     def first(self) -> Place:
         return self.places[0]
@@ -89,7 +118,16 @@ class Entry(NamedTuple):
     request: Request
     assignment: Assignment
     uses_gpus: bool = False
-    lane: Lane | None = None
+    lanes: tuple[Lane, ...] = ()
+    """One for each model that it could have, the likeliest first. `assignment` is of that one."""
+
+    @property
+    def open_lanes(self) -> list[Lane]:
+        return [lane for lane in self.lanes if not lane.is_dormant]
+
+    @property
+    def lane(self) -> Lane | None:
+        return next((lane for lane in self.lanes if not lane.is_dormant), self.lanes[0]) if self.lanes else None
 
     @property
     def project(self) -> str:
@@ -122,5 +160,5 @@ class Entry(NamedTuple):
 
     def owners(self) -> Iterator[GroupKey]:
         request = self.request
-        group = self.lane.key.owner if self.lane else request.charged_group or request.group_without_gpus
+        group = self.lanes[0].key.owner if self.lanes else request.charged_group or request.group_without_gpus
         return filter(None, (group, request.service))

@@ -7,7 +7,7 @@ from gpuledger.queue.counting import Sets
 from gpuledger.queue.lanes.index import Branch, LaneIndex, walk
 from gpuledger.queue.lanes.lane import Lane, LaneKey
 from gpuledger.queue.lanes.places import Place
-from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.quotas.fit import Balance
 
 
@@ -16,7 +16,7 @@ class Waiting:
         self.lanes: dict[LaneKey, Lane] = {}
         self.of_owner: Sets[GroupKey, Lane] = Sets()
         """The lanes of each group and service. Only `review_owner` files them, once their demands are known."""
-        self._with_room = LaneIndex(balance_of, in_quota=Balance.fits, in_allowance=Balance.fits)
+        self._with_room = LaneIndex(balance_of, in_quota=Balance.fits_or_is_all_nodes, in_allowance=Balance.fits)
         # While a request's own allowance is used up, room kept for it in the whole quota would only stand idle.
         self._quota_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.fits)
         self._allowance_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.could_fit)
@@ -27,6 +27,11 @@ class Waiting:
         """The pools, and the lines outside them. Or the lines of one pool's teams, which need no room in the pool."""
         top = self._with_room.root.children.get(pool) if pool else self._with_room.root
         return top.passing() if top else []
+
+    def of_team(self, line: Line) -> list[Branch]:
+        """Its lanes that have room in their own accounts, by what they ask for."""
+        pool = self._with_room.root.children.get(line.pool)
+        return pool.children[line].passing() if pool and line in pool.children else []
 
     def keepers_for(self, account: Account) -> Collection[Branch]:
         """Where they pass, these could start in the end if this account's freed GPUs were kept for them."""
@@ -76,14 +81,14 @@ class Waiting:
 
     def review_owner(self, owner: GroupKey) -> None:
         for lane in self.of_owner[owner]:
-            (self._drop if lane.behind or lane.key.is_gathering else self._file)(lane)
+            (self._drop if lane.behind or lane.key.is_gathering or lane.is_dormant else self._file)(lane)
 
     def _file(self, lane: Lane) -> None:
         key = lane.key
         self._with_room.file(lane, [stop for stop in key.path if stop.account not in key.shared])
         # Any other request fits wherever a later one would, so none can pass it.
-        if key.gpus > 1 or key.group or any(stop.crossed for stop in key.path):
-            path = [stop for stop in key.path if stop.account not in key.shared[:1]]  # A pool has turns instead.
+        if key.gpus > 1 or key.group or key.hardware or any(stop.crossed for stop in key.path):
+            path = [stop for stop in key.path if stop.account not in key.pools]  # A pool has turns instead.
             self._quota_keepers.file(lane, path)
             if path and path[-1].account.scope != "total":
                 self._allowance_keepers.file(lane, path)

@@ -1,7 +1,7 @@
 """What a team could ever borrow from its pool."""
 
 from gpuledger.queue.quotas.accounts import Account
-from gpuledger.queue.quotas.fit import Demand
+from gpuledger.queue.quotas.fit import Balance, Demand
 from gpuledger.queue.snapshot import Snapshot, once
 
 
@@ -12,34 +12,62 @@ def barred_teams(snapshot: Snapshot) -> set[Account | None]:
     return {entry.team for entry in entries if entry and entry.uses_gpus}
 
 
-@once
-def could_fit_pool(snapshot: Snapshot, pool: str, demand: Demand) -> bool:
-    return all(snapshot.balance(account).could_fit(demand) for account in snapshot.tree.pools[pool].shared)
+def shared_balances(snapshot: Snapshot, team: Account) -> dict[Account, Balance]:
+    """From its own pool upwards."""
+    return _shared_balances(snapshot, team.quota, team if snapshot.tree.unlent else None)
 
 
 @once
-def fits_pool(snapshot: Snapshot, pool: str, demand: Demand) -> bool:
-    return all(snapshot.balance(account).fits(demand) for account in snapshot.tree.pools[pool].shared)
+def _shared_balances(snapshot: Snapshot, pool: str, team: Account | None) -> dict[Account, Balance]:
+    return {account: snapshot.balance(account, team) for account in snapshot.tree.pools[pool].shared}
+
+
+def could_fit_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
+    return all(balance.could_fit(demand) for balance in shared_balances(snapshot, team).values())
+
+
+def fits_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
+    return all(balance.fits(demand) for balance in shared_balances(snapshot, team).values())
+
+
+def claim_of(snapshot: Snapshot, team: Account, demand: Demand) -> Account | None:
+    """The nearest guarantee that has room for it: its team's, or else a department's."""
+    return next((level for level in snapshot.tree.levels(team) if snapshot.balance(level).fits(demand)), None)
 
 
 def fits_beside_guarantees(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
     """If not, room kept for it would stand idle for as long as the other teams have work."""
-    if not could_fit_pool(snapshot, team.quota, demand):
+    if not could_fit_pool(snapshot, team, demand):
         return False
-    if demand.whole <= snapshot.tree.limit(team):
-        return True
-    return team not in barred_teams(snapshot) and demand.whole <= _left_by_guarantees(snapshot, team.quota)
+    tree, needed = snapshot.tree, demand.whole
+    for level in tree.levels(team):
+        if needed <= tree.limit(level):
+            return True
+        total, in_demand = _guarantees_in_demand(snapshot, level.quota)
+        needed += total - (in_demand[level.holder or ""] if level != team else tree.unlent.get(team.holder or "", 0))
+        if team in barred_teams(snapshot) or needed > _size_for(snapshot, level.quota, demand):
+            return False
+    return True
+
+
+def _size_for(snapshot: Snapshot, pool: str, demand: Demand) -> int:
+    """Only a new node can serve what is larger than the usable ones."""
+    size = snapshot.tree.size(pool)
+    return size if demand.whole <= size else snapshot.tree.limit(Account(pool))
 
 
 @once
-def _left_by_guarantees(snapshot: Snapshot, pool: str) -> int:
-    """A guarantee counts as far as its team runs, or could start, pods that are small enough to fit within it."""
-    tallies, lines = snapshot.state.tallies, snapshot.state.waiting.lines_with_room(pool)
-    smallest = {line.shape.line.team: min(each.shape.demand.whole for each in line.passing()) for line in lines}
-    left = snapshot.tree.limit(Account(pool))
-    for member in snapshot.tree.pools[pool].members:
-        team, guarantee = Account(pool, "team", member), snapshot.tree.guarantees[member]
+def _guarantees_in_demand(snapshot: Snapshot, pool: str) -> tuple[int, dict[str, int]]:
+    """Each counts as far as it is not lent, or its team runs or could start pods that are small enough to fit it."""
+    tree, tallies, smallest = snapshot.tree, snapshot.state.tallies, dict[Account, int]()
+    for line in snapshot.state.waiting.lines_with_room(tree.pools[pool].top):
+        least = min(each.shape.demand.whole for each in line.passing())
+        for level in tree.levels(line.shape.line.team) if line.shape.line.team else ():
+            smallest[level] = min(least, smallest.get(level, least))
+    in_demand = {}
+    for member in tree.pools[pool].members:
+        team, guarantee = Account(pool, "team", member), tree.guarantees[member]
         waiting = tallies.waiting_by_size[team].items() if smallest.get(team, guarantee + 1) <= guarantee else ()
-        sizes = (*tallies.used_by_size[team].items(), *waiting)
-        left -= min(guarantee, sum(gpus for size, gpus in sizes if size <= guarantee))
-    return left
+        wanted = sum(gpus for size, gpus in (*tallies.used_by_size[team].items(), *waiting) if size <= guarantee)
+        in_demand[member] = max(min(guarantee, wanted), tree.unlent.get(member, 0))
+    return sum(in_demand.values()), in_demand

@@ -5,9 +5,11 @@ from typing import Literal, NamedTuple
 from gpuledger.model.requests import Request
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
-from gpuledger.queue.policy.borrowing import barred_teams, fits_beside_guarantees
+from gpuledger.queue.policy.borrowing import fits_beside_guarantees
 from gpuledger.queue.policy.keeping import kept_from
-from gpuledger.queue.policy.turns import turn_in
+from gpuledger.queue.policy.kept_nodes import Round, keeps_ahead_of, nodes_for
+from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.policy.turns import is_barred, keeper_over
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.snapshot import Snapshot
@@ -16,10 +18,12 @@ Reason = Literal[
     "other-gate", "claim", "refused", "gathering",  # It is not in line.
     "too-large", "budget",  # No freed GPU would help.
     "full", "user-limit", "project-limit", "unevictable-limit",  # An account lacks room.
-    "crowded-out", "eviction-refused",  # Its pool will not lend to it.
+    "crowded-out", "eviction-refused", "not-lent",  # Its pool will not lend to it.
+    "no-node",  # Its nodes are fixed, and none can take it.
     "reserved", "guarantee",  # The room is kept for another.
 ]  # fmt: skip
 
+HOPELESS = ("too-large", "budget")
 LACK_OF_ROOM: dict[str, Reason] = {
     "total": "full",
     "user": "user-limit",
@@ -36,6 +40,8 @@ class Wait(NamedTuple):
     lacks: int = 0
     """GPUs, in that account."""
     kept_for: Place | None = None
+    on_nodes: bool = False
+    """What it lacks, or what is kept, is room on nodes."""
 
     @property
     def in_line(self) -> bool:
@@ -61,12 +67,18 @@ def check(request: Request, snapshot: Snapshot) -> Verdict:
     """A request fares as the first of its lane does, and a group that has not started as its first member does."""
     if request.stage in ("other-gate", "claim", "refused"):
         return Verdict((Wait(request.stage),))
-    if not (lane := snapshot.state.entries[request.id].lane):
+    verdicts = [check_lane(lane.deciding, snapshot) for lane in snapshot.state.entries[request.id].open_lanes]
+    if any(verdict.fits for verdict in verdicts):  # It needs room under only one model.
         return Verdict()
-    lane = lane.deciding
+    verdicts.sort(key=lambda verdict: verdict.waits[0].reason in HOPELESS)
+    return Verdict(tuple(dict.fromkeys(wait for verdict in verdicts for wait in verdict.waits)))
+
+
+def check_lane(lane: Lane, snapshot: Snapshot) -> Verdict:
     if lane.key.is_gathering:
         return Verdict((Wait("gathering"),))
-    balances = {account: snapshot.balance(account) for account in lane.key.enforced}
+    team = lane.key.line.team
+    balances = {account: snapshot.balance(account, team) for account in lane.key.enforced}
     if hopeless := _hopeless(lane, balances):
         return Verdict(hopeless)
     full = [account for account, balance in balances.items() if not balance.fits(lane.demand)]
@@ -75,9 +87,10 @@ def check(request: Request, snapshot: Snapshot) -> Verdict:
     waits = [
         Wait(_why_full(snapshot, lane, account), account, balances[account].lacks(lane.demand)) for account in full
     ]
+    waits += _without_node(snapshot, lane, is_full=bool(full))
     kept = kept_from(snapshot, lane).items()
     waits += [Wait("reserved", account, kept_for=keeper) for account, keeper in kept if account not in full]
-    if (team := lane.key.line.team) and Account(team.quota) not in full and not lane.demand.jumps_the_line:
+    if team and not any(account in full for account in lane.key.pools) and not lane.demand.jumps_the_line:
         waits += _out_of_turn(snapshot, lane, team)
     return Verdict(tuple(waits))
 
@@ -94,21 +107,35 @@ def _hopeless(lane: Lane, balances: dict[Account, Balance]) -> tuple[Wait, ...]:
 
 
 def _why_full(snapshot: Snapshot, lane: Lane, account: Account) -> Reason:
-    if (team := lane.key.line.team) and account == Account(team.quota) and not lane.demand.jumps_the_line:
-        if _is_barred(snapshot, lane, team):
+    if (team := lane.key.line.team) and account in lane.key.pools and not lane.demand.jumps_the_line:
+        if is_barred(snapshot, team, lane):
             return "eviction-refused"
+        if snapshot.balance(account).fits(lane.demand):
+            return "not-lent"
         if not fits_beside_guarantees(snapshot, team, lane.demand):
             return "crowded-out"
     return LACK_OF_ROOM[account.scope]
 
 
+def _without_node(snapshot: Snapshot, lane: Lane, *, is_full: bool) -> list[Wait]:
+    outlook = outlook_of(snapshot, lane.demand)
+    if outlook == "unchecked" or not (fixing := snapshot.tree.fixing(lane.key.hardware)):
+        return []
+    if outlook != "now":
+        return [Wait("no-node", Account(fixing.name), on_nodes=True)]
+    if is_full or nodes_for(snapshot, lane):
+        return []
+    allowed, ahead = snapshot.state.fleet.allowed(lane.key.want), keeps_ahead_of(snapshot, lane)
+    in_the_way = (each for each in ahead if any(node in allowed for _, node in each.placement.pods))
+    rank = next(in_the_way, ahead[0]).rank
+    is_guaranteed = rank.line.team and rank.round not in (Round.UNDER_WAY, Round.OTHER)
+    return [Wait("guarantee" if is_guaranteed else "reserved", Account(fixing.name), 0, rank.place, on_nodes=True)]
+
+
 def _out_of_turn(snapshot: Snapshot, lane: Lane, team: Account) -> list[Wait]:
-    if _is_barred(snapshot, lane, team):
+    if is_barred(snapshot, team, lane):
         return [Wait("eviction-refused", Account(team.quota))]
-    if (turn := turn_in(snapshot, team.quota)) and not turn.lane:
-        return [Wait("guarantee" if turn.guaranteed else "reserved", Account(team.quota), kept_for=turn.place)]
+    if turn := keeper_over(snapshot, team.quota):
+        kept_in = turn.kept_in or lane.key.pools[-1]
+        return [Wait("guarantee" if turn.claim else "reserved", kept_in, kept_for=turn.place)]
     return []
-
-
-def _is_barred(snapshot: Snapshot, lane: Lane, team: Account) -> bool:
-    return team in barred_teams(snapshot) and not snapshot.balance(team).fits(lane.demand)

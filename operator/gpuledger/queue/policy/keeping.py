@@ -3,21 +3,24 @@
 Such a request is a keeper. Nothing is set apart for it: a later request just may not take room that it needs.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 
 from gpuledger.queue.lanes.index import Branch, walk
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.borrowing import fits_beside_guarantees
+from gpuledger.queue.policy.nodes import keeps_by_count, outlook_of
 from gpuledger.queue.policy.order import place_in_line
 from gpuledger.queue.quotas.accounts import Account, Line
-from gpuledger.queue.quotas.fit import Demand
-from gpuledger.queue.snapshot import Snapshot, once
+from gpuledger.queue.quotas.fit import Balance, Demand
+from gpuledger.queue.snapshot import Snapshot, once, promises
 
 
 def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | None:
     """The place from which on a request that lacks room keeps it: its own, once it has waited long enough."""
-    if place.created_at <= snapshot.now + snapshot.ahead - snapshot.state.reserve_after or place.is_bumped:
+    has_waited = place.created_at <= snapshot.now + snapshot.ahead - snapshot.state.reserve_after
+    if has_waited or place.is_bumped or place.id in promises(snapshot):
         return place
     return place.after_its_priority() if snapshot.tree.order_in(account) != "FirstCome" else None
 
@@ -46,7 +49,31 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
                 kept[account] = of_others
             elif of_own and of_own < place_in_line(snapshot, lane):
                 kept[account] = of_own
+    if key.line.team and key.hardware and (keeper := _keeper_of_guarantee(snapshot, lane, key.line.team)):
+        kept[Account(key.line.team.quota)] = keeper
     return kept
+
+
+def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place | None:
+    """While a pod waits for a node, its team's later ones may run elsewhere, but not use up its guarantee."""
+    if lane.demand.jumps_the_line or not (waiting := _waiting_for_nodes(snapshot, lane.key.line, team)):
+        return None
+    guarantee, own = snapshot.balance(team), place_in_line(snapshot, lane)
+    left, is_within = guarantee.after(lane.demand), guarantee.fits(lane.demand)
+    harmed = (place for place, demand in waiting if (is_within or guarantee.fits(demand)) and not left.fits(demand))
+    return min((place for place in harmed if place < own), default=None)
+
+
+@once
+def _waiting_for_nodes(snapshot: Snapshot, line: Line, team: Account) -> list[tuple[Place, Demand]]:
+    guarantee, found = snapshot.balance(team), []
+    for branch in snapshot.state.waiting.of_team(line):
+        demand = branch.shape.demand
+        if demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
+            first = min(place_in_line(snapshot, lane) for lane in islice(walk([branch]), None if line.fair else 1))
+            if place := first if guarantee.fits(demand) else keeps_from(snapshot, first, team):
+                found.append((place, demand))
+    return found
 
 
 @once
@@ -67,19 +94,26 @@ def keepers_in(
 
 @once
 def _possible_keepers(snapshot: Snapshot, account: Account) -> list[Branch]:
-    """In crossed accounts a request also keeps the room that it has, or that would be gone when the other has some."""
     balance = snapshot.balance(account)
     return [
         each
         for each in snapshot.state.waiting.keepers_for(account)
-        if each.listed and (each.crossed or not balance.fits(each.shape.demand))
+        if each.listed and _has_cause(snapshot, each, balance) and keeps_by_count(snapshot, each.shape.demand, account)
         if all(above.passes for above in each.upwards())
         if not (team := each.shape.line.team) or fits_beside_guarantees(snapshot, team, each.shape.demand)
     ]
 
 
-def in_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:
+def _has_cause(snapshot: Snapshot, branch: Branch, balance: Balance) -> bool:
+    """A request also keeps the room that it has, if that would be gone when a crossed account or a node has some."""
+    demand = branch.shape.demand
+    return branch.crossed or not balance.fits(demand) or outlook_of(snapshot, demand) == "later"
+
+
+def in_order(
+    snapshot: Snapshot, branches: list[Branch], closed_to: Callable[[Lane], Iterable[Account]] | None = None
+) -> Iterable[Lane]:
     """The lanes below these branches of one line. It may leave out those from which room is plainly kept."""
     if branches and branches[0].shape.line.fair:
         return sorted(walk(branches), key=lambda lane: place_in_line(snapshot, lane))
-    return walk(branches, closed_to=lambda lane: kept_from(snapshot, lane))
+    return walk(branches, closed_to or (lambda lane: kept_from(snapshot, lane)))

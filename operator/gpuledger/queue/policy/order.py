@@ -5,7 +5,7 @@ import math
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.quotas.accounts import Account
-from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.snapshot import Snapshot, promises
 
 _DIGITS = 8
 """Two histories that differ only by rounding, as across a restart, must come to one order."""
@@ -20,11 +20,22 @@ def place_in_line(snapshot: Snapshot, lane: Lane, place: Place | None = None) ->
     return place.with_share(round(snapshot.share(user), _DIGITS))
 
 
-def rank_among_guarantees(snapshot: Snapshot, team: Account, place: Place) -> tuple[float, Place]:
-    """By age. But what was evicted for one pod is not for an older one that has only just come to fit."""
-    return snapshot.state.memory.needs.get(team.quota, {}).get(place.id, math.inf), place.among_teams()
+Shares = tuple[float, ...]
 
 
-def rank_among_borrowers(snapshot: Snapshot, team: Account) -> float:
-    """The team that has borrowed least for its weight is ahead."""
-    return round(snapshot.share(team) / snapshot.tree.weight_of(team), _DIGITS)
+def rank_among_guarantees(
+    snapshot: Snapshot, team: Account, claim: Account, place: Place
+) -> tuple[Shares, float, Place]:
+    """By age. But what was evicted for one pod is not for an older one that has only just come to fit.
+
+    Those that borrow within their department's guarantee come after those within their own team's.
+    """
+    promise = promises(snapshot).get(place.id)
+    shares = () if claim == team else rank_among_borrowers(snapshot, team)
+    return (0,) if promise and shares else shares, promise.at if promise else math.inf, place.among_teams()
+
+
+def rank_among_borrowers(snapshot: Snapshot, team: Account) -> Shares:
+    """Where two teams' branches part, the side that has borrowed least for its weight is ahead."""
+    tree = snapshot.tree
+    return tuple(round(snapshot.share(level) / tree.weight_of(level), _DIGITS) for level in reversed(tree.levels(team)))

@@ -1,4 +1,4 @@
-"""Whose turn it is in a pool."""
+"""Whose turn it is in a pool, with all its departments."""
 
 from collections.abc import Iterator
 from itertools import groupby
@@ -6,45 +6,81 @@ from typing import NamedTuple
 
 from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.lanes.places import Place
-from gpuledger.queue.policy.borrowing import barred_teams, could_fit_pool, fits_beside_guarantees, fits_pool
+from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.policy.borrowing import (
+    barred_teams,
+    could_fit_pool,
+    fits_beside_guarantees,
+    fits_pool,
+    shared_balances,
+)
 from gpuledger.queue.policy.keeping import first_keeper, in_order, kept_from
+from gpuledger.queue.policy.kept_nodes import lacks_a_node
+from gpuledger.queue.policy.nodes import keeps_by_count, outlook_of
 from gpuledger.queue.policy.order import place_in_line, rank_among_borrowers, rank_among_guarantees
 from gpuledger.queue.quotas.accounts import Account
-from gpuledger.queue.snapshot import Snapshot, once
+from gpuledger.queue.quotas.fit import Demand
+from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 
 
 class Turn(NamedTuple):
     team: Account
     place: Place
     lane: Lane | None = None
-    """None if the request at `place` cannot start yet, and the pool's free GPUs are kept for it."""
-    guaranteed: bool = False
+    """None if the request at `place` cannot start yet."""
+    kept_in: Account | None = None
+    """Then, the pool or department whose free GPUs are kept for it."""
+    claim: Account | None = None
+    """The guarantee that it is within."""
+
+
+class Turns(NamedTuple):
+    next: Lane | None
+    keeping: dict[Account, Turn]
+    """Those ahead of it that cannot start yet, by where they keep room."""
 
 
 @once
-def turn_in(snapshot: Snapshot, pool: str) -> Turn | None:
-    return next(_turns(snapshot, pool), None)
+def turns_in(snapshot: Snapshot, pool: str) -> Turns:
+    keeping: dict[Account, Turn] = {}
+    for turn in _turns(snapshot, pool):
+        if keeping.keys().isdisjoint(snapshot.tree.pools[turn.team.quota].totals):
+            if turn.lane:
+                return Turns(turn.lane, keeping)
+            keeping[turn.kept_in or Account(pool)] = turn
+            if Account(pool) in keeping:
+                break
+    return Turns(None, keeping)
+
+
+def keeper_over(snapshot: Snapshot, pool: str) -> Turn | None:
+    """The turn for which the free GPUs of this pool, or of one above it, are kept."""
+    own = snapshot.tree.pools[pool]
+    return next(filter(None, map(turns_in(snapshot, own.top).keeping.get, own.totals)), None)
 
 
 def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     teams = teams_in(snapshot, pool)
     with_owners = teams if snapshot.state.waiting.of_owner else []
 
-    # 1. Members of started groups, and replacements, for which the pool has room.
+    # 1. Members of started groups, and replacements, for which there is room. Then those whose victims are going.
     yield from _oldest_first([team.booked_turn() for team in with_owners])
+    yield from _promised_turns(snapshot, pool)
 
-    # 2. Requests within their team's guarantee. Freed GPUs are kept for them at once.
-    guaranteed = [turn for team in teams if (turn := team.guaranteed_turn())]
-    guaranteed.sort(key=lambda turn: rank_among_guarantees(snapshot, turn.team, turn.place))
-    if guaranteed and not snapshot.being_reclaimed(pool):  # What was evicted for the first is not for another to take.
-        yield from (turn for turn in guaranteed if turn.lane)
-    yield from guaranteed
+    # 2. Requests within their team's guarantee, and then within a department's. Freed GPUs are kept for them at once.
+    for levels in (slice(1), slice(1, None)):
+        guaranteed = [turn for team in teams for claim in team.levels[levels] if (turn := team.guaranteed_turn(claim))]
+        guaranteed.sort(
+            key=lambda turn: rank_among_guarantees(snapshot, turn.team, turn.claim or turn.team, turn.place)
+        )
+        if guaranteed and not snapshot.being_reclaimed(pool):  # What was evicted for the first is not for another.
+            yield from (turn for turn in guaranteed if turn.lane)
+        yield from guaranteed
 
     # 3. Started groups that lack room.
     yield from _oldest_first([team.incomplete_turn() for team in with_owners])
 
-    # 4. Borrowers, by what their teams have borrowed.
+    # 4. Borrowers, by what their departments and teams have borrowed.
     ranks = {team: rank_among_borrowers(snapshot, team.account) for team in teams}
     for _, equals in groupby(sorted(teams, key=ranks.__getitem__), key=ranks.__getitem__):
         yield from _oldest_first([team.borrowing_turn() for team in equals])
@@ -52,6 +88,33 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
 
 def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
     return sorted(filter(None, turns), key=lambda turn: turn.place.among_teams())
+
+
+def _promised_turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
+    """Of those that have preempted, and of released pods that have reclaimed. Neither has a turn otherwise."""
+    for heir, eviction in promises(snapshot).items():
+        entry = snapshot.state.entries[heir]
+        if entry.uses_gpus and entry.team and entry.assignment.line.pool == pool:
+            if not snapshot.tree.fixing(entry.assignment.hardware):
+                yield Turn(entry.team, place_of(entry.request), claim=entry.team)
+        elif eviction.reason == "Preempted":
+            for lane in promised_lanes(snapshot, heir):
+                if (team := lane.key.line.team) and lane.key.line.pool == pool:
+                    yield from _preemptors_turn(snapshot, team, lane)
+
+
+def _preemptors_turn(snapshot: Snapshot, team: Account, lane: Lane) -> Iterator[Turn]:
+    has_room = all(snapshot.balance(account, team).fits(lane.demand) for account in lane.key.enforced)
+    if has_room and not (
+        lane.behind or kept_from(snapshot, lane) or lacks_a_node(snapshot, lane) or is_barred(snapshot, team, lane)
+    ):
+        yield Turn(team, lane.first(), lane)
+    elif not has_room and keeps_by_count(snapshot, lane.demand, Account(lane.key.line.pool or "")):
+        yield Turn(team, lane.first())
+
+
+def is_barred(snapshot: Snapshot, team: Account, lane: Lane) -> bool:
+    return team in barred_teams(snapshot) and not snapshot.balance(team).fits(lane.demand)
 
 
 def teams_in(snapshot: Snapshot, pool: str) -> "list[Team]":
@@ -64,56 +127,68 @@ class Team:
 
     def __init__(self, snapshot: Snapshot, account: Account, branches: list[Branch]) -> None:
         self._snapshot, self.account, self.branches = snapshot, account, branches
-        self._guarantee = snapshot.balance(account)
-
-    @property
-    def has_unused_guarantee(self) -> bool:
-        return self._guarantee.used < self._guarantee.limit
+        self.levels = snapshot.tree.levels(account)
 
     def booked_turn(self) -> Turn | None:
         return self._first([each for each in self.branches if each.shape.demand.jumps_the_line and self._fits(each)])
 
-    def guaranteed_turn(self) -> Turn | None:
-        if not (first := self.has_unused_guarantee and self._first(self.within_guarantee())):
+    def guaranteed_turn(self, claim: Account) -> Turn | None:
+        if not (first := self._first(self.within(claim))) or not first.lane:
             return None
-        if (keeper := self.keeper_of_guarantee()) and keeper < first.place:
-            return Turn(self.account, keeper, guaranteed=True)
-        has_room = first.lane and fits_pool(self._snapshot, self.account.quota, first.lane.demand)
-        return Turn(self.account, first.place, first.lane if has_room else None, guaranteed=True)
+        if (keeper := self.keeper_of(claim)) and keeper.place < first.place:
+            return keeper._replace(claim=claim)
+        if fits_pool(self._snapshot, self.account, first.lane.demand):
+            return first._replace(claim=claim)
+        return Turn(self.account, first.place, None, self._lacking_pool(first.lane.demand), claim)
 
     def incomplete_turn(self) -> Turn | None:
-        keeper = self._keeper([each for each in self.branches if each.shape.demand.completes_group])
-        return Turn(self.account, keeper) if keeper else None
+        return self._keeper([each for each in self.branches if each.shape.demand.completes_group])
 
     def borrowing_turn(self) -> Turn | None:
         if self.account in barred_teams(self._snapshot):
             return None
         first, keeper = self._first(list(filter(self._fits, self.branches))), self._keeper(self.branches)
-        return Turn(self.account, keeper) if keeper and not (first and first.place <= keeper) else first
+        return keeper if keeper and not (first and first.place <= keeper.place) else first
 
-    def within_guarantee(self) -> list[Branch]:
-        guarantee, pool = self._guarantee, self.account.quota
+    def within(self, claim: Account) -> list[Branch]:
+        snapshot, guarantee = self._snapshot, self._snapshot.balance(claim)
+        if guarantee.used >= guarantee.limit or (claim != self.account and self.account in barred_teams(snapshot)):
+            return []
         fitting = (each for each in self.branches if guarantee.fits(each.shape.demand))
-        return [each for each in fitting if could_fit_pool(self._snapshot, pool, each.shape.demand)]
+        possible = (each for each in fitting if could_fit_pool(snapshot, self.account, each.shape.demand))
+        return [each for each in possible if outlook_of(snapshot, each.shape.demand) != "never"]
 
-    def keeper_of_guarantee(self) -> Place | None:
+    def keeper_of(self, claim: Account) -> Turn | None:
         """A large pod that the guarantee could hold alone must not be starved by its own team's small ones."""
-        guarantee = self._guarantee
+        guarantee = self._snapshot.balance(claim)
         lacking = (each for each in self.branches if not guarantee.fits(each.shape.demand))
         return self._keeper([each for each in lacking if each.shape.demand.whole <= guarantee.limit])
 
     def _fits(self, branch: Branch) -> bool:
-        return fits_pool(self._snapshot, self.account.quota, branch.shape.demand)
+        return fits_pool(self._snapshot, self.account, branch.shape.demand)
 
-    def _first(self, branches: list[Branch]) -> Turn | None:
-        """The first of these from which no room is kept."""
-        for lane in in_order(self._snapshot, branches) if branches else ():
-            if not kept_from(self._snapshot, lane):
-                return Turn(self.account, place_in_line(self._snapshot, lane), lane)
+    def _lacking_pool(self, demand: Demand) -> Account | None:
+        """The lowest in which it lacks room and keeps it by count. A quota around the top counts as the top."""
+        snapshot, pool = self._snapshot, self._snapshot.tree.pools[self.account.quota]
+        for account, balance in shared_balances(snapshot, self.account).items():
+            if not balance.fits(demand) and keeps_by_count(snapshot, demand, account):
+                return account if account in pool.totals else Account(pool.top)
         return None
 
-    def _keeper(self, branches: list[Branch]) -> Place | None:
-        """The first of these that lacks room in the pool, and may have it kept."""
-        snapshot, lacking = self._snapshot, (each for each in branches if not self._fits(each))
-        hopeful = (each for each in lacking if fits_beside_guarantees(snapshot, self.account, each.shape.demand))
-        return first_keeper(snapshot, hopeful, self.account, own_line=True)
+    def _first(self, branches: list[Branch]) -> Turn | None:
+        """The first of these from which no room is kept, and that has a node if it needs one."""
+        snapshot = self._snapshot
+        for lane in in_order(snapshot, branches) if branches else ():
+            if not (kept_from(snapshot, lane) or lacks_a_node(snapshot, lane)):
+                return Turn(self.account, place_in_line(snapshot, lane), lane)
+        return None
+
+    def _keeper(self, branches: list[Branch]) -> Turn | None:
+        """The first of these that lacks room in a pool, and may have it kept."""
+        snapshot, turns = self._snapshot, []
+        for branch in branches:
+            pool = self._lacking_pool(branch.shape.demand)
+            is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.shape.demand)
+            if is_hopeful and (place := first_keeper(snapshot, [branch], self.account, own_line=True)):
+                turns.append(Turn(self.account, place, None, pool))
+        return min(turns, key=lambda turn: turn.place, default=None)

@@ -33,10 +33,8 @@ class Line(NamedTuple):
     team: Account | None = None
     fair: str | None = None
     """The FairShare quota whose users take turns by their use of it."""
-
-    @property
-    def pool(self) -> str | None:
-        return self.team.quota if self.team else None
+    pool: str | None = None
+    """The one at the top, above its team and any departments."""
 
     @property
     def takes_turns(self) -> bool:

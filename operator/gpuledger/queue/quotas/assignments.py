@@ -10,6 +10,7 @@ from gpuledger.model.quotas.quota import Quota, Timeouts
 from gpuledger.model.requests import Request
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account, Accounts, Line
 from gpuledger.queue.quotas.matching import Scope
+from gpuledger.queue.quotas.nesting import covering
 from gpuledger.queue.quotas.tree import QuotaTree, Stop
 
 MAX_REMEMBERED = 10_000
@@ -32,6 +33,14 @@ class Assignment(NamedTuple):
     selected: tuple[str, ...] = ()
     """The quotas whose selector it meets, whatever their GPU model: the node that it lands on may have that model."""
     timeouts: Timeouts | None = None
+    teams: Accounts = ()
+    """Its team's guarantee, and then those of the departments above it."""
+    hardware: tuple[str, ...] = ()
+    """The enforced quotas that tell whether its nodes are fixed."""
+    on_models: tuple[str, ...] = ()
+    """The enforced quotas that it would be under, if it had their model."""
+    preempting: tuple[str, ...] = ()
+    """The enforced quotas with `preempt`, the narrowest first."""
 
     def charge_for(self, request: Request) -> Charge:
         """What is fixed on the request at its release."""
@@ -77,12 +86,12 @@ class Assignments:
         tree, scope = self._tree, self.scope_of(request)
         selecting, acceptable = tree.matcher.selecting(request, scope), {"", *map(str.casefold, models)}
         quotas = [q for q in selecting if request.gpus and (q.match.gpu_model or "").casefold() in acceptable]
+        quotas = covering(quotas, tree.without_match, tree.quotas)
         accounts = [account for quota in quotas for account in _accounts_in(quota, request.user, scope.project)]
         team, overlapping = self._team(request, scope, quotas)
-        if team:
-            accounts.append(team)
-            if unevictable and team.quota in tree.reclaiming:
-                accounts.append(team._replace(scope="unevictable"))
+        accounts += (teams := tree.levels(team) if team else ())
+        if team and unevictable and team.quota in tree.reclaiming:
+            accounts.append(team._replace(scope="unevictable"))
         may_wait = self.enforce and not self.namespaces.get(request.namespace, UNLABELLED).exempt
         enforced = {quota.name: quota for quota in quotas if may_wait and quota.enforced}
         limits = tuple(each for each in accounts if each.quota in enforced and each.scope != "team")
@@ -94,21 +103,38 @@ class Assignments:
             path=tree.path_through(limits),
             bookable=tuple(accounts),
             totals=tuple(each for each in accounts if each.scope == "total"),
-            line=Line(team, fair),
+            line=Line(team, fair, team and tree.pools[team.quota].top),
             overlapping=overlapping,
             selected=tuple(quota.name for quota in selecting if quota.match.selector),
             timeouts=_shortest([quota.timeouts for quota in enforced.values()]),
+            teams=teams,
+            hardware=tuple(name for name in enforced if name in tree.nodes),
+            on_models=tuple(
+                q.name for q in selecting if may_wait and request.gpus and q.enforced and q.match.gpu_model
+            ),
+            preempting=tuple(
+                sorted((q.name for q in enforced.values() if q.preempt), key=tree.narrowness, reverse=True)
+            ),
         )
 
     def _team(self, request: Request, scope: Scope, quotas: list[Quota]) -> tuple[Account | None, tuple[str, ...]]:
-        pools = [quota.name for quota in quotas if quota.name in self._tree.pools]
-        charged = request.charge and request.charge.team
-        for pool in pools:
-            members = self._tree.pools[pool].members
-            matching = tuple(quota.name for quota in quotas if quota.name in members)
-            if member := charged if charged in members else next(iter(matching), None):
-                return Account(pool, "team", member), matching if len(matching) > 1 else ()
-        return Account(pools[0], "team", PROJECT_TEAM + scope.project) if pools else None, ()
+        """Goes down from the top for as long as some member matches."""
+        tree, charged = self._tree, request.charge and request.charge.team
+        tops = [quota.name for quota in quotas if quota.name in tree.pools and quota.name not in tree.parents]
+        as_charged = {quota.name for quota in tree.lineage(charged)}
+        for top in tops:
+            name, overlapping = top, tuple[str, ...]()
+            while name in tree.pools:
+                matching = tuple(quota.name for quota in quotas if quota.name in tree.pools[name].members)
+                overlapping += matching if len(matching) > 1 else ()
+                if not (member := next(iter(as_charged & tree.pools[name].members or matching), None)):
+                    break
+                name = member
+            if name not in tree.pools:
+                return Account(tree.parents[name], "team", name), overlapping
+            if name != top:
+                return Account(name, "team", PROJECT_TEAM + scope.project), overlapping
+        return Account(tops[0], "team", PROJECT_TEAM + scope.project) if tops else None, ()
 
     def _fair_quota(self, team: Account | None, quotas: list[Quota]) -> str | None:
         if team:
@@ -121,8 +147,8 @@ def assigning_terms(quota: Quota | None) -> object:
     """The parts of a quota that decide where a request counts. A new limit alone moves none."""
     if not quota:
         return None
-    has_rules = map(bool, (quota.per_user, quota.per_project, quota.reclaim))
-    return quota.match, quota.enforced, quota.pool, quota.order, *has_rules
+    has_rules = map(bool, (quota.per_user, quota.per_project, quota.reclaim, quota.preempt))
+    return quota.match, quota.enforced, quota.pool, quota.order, quota.nodes, *has_rules
 
 
 def _accounts_in(quota: Quota, user: str | None, project: str) -> list[Account]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpuledger.queue.nodes.wants import Wants
+
 
 class Demand(NamedTuple):
     """What releasing a request would take. Outside groups and services, the first three are the same."""
@@ -15,6 +17,8 @@ class Demand(NamedTuple):
     completes_group: bool = False
     at_most: int = 0
     """All that its group could come to hold, if it starts a group that cannot book all that it will need."""
+    wants: Wants | None = None
+    """Only where some quota may have it wait for a node."""
 
     @property
     def jumps_the_line(self) -> bool:
@@ -33,6 +37,8 @@ class Balance:
     budget_spent: bool = False
     unsettled: int = 0
     """The most that could be held by the started groups that have not booked all that they will need."""
+    is_all_nodes: bool = False
+    """Its nodes are fixed, and have no more GPUs than its limit. It is full only when they are."""
 
     @property
     def free(self) -> int:
@@ -55,6 +61,10 @@ class Balance:
     def could_fit(self, demand: Demand) -> bool:
         """If not, no amount of waiting helps, only a higher limit or a new budget."""
         return (demand.whole <= self.limit and not self.budget_spent) or self.fits(demand)
+
+    def fits_or_is_all_nodes(self, demand: Demand) -> bool:
+        """There, a request that lacks room may have nodes kept for it."""
+        return self.could_fit(demand) if self.is_all_nodes else self.fits(demand)
 
     def after(self, demand: Demand) -> "Balance":
         booked = self.booked + demand.unbooked - demand.gpus

@@ -8,17 +8,27 @@ from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
-from gpuledger.model.quotas.quota import DEFAULT_HALF_LIFE, Limit, Order, Quota, Reclaim
+from gpuledger.model.quotas.quota import DEFAULT_HALF_LIFE, Limit, Nodes, Order, Quota, Reclaim
+from gpuledger.queue.nodes.fleet import ALL_MODELS, Hardware
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.matching import Matcher
+from gpuledger.queue.quotas.nesting import departments_without_match, misfit_of
 
 _NARROWNESS = {"total": 0, "project": 1, "unevictable": 2, "user": 3}
 
 
 class Pool(NamedTuple):
+    """A department is one too."""
+
     members: frozenset[str]
+    top: str
+    """The pool above all the others in its branch."""
+    above: Accounts
+    """Its own guarantee, if it is a department, and then those of the departments above it."""
+    totals: Accounts
+    """Its own, and those of the pools above it, as far as they are enforced. Its teams take turns in them."""
     shared: Accounts
-    """Its own total, then those of the enforced quotas around it. Every team's GPUs come out of all of them."""
+    """Those, and then the enforced quotas around the top. Every team's GPUs come out of all of them."""
 
 
 class Stop(NamedTuple):
@@ -30,47 +40,96 @@ class Stop(NamedTuple):
 
 
 class QuotaTree:
-    def __init__(self) -> None:
+    def __init__(self, hardware: Hardware) -> None:
+        self._hardware = hardware
         self.declared: dict[str, Quota] = {}
         self.matcher = Matcher()
         self.quotas = self.matcher.quotas
         """With their overrides applied."""
-        self.cluster_gpus = 0
         self.parents: dict[str, str] = {}
         """The pool of each member."""
         self.pools: dict[str, Pool] = {}
+        """Each before the departments in it."""
+        self.without_match: set[str] = set()
         self.reclaiming: dict[str, Reclaim] = {}
-        """The pools that take loans back, in the order of their names."""
-        self.guarantees: dict[str, int] = {}
-        """Of each member."""
-        self.promised: dict[str, int] = {}
-        """The sum of each pool's guarantees, before too many are scaled down."""
-        self._limits: dict[str, int] = {}
+        """The pools in which loans are taken back, by their own rule or by one above them."""
+        self.preempts = False
+        self.review()
+
+    @property
+    def cluster_gpus(self) -> int:
+        return self._hardware.usable_gpus[ALL_MODELS]
 
     def set_quota(self, name: str, quota: Quota | None, now: float) -> None:
         self.declared.pop(name, None)
         if quota:
             self.declared[name] = quota
         self.matcher.set_quota(name, quota and quota.at(now))
-        roots = {each.name for each in self.quotas.values() if not each.pool}  # Pools do not nest.
-        self.parents = {each.name: each.pool for each in self.quotas.values() if each.pool and each.pool in roots}
+        quotas = self.quotas
+        self.parents = {q.name: q.pool for q in quotas.values() if q.pool and not misfit_of(q, quotas)}
+        self.without_match = departments_without_match(quotas)
         members = defaultdict(set)
         for member, pool in self.parents.items():
             members[pool].add(member)
-        self.pools = {pool: Pool(frozenset(each), self._shared_by(pool)) for pool, each in sorted(members.items())}
-        self.reclaiming = {pool: rule for pool in self.pools if (rule := self.quotas[pool].reclaim)}
-        self.set_cluster_gpus(self.cluster_gpus)
+        self.pools = {}
+        for pool in sorted(members, key=lambda pool: (len(list(self.lineage(pool))), pool)):
+            self.pools[pool] = self._pool(pool, frozenset(members[pool]))
+        rules = {pool: [each.reclaim for each in self.lineage(pool) if each.reclaim] for pool in self.pools}
+        self.reclaiming = {pool: each[0] for pool, each in rules.items() if each}
+        self.preempts = any(each.preempt for each in quotas.values())
+        self.review()
         vars(self).pop("nested_members", None)
 
-    def set_cluster_gpus(self, gpus: int) -> None:
-        self.cluster_gpus, self.guarantees, self.promised = gpus, {}, {}
-        self._limits = {name: quota.limit.gpus(gpus) for name, quota in self.quotas.items()}
+    def review(self) -> None:
+        """Works out all that depends on the nodes."""
+        self._limits = {name: quota.limit.gpus(self.cluster_gpus) for name, quota in self.quotas.items()}
+        self.nodes = {name: nodes for name, quota in self.quotas.items() if (nodes := self._nodes_of(quota))}
+        usable = {name: self._hardware.usable_gpus[_model_of(self.quotas[name])] for name in self.nodes}
+        self.all_nodes = {
+            Account(name): gpus
+            for name, gpus in usable.items()
+            if self.nodes[name] == "Fixed" and gpus <= self._limits[name]
+        }
+        """The quotas whose limit is at least the usable GPUs of their fixed nodes, with those GPUs."""
+        self.guarantees: dict[str, int] = {}
+        """Of each member."""
+        self.promised: dict[str, int] = {}
+        """The sum of each pool's guarantees, before too many are scaled down."""
+        self.unlent: dict[str, int] = {}
+        """What each member with a `lendingLimit` keeps to itself. The departments above it are here too."""
         for name, pool in self.pools.items():
-            members = map(self.quotas.__getitem__, pool.members)
-            promised = {each.name: min(each.guaranteed.gpus(gpus), each.limit.gpus(gpus)) for each in members}
-            limit, total = self.limit(Account(name)), sum(promised.values())
-            self.promised[name] = total
-            self.guarantees |= {m: own * limit // total if total > limit else own for m, own in promised.items()}
+            self._divide(name, pool)
+
+    def figures(self) -> set[tuple[str, object]]:
+        """To tell which quotas a change has touched."""
+        gpus = self.cluster_gpus
+        return {
+            (name, (self._limits[name], self.all_nodes.get(Account(name)), self.guarantees.get(name), *allowances))
+            for name, quota in self.quotas.items()
+            for allowances in [[each and each.gpus(gpus) for each in (quota.per_user, quota.per_project)]]
+        }
+
+    def size(self, pool: str) -> int:
+        """A fixed pool is no larger than its usable GPUs. Its limit stays, in case it is not fixed after all."""
+        return self.all_nodes.get(Account(pool), self._limits[pool])
+
+    def to_divide(self, pool: str) -> int:
+        """Among the guarantees of its members."""
+        return self.guarantees[pool] if pool in self.parents else self.size(pool)
+
+    def levels(self, team: Account) -> Accounts:
+        """The guarantees that a team's pods count in: its own, and then those of its departments."""
+        return team, *self.pools[team.quota].above
+
+    def fixing(self, hardware: tuple[str, ...]) -> Quota | None:
+        """Of a request's quotas, the one by which its nodes are fixed. What is stated outranks what is worked out."""
+        if not hardware:
+            return None
+        deciding = max(
+            map(self.quotas.__getitem__, hardware),
+            key=lambda quota: (bool(quota.nodes), quota.match.specificity, self.nodes[quota.name] == "Fixed"),
+        )
+        return deciding if self.nodes[deciding.name] == "Fixed" else None
 
     def next_change(self, now: float) -> float:
         return min((quota.next_change(now) for quota in self.declared.values() if quota.overrides), default=math.inf)
@@ -101,8 +160,8 @@ class QuotaTree:
     def nested_members(self) -> set[str]:
         """The members that plainly overlap, since one's match encloses that of another in its pool."""
         alike = defaultdict(list)
-        for member, pool in self.parents.items():
-            alike[pool, self.quotas[member].match.project].append(self.quotas[member])
+        for member in self.parents.keys() - self.without_match:
+            alike[self.parents[member], self.quotas[member].match.project].append(self.quotas[member])
         pairs = (
             pair for (pool, _), own in alike.items() for pair in product({*own, *alike.get((pool, None), ())}, own)
         )
@@ -115,6 +174,9 @@ class QuotaTree:
     def half_life_in(self, account: Account) -> float:
         """Teams are compared with each other, so all forget at their pool's pace."""
         return next((quota.half_life for quota in self.lineage(account.quota) if quota.half_life), DEFAULT_HALF_LIFE)
+
+    def narrowness(self, name: str) -> tuple[int, int]:
+        return len(list(self.lineage(name))), self.quotas[name].match.specificity
 
     def weight_of(self, team: Account) -> float:
         return self.quotas[team.holder].weight if team.holder in self.quotas else 1
@@ -131,8 +193,49 @@ class QuotaTree:
         quota = self.quotas[(inner.scope == "unevictable" and inner.member) or inner.quota]
         if outer.scope not in ("total", inner.scope) and not (outer.scope == "project" and quota.match.project):
             return False
+        if outer.quota in self.without_match:
+            return any(each.name == outer.quota for each in self.lineage(quota.name))
         return any(self.quotas[outer.quota].match.encloses(each.match) for each in self.lineage(quota.name))
 
-    def _shared_by(self, pool: str) -> Accounts:
-        others = (q for q in self.quotas.values() if q.enforced and pool not in (q.name, self.parents.get(q.name)))
-        return Account(pool), *sorted(Account(q.name) for q in others if q.match.encloses(self.quotas[pool].match))
+    def _pool(self, name: str, members: frozenset[str]) -> Pool:
+        if parent := self.parents.get(name):
+            outer, own = self.pools[parent], (Account(name),) * self.quotas[name].enforced
+            return Pool(
+                members, outer.top, self.levels(Account(parent, "team", name)), own + outer.totals, own + outer.shared
+            )
+        around = (
+            Account(quota.name)
+            for quota in self.quotas.values()
+            if quota.enforced and quota.name not in self.without_match and quota.match.encloses(self.quotas[name].match)
+            if all(each.name != name for each in self.lineage(quota.name))
+        )
+        return Pool(members, name, (), (Account(name),), (Account(name), *sorted(around)))
+
+    def _nodes_of(self, quota: Quota) -> Nodes | None:
+        """An autoscaler removes empty nodes, so a wrong guess corrects itself."""
+        if quota.nodes or not quota.describes_hardware:
+            return quota.nodes
+        hardware, model = self._hardware, _model_of(quota)
+        is_all_there = hardware.gpus[model] >= self._limits[quota.name] and not hardware.karpenters_nodes[model]
+        return "Fixed" if quota.limit.percent or is_all_there else "Autoscaled"
+
+    def _promise_to(self, member: str) -> int:
+        """A department with no guarantee of its own has those of its members."""
+        own = self.quotas[member].guaranteed.gpus(self.cluster_gpus)
+        if not own and member in self.pools:
+            own = sum(map(self._promise_to, self.pools[member].members))
+        return min(own, self._limits[member])
+
+    def _divide(self, name: str, pool: Pool) -> None:
+        promised = {member: self._promise_to(member) for member in pool.members}
+        total, gpus = sum(promised.values()), self.to_divide(name)
+        self.promised[name] = total
+        for member, own in promised.items():
+            self.guarantees[member] = own * gpus // total if total > gpus else own
+            if lent := self.quotas[member].lending_limit:
+                self.unlent = dict.fromkeys((each.name for each in self.lineage(name)), 0) | self.unlent
+                self.unlent[member] = max(self.guarantees[member] - lent.gpus(self.cluster_gpus), 0)
+
+
+def _model_of(quota: Quota) -> str | None:
+    return quota.match.gpu_model.casefold() if quota.match.gpu_model else ALL_MODELS

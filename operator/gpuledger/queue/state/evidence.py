@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from gpuledger.model.pods.charge import Eviction
+from gpuledger.model.pods.constraints import Constraints
 from gpuledger.model.requests import Request
 
 
@@ -12,6 +14,14 @@ class Evidence:
         self.refused_until: dict[str, float] = {}
         """Requests whose eviction was refused, as by a disruption budget."""
         self._failing_until: dict[str, float] = {}
+        self.promises: dict[str, tuple[Eviction, float]] = {}
+        """The requests without a node whose victims have gone, and until when those GPUs are kept for them."""
+        self.seen: set[str] = set()
+        """The projects and models that quotas name, and that were in the cluster at some time."""
+        self.awaits_volumes = False
+        """Set by a caller that looks volumes up. Nothing is evicted for a pod with volumes until it has."""
+        self.volumes: dict[str, list[Constraints]] = {}
+        """Which nodes each volume of such a request allows."""
 
     def set_idle(self, ids: Collection[str], now: float, until: float) -> None:
         self.idle_since, self._idle_until = {each: self.idle_since.get(each, now) for each in ids}, until
@@ -20,6 +30,10 @@ class Evidence:
         self.refused_until[request.id] = until
         if whole_namespace:
             self._failing_until[request.namespace] = until
+
+    def forget(self, request_id: str) -> None:
+        self.promises.pop(request_id, None)
+        self.volumes.pop(request_id, None)
 
     def resists_eviction(self, request: Request) -> bool:
         return request.id in self.refused_until or request.namespace in self._failing_until

@@ -38,8 +38,6 @@ class Memory:
         self.spending: dict[str, Spending] = {}
         self.backoffs: dict[Account, float] = {}
         """Teams that may not reclaim until then."""
-        self.needs: dict[str, dict[str, float]] = {}
-        """For each pool, the requests that it reclaims for, and since when."""
         self.guarantees: dict[str, tuple[str, float]] = {}
         """For each pool, a digest of its guarantees and since when they have stood."""
 
@@ -67,11 +65,6 @@ class Memory:
         if team and (reclaim := self._tree.reclaiming.get(team.quota)):
             self.backoffs[team] = now + max(3 * reclaim.after, MIN_BACKOFF_SECONDS)
 
-    def note_needs(self, pool: str, ids: Iterable[str], now: float) -> None:
-        known = self.needs.pop(pool, {})
-        if needs := {each: known.get(each, now) for each in ids}:
-            self.needs[pool] = needs
-
     def follow_quotas(self, names: set[str], now: float) -> None:
         """Call it when these quotas, or the guarantees in these pools, have changed."""
         for name in names:
@@ -85,8 +78,6 @@ class Memory:
             else:
                 self.spending.pop(name, None)
             self._follow_guarantees(name, now)
-            if name not in self._tree.reclaiming:
-                self.needs.pop(name, None)
             if not self.keeps_anything_of(name):
                 self._recent.pop(name, None)
             for account, meter in self._recent.get(name, {}).items():
@@ -112,10 +103,9 @@ class Memory:
         digest, since = self.guarantees.get(name, (None, None))
         spent = self.spending[name].value(now) if name in self.spending else None
         backoffs = largest("team", (each for each in self.backoffs.items() if each[1] > now))
-        needs = dict(islice(self.needs.get(name, {}).items(), MAX_NAMES))
         refusals = dict(islice(self._evidence.refused_until.items(), MAX_NAMES)) if name in self._tree.pools else {}
         users, teams = largest("user", means), largest("team", means)
-        return Saved(now, spent, users, teams, backoffs, digest, since, needs, refusals)
+        return Saved(now, spent, users, teams, backoffs, digest, since, refusals)
 
     def restore(self, saved: Mapping[str, Saved], spans: Iterable[Span], now: float) -> None:
         """Starts from what was saved, and adds all that has been held since. `spans` includes the present holders."""
@@ -148,8 +138,6 @@ class Memory:
             self.spending[name] = Spending(self.spending[name].budget, at, saved.budget_used or 0)
         self.backoffs |= {Account(name, "team", team): until for team, until in saved.backoffs.items()}
         self._evidence.refused_until |= {**saved.refusals, **self._evidence.refused_until}
-        if name in self._tree.reclaiming and saved.needs:
-            self.needs[name] = dict(saved.needs)
         if name in self.guarantees and self.guarantees[name][0] == saved.guarantees and saved.guarantees_since:
             self.guarantees[name] = (self.guarantees[name][0], min(saved.guarantees_since, at))
 

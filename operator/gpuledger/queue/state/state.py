@@ -7,22 +7,29 @@ from gpuledger.model.groups.sizes import Size
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.nodes.node import Node
 from gpuledger.model.pods.charge import Charge
+from gpuledger.model.pods.footprint import Occupant
 from gpuledger.model.quotas.quota import Match, Quota
 from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey, Request
-from gpuledger.queue.groups.bookings import Member
+from gpuledger.queue.groups.bookings import Member, Site
 from gpuledger.queue.groups.holds import Holds
 from gpuledger.queue.groups.sizing import Lookup, Sizing
 from gpuledger.queue.lanes.lane import Entry, Lane, lane_key
 from gpuledger.queue.lanes.places import place_of
 from gpuledger.queue.lanes.waiting import Waiting
+from gpuledger.queue.nodes.fleet import Fleet, Load
+from gpuledger.queue.nodes.wants import want_of
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.assignments import UNLABELLED, Assignment, Assignments, assigning_terms
 from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.quotas.tree import QuotaTree
 from gpuledger.queue.state.evidence import Evidence
 from gpuledger.queue.state.memory import Memory, Span
+from gpuledger.queue.state.models import choices_of
 from gpuledger.queue.state.tallies import Tallies
+
+PROMISE_SECONDS = 60
+"""After its last victim has gone, a request has this long to take the GPUs."""
 
 
 class State:
@@ -31,9 +38,10 @@ class State:
         self.now = 0.0
         self.next_due = math.inf
         """When `advance` next has something to apply."""
-        self.tree = QuotaTree()
+        self.fleet = Fleet()
+        self.tree = QuotaTree(self.fleet.hardware)
         self.assignments = Assignments(self.tree, enforce=enforce)
-        self.nodes: dict[str, Node] = {}
+        self.nodes = self.fleet.nodes
         self.entries: dict[str, Entry] = {}
         self.to_recount: set[str] = set()
         """Requests that a changed quota or namespace may have moved."""
@@ -48,27 +56,32 @@ class State:
     def balance(self, account: Account) -> Balance:
         used, booked = self.tallies.used.total(account), self.holds.booked.get(account, 0)
         is_spent, unsettled = account in self._budgets_spent, self.holds.unsettled.get(account, 0)
-        return Balance(self.tree.limit(account), used, booked, is_spent, unsettled)
+        return Balance(self.tree.limit(account), used, booked, is_spent, unsettled, account in self.tree.all_nodes)
 
     def assignment_of(self, request: Request) -> Assignment:
         """Once it is on a node, that node's GPU model takes the place of those that it asked for."""
         node = self.nodes.get(request.node_name or "")
-        model = node.machine.gpu_model if node else None
-        return self.assignments.of(request, (model,) if model else request.gpu_models)
+        model = (node and node.machine.gpu_model) or (request.charge and request.charge.model)
+        return self.assignment_on(request, model)
+
+    def assignment_on(self, request: Request, model: str | None) -> Assignment:
+        return self.assignments.of(request, request.gpu_models if model is None else (model,))
 
     def charge_for(self, request: Request) -> Charge:
         return self.assignment_of(request).charge_for(request)
 
     def set_quota(self, name: str, quota: Quota | None) -> None:
         tree = self.tree
-        old, old_pools = tree.quotas.get(name), tree.pools
+        old, old_pools, old_departments, figures = tree.quotas.get(name), tree.pools, tree.without_match, tree.figures()
         tree.set_quota(name, quota, self.now)
         self.assignments.forget()
         moved = [each for each in (old, quota) if each and assigning_terms(old) != assigning_terms(quota)]
-        moved += [tree.quotas[pool] for pool, _ in old_pools.items() ^ tree.pools.items() if pool in tree.quotas]
+        pools = {pool for pool, _ in old_pools.items() ^ tree.pools.items()} | (old_departments ^ tree.without_match)
+        moved += [tree.quotas[pool] for pool in pools if pool in tree.quotas]
         self._recount_within([each.match for each in moved])
-        members = tree.pools[name].members if name in tree.pools else ()
-        self._follow_quotas({name, *members, *(each.pool for each in (old, quota) if each and each.pool)})
+        below = (each for each in tree.quotas if any(above.name == name for above in tree.lineage(each)))
+        self._follow_quotas({name, *pools, *(below if name in tree.pools else ()), *self._changed_since(figures)})
+        self.waiting.bring_back()
         self._due_at(quota.next_change(self.now) if quota else math.inf)
 
     def set_namespace(self, name: str, namespace: Namespace | None) -> None:
@@ -80,14 +93,21 @@ class State:
             namespaces[name] = namespace
 
     def set_node(self, name: str, node: Node | None) -> None:
-        old = self.nodes.pop(name, None)
-        if node:
-            self.nodes[name] = node
-        if change := (node.usable_gpus if node else 0) - (old.usable_gpus if old else 0):
-            self.tree.set_cluster_gpus(self.tree.cluster_gpus + change)
-            following = (quota for quota in self.tree.quotas.values() if quota.follows_the_nodes)
-            self._follow_quotas({name for quota in following for name in (quota.name, quota.pool) if name})
+        old = self.nodes.get(name)
+        if self.fleet.set_node(name, node):
+            ids = (place.id for lane in self.waiting.lanes.values() for place in lane.places)
+            self.to_recount.update(each for each in ids if self.entries[each].assignment.on_models)
+        if any(each and (each.usable_gpus or each.machine.node_gpus) for each in (old, node)):
+            figures = self.tree.figures()
+            self.tree.review()
+            self._follow_quotas(self._changed_since(figures))
+            self.waiting.bring_back()
         self._count_again(self.tallies.on_node[name])
+
+    def set_occupant(self, pod: str, occupant: Occupant | None) -> None:
+        """A pod without GPUs takes room on its node too."""
+        if not (pod in self.entries and self.entries[pod].uses_gpus):
+            self.fleet.put(pod, occupant and Load(*occupant))
 
     def set_size(self, lookup: Lookup, size: Size | None) -> None:
         """What the object of a group in `sizing.wanted` tells, or None if it cannot be read."""
@@ -149,6 +169,11 @@ class State:
         self._due_at(min(self.sizing.gathering.values(), default=math.inf))
         self._count_again(self.tallies.leaving)
 
+    def _changed_since(self, figures: set[tuple[str, object]]) -> set[str]:
+        """With their pools, which keep the guarantees."""
+        names = {name for name, _ in figures ^ self.tree.figures()}
+        return names.union(filter(None, map(self.tree.parents.get, names)))
+
     def _due_at(self, at: float) -> None:
         self.next_due = min(self.next_due, at)
 
@@ -194,14 +219,15 @@ class State:
         if uses_gpus and deadline is not None and self._is_on_a_dead_node(request):
             uses_gpus = self.now <= deadline
             self._due_at(math.nextafter(deadline, math.inf) if uses_gpus else math.inf)
-        lane = self._join_lane(request, assignment) if stage == "waiting" else None
-        entry = self.entries[request.id] = Entry(request, assignment, uses_gpus, lane)
+        entry = self._line_up(request, assignment) if stage == "waiting" else Entry(request, assignment, uses_gpus)
+        self.entries[request.id] = entry
         self.tallies.count(entry, +1)
         if request.charge and (key := request.charged_group):
             live = uses_gpus and not request.is_leaving  # Or an evicted pod's replacement would walk straight back in.
             done = stage == "ended" and request.outcome == "succeeded"
-            at, booking = request.released_at or 0, request.charge.booking
-            self.holds[key].roster.add(Member(request.id, live, done, request.gpus, at, booking, self._asked(request)))
+            at, charge = request.released_at or 0, request.charge
+            where = self._asked(request), Site(charge.model, charge.within)
+            self.holds[key].roster.add(Member(request.id, live, done, request.gpus, at, charge.booking, *where))
         elif key := request.group_without_gpus:
             self.holds[key].without_gpus += 1
         return entry
@@ -211,8 +237,8 @@ class State:
         if entry := self.entries.pop(request_id, None):
             request = entry.request
             self.tallies.count(entry, -1)
-            if entry.lane:
-                self.waiting.remove(place_of(request), entry.lane)
+            for lane in entry.lanes:
+                self.waiting.remove(place_of(request), lane)
             if key := request.charged_group:
                 self.holds[key].roster.remove(request_id)
             elif key := request.group_without_gpus:
@@ -221,8 +247,20 @@ class State:
                 self.sizing.remove(request, request.group)
         return entry
 
-    def _join_lane(self, request: Request, assignment: Assignment) -> Lane:
-        key = lane_key(request, place := place_of(request), assignment, self.tree)
+    def _line_up(self, request: Request, named: Assignment) -> Entry:
+        on_models = [self.tree.quotas[name] for name in named.on_models]
+        if not (on_models and (models := tuple(choices_of(request, on_models, self.fleet)))):
+            return Entry(request, named, lanes=(self._join_lane(request, named, None, (None,)),))
+        assignments = {model: self.assignment_on(request, model) for model in models}
+        likeliest = sorted(models, key=lambda model: not any(map(self.tree.limit, assignments[model].teams)))
+        lanes = tuple(self._join_lane(request, assignments[model], model, models) for model in likeliest)
+        totals = tuple(dict.fromkeys(total for model in likeliest for total in assignments[model].totals))
+        return Entry(request, assignments[likeliest[0]]._replace(totals=totals), lanes=lanes)
+
+    def _join_lane(
+        self, request: Request, assignment: Assignment, model: str | None, choices: tuple[str | None, ...]
+    ) -> Lane:
+        key = lane_key(request, place := place_of(request), assignment, self.tree, model, choices)
         if key.enforced and request.group:
             key = self.sizing.add(request, request.group, key, self.now)
             self._due_at(self.sizing.gathering.get(request.id, math.inf))
@@ -231,8 +269,12 @@ class State:
     def _review(self, old: Entry | None, new: Entry | None) -> None:
         """Brings all else up to date with one request, as it was counted and as it is now."""
         was_holder, is_holder = old and old.uses_gpus, new and new.uses_gpus
-        if old and was_holder and not is_holder and self._was_in_vain(old.request):
-            self.memory.back_off(old.team, self.now)
+        if old and was_holder and not is_holder:
+            self._note_gone(old)
+        if new and is_holder:
+            self.fleet.put(new.request.id, _load_of(new))
+        if old and not (new and new.request.stage != "ended" and not new.request.node_name):
+            self.evidence.forget(old.request.id)
         accounts = old.accounts if old and was_holder else ()
         if new and is_holder and new.accounts != accounts:
             accounts += new.accounts
@@ -243,6 +285,15 @@ class State:
                 self._review_budgets([account.quota])
         if (old and old.request.may_have_owner) or (new and new.request.may_have_owner):
             self._review_owners(old, new)
+
+    def _note_gone(self, holder: Entry) -> None:
+        request = holder.request
+        self.fleet.put(request.id, None)
+        if request.unschedulable or request.charged_group in self.holds.lapsed:
+            self.memory.back_off(holder.team, self.now)
+        eviction = request.eviction
+        if eviction and (heir := self.entries.get(eviction.for_pod or "")) and not heir.request.node_name:
+            self.evidence.promises[heir.request.id] = eviction, self.now + PROMISE_SECONDS
 
     def _review_owners(self, old: Entry | None, new: Entry | None) -> None:
         entries = [each for each in (new, old) if each]
@@ -264,11 +315,15 @@ class State:
 
     def _asked(self, request: Request) -> Accounts:
         """By what it asked for, like the pods to come, wherever it has landed."""
-        return self.assignments.of(request, request.gpu_models).bookable
-
-    def _was_in_vain(self, request: Request) -> bool:
-        return request.unschedulable or request.charged_group in self.holds.lapsed
+        return self.assignment_on(request, request.charge and request.charge.model).bookable
 
     def _is_on_a_dead_node(self, request: Request) -> bool:
         name = request.node_name
         return name is not None and (name not in self.nodes or self.nodes[name].unreachable)
+
+
+def _load_of(holder: Entry) -> Load | None:
+    request = holder.request
+    if not (node := request.counts_on):
+        return None
+    return Load(node, want_of(request).takes, request.priority, request.kind != "task", bool(holder.accounts))

@@ -30,6 +30,12 @@ class Tallies:
         self.used_by_services: Tally[Account] = Tally()
         self.unschedulable: Tally[Account] = Tally()
         self.of_team: Sets[Account, str] = Sets()
+        self.preemptible: Sets[tuple[str, Account | None], str] = Sets()
+        """By each quota with `preempt`, and by team."""
+        self.without_node: set[str] = set()
+        """Those that the scheduler has found no node for."""
+        self.evicted_for: Sets[str, str] = Sets()
+        """The victims of each request that have yet to go."""
         self.of_service: Sets[GroupKey, str] = Sets()
         self.leaving: set[str] = set()
         """Being deleted, or chosen for eviction."""
@@ -49,8 +55,8 @@ class Tallies:
         elif request.is_gated:
             self.queued_pods.add(assignment.totals, sign)
             self.queued_gpus.add(assignment.totals, sign * request.gpus)
-            if entry.lane and entry.team:
-                self.waiting_by_size.add([entry.team], request.gpus_with_group, sign * request.gpus)
+            if entry.lanes:
+                self.waiting_by_size.add(assignment.teams, request.gpus_with_group, sign * request.gpus)
 
     def _count_holder(self, entry: Entry, sign: int) -> None:
         request, accounts, gpus = entry.request, entry.accounts, sign * entry.request.gpus
@@ -60,13 +66,22 @@ class Tallies:
             self.used_on_nodes.add(entry.assignment.totals, gpus)
         if team := entry.team:
             self.of_team.count(team, request.id, sign)
-            self.used_by_size.add([team], request.gpus_with_group, gpus)
+            self.used_by_size.add(entry.assignment.teams, request.gpus_with_group, gpus)
         if request.controller and (service := request.service):
             self.of_service.count(service, request.id, sign)
             self.used_by_services.add(accounts, gpus)
+        for quota in entry.assignment.preempting:
+            self.preemptible.count((quota, team), request.id, sign)
+        self._count_progress(entry, sign)
+
+    def _count_progress(self, entry: Entry, sign: int) -> None:
+        request, change = entry.request, set.add if sign > 0 else set.remove
         if request.unschedulable:
-            self.unschedulable.add(accounts, gpus)
-        change = set.add if sign > 0 else set.remove
+            self.unschedulable.add(entry.accounts, sign * request.gpus)
+            if not (request.counts_on or request.is_leaving):
+                change(self.without_node, request.id)
+        if (eviction := request.eviction) and eviction.for_pod:
+            self.evicted_for.count(eviction.for_pod, request.id, sign)
         if request.started_at is None:
             change(self.not_started, request.id)
         if request.is_leaving:

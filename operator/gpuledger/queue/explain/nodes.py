@@ -1,0 +1,56 @@
+"""Why no node takes a request, and which are kept for it."""
+
+from gpuledger.formats.wording import counted, some_of
+from gpuledger.model.nodes.node import PORT
+from gpuledger.queue.lanes.lane import Entry, Lane
+from gpuledger.queue.policy.check import Verdict
+from gpuledger.queue.policy.kept_nodes import Keep, keeps
+from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.snapshot import Snapshot, once
+
+_WORDS = {"cpu": "CPU", "memory": "memory", "pods": "room for one more pod"}
+
+
+def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
+    if not (wait := next((each for each in verdict.waits if each.on_nodes), None)):
+        return None
+    if wait.kept_for:
+        nodes = _nodes_of(_keeps_by_id(snapshot)[wait.kept_for.id])
+        return f"The free room on {some_of(nodes)} is kept for {wait.kept_for.namespace}/{wait.kept_for.name}."
+    lanes = [lane.deciding for lane in entry.open_lanes]
+    lane = next((each for each in lanes if outlook_of(snapshot, each.demand) == "later"), None)
+    if not lane:
+        who = "No nodes could take all of its group" if lanes[0].key.group else "No node could take it"
+        return f"{who}, even once all tasks had ended. Check its requests, selectors and tolerations."
+    first = lane.first().id if lane.key.group else entry.request.id
+    if not (keep := _keeps_by_id(snapshot).get(first)):
+        return f"{_lack(snapshot, lane)}."
+    nodes, state = _nodes_of(keep), snapshot.state
+    left = counted(sum(pod in state.entries for node in nodes for pod in state.fleet.on_node[node]), "pod")
+    are, have = ("is", "has") if len(nodes) == 1 else ("are", "have")
+    return f"{_lack(snapshot, lane)}; {some_of(nodes)} {are} kept for it, and {have} {left} left."
+
+
+@once
+def _keeps_by_id(snapshot: Snapshot) -> dict[str, Keep]:
+    return {each.rank.place.id: each for each in keeps(snapshot)}
+
+
+def _nodes_of(keep: Keep) -> list[str]:
+    return sorted({node for _, node in keep.placement.pods})
+
+
+@once
+def _lack(snapshot: Snapshot, lane: Lane) -> str:
+    wants = lane.wants
+    if (pods := sum(count for _, count in wants.pods)) > 1 and not wants.has_started:
+        within = f" within one {wants.topology[:100]}" if wants.topology else ""
+        return f"The {pods} pods of its group do not all find a node{within}"
+    (kind, gpus), *others = wants.first.needs
+    with_gpus = [
+        free for free in map(snapshot.room.free, snapshot.state.fleet.allowed(wants.first)) if free[kind] >= gpus
+    ]
+    short = {
+        _WORDS.get(name, name.replace(PORT, "host port ")) for free in with_gpus for name, n in others if free[name] < n
+    }
+    return f"The nodes with {gpus} free lack {' or '.join(sorted(short))}" if short else f"No node has {gpus} free"

@@ -1,0 +1,1 @@
+"""What each node offers and holds, and where a pod or a group fits."""

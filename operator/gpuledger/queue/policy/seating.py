@@ -1,0 +1,70 @@
+"""What a release does besides lifting the gate: it chooses a model, names a node, and narrows the pod's affinity."""
+
+from typing import NamedTuple
+
+from gpuledger.model.requests import Request
+from gpuledger.model.requirements import Requirement
+from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.nodes.placing import Placement, areas, find
+from gpuledger.queue.policy.borrowing import claim_of
+from gpuledger.queue.policy.check import check_lane
+from gpuledger.queue.policy.kept_nodes import nodes_for, room_for
+from gpuledger.queue.policy.turns import turns_in
+from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.state.models import pin_of
+
+
+class Seat(NamedTuple):
+    node: str | None
+    """On which there is room for it."""
+    may_be_named: bool
+    within: str | None
+    pin: tuple[Requirement, ...]
+
+
+def best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
+    """Of the lanes in which that request could go now: within a guarantee, on a present node, by its preference."""
+
+    def may_go(lane: Lane) -> bool:
+        is_first = lane.first() == fitting.first() and not lane.behind
+        has_turn = not lane.key.line.pool or turns_in(snapshot, lane.key.line.pool).next is lane
+        return lane is fitting or (is_first and has_turn and check_lane(lane, snapshot).fits)
+
+    def drawbacks(lane: Lane) -> tuple[bool, bool, int]:
+        is_guaranteed = lane.key.line.team and claim_of(snapshot, lane.key.line.team, lane.demand)
+        return not is_guaranteed, not nodes_for(snapshot, lane), lane.key.choices.index(lane.key.model)
+
+    lanes = snapshot.state.entries[fitting.first().id].open_lanes
+    return min(filter(may_go, lanes), key=drawbacks) if len(lanes) > 1 else fitting
+
+
+def seat_for(snapshot: Snapshot, lane: Lane, request: Request) -> Seat:
+    state, wants, footprint = snapshot.state, lane.wants, request.footprint
+    found = nodes_for(snapshot, lane) if footprint.has_whole_gpus else None
+    apart = (
+        _apart_from_replicas(snapshot, lane, request)
+        if found and request.service in state.tallies.of_service
+        else found
+    )
+    found = apart or found
+    pin: tuple[Requirement, ...] = ()
+    if lane.key.model is not None:
+        on_models = [state.tree.quotas[name] for name in state.entries[request.id].assignment.on_models]
+        pin = pin_of(request, lane.key.model, on_models, state.fleet)
+    within = found.within if found else None
+    if wants.topology and not found:  # An autoscaler will have to help. It does so where there is most room already.
+        within = next((area.value for area in reversed(areas(state.fleet, snapshot.room, wants))), None)
+    if wants.topology and within:
+        pin += (Requirement(wants.topology, "In", (within,)),)
+    return Seat(found and found.node_of(wants.first), bool(apart) and not footprint.has_wishes, within, pin)
+
+
+def _apart_from_replicas(snapshot: Snapshot, lane: Lane, request: Request) -> Placement | None:
+    """So that one failing node does not take a whole service."""
+    if lane.key.group or not request.service:
+        return nodes_for(snapshot, lane)
+    state, room = snapshot.state, room_for(snapshot, lane)
+    for node in {state.entries[each].request.counts_on for each in state.tallies.of_service[request.service]}:
+        if node:
+            room.add(node, tuple(room.free(node).items()), -1)
+    return find(state.fleet, room, lane.wants)
