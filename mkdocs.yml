@@ -64,6 +64,7 @@ nav:
   - Reference:
       - reference/gpuquota.md
       - reference/rules.md
+      - reference/placement.md
       - reference/commands.md
       - reference/output.md
       - reference/chart.md
