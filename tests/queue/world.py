@@ -14,8 +14,9 @@ from gpuledger.model.groups.group import Group
 from gpuledger.model.namespaces import Namespace
 from gpuledger.model.nodes.node import read_node
 from gpuledger.model.pods.charge import read_charge
-from gpuledger.model.pods.constraints import read_constraints
-from gpuledger.model.pods.footprint import Footprint
+from gpuledger.model.pods.constraints import Constraints, read_constraints
+from gpuledger.model.pods.footprint import Footprint, Occupant
+from gpuledger.model.pods.pinning import REQUIRED
 from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.quotas.saved import read_saved
@@ -29,7 +30,14 @@ MONDAY = 1_799_020_800
 RESERVE_AFTER = 300
 GRACE = 30
 REFUSAL_SECONDS = 30
+PRODUCT, H100, A100 = "nvidia.com/gpu.product", "NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-40GB"
 READER = PodReader()
+
+
+def accepting(*products):
+    """A pod's affinity for any of these values of `PRODUCT`."""
+    term = {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": list(products)}]}
+    return {"nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [term]}}}
 
 
 def only_on(node, **fields):
@@ -43,6 +51,7 @@ class World:
         self.pods, self.bodies, self.quotas, self.nodes, self.namespaces = {}, {}, {}, {}, {}
         self.ends_at, self.lasts = {}, {}
         self.protected, self.never_start, self.hanging = set(), set(), set()
+        self.occupants, self.nominees, self.pins, self._uncordoned, self._projects = {}, {}, {}, {}, {}
         self.retries, self.evicts = False, True
         self.log = []
         """The time, `release` or the reason of an eviction, and the pod."""
@@ -63,6 +72,8 @@ class World:
             self.queue.set_node(name, node)
         for name, namespace in self.namespaces.items():
             self.queue.set_namespace(name, namespace)
+        for name, occupant in self.occupants.items():
+            self.queue.set_occupant(name, occupant)
 
     def save(self):
         """Each quota's status, through JSON."""
@@ -79,7 +90,7 @@ class World:
         self.queue.set_quota(name, read_quota(self.quotas[name]))
 
     def team(self, name, guaranteed=0, limit=1000, **spec):
-        self.quota(name, limit, match={"project": name}, pool="main", guaranteed=guaranteed, **spec)
+        self.quota(name, limit, **{"match": {"project": name}, "pool": "main", "guaranteed": guaranteed} | spec)
 
     def delete_quota(self, name):
         self.quotas.pop(name, None)
@@ -91,6 +102,33 @@ class World:
         body["spec"]["unschedulable"] = unschedulable
         self.nodes[name] = read_node(body, READER.resources)
         self.queue.set_node(name, self.nodes[name])
+
+    def fleet(self, count, instance_type="p4d.24xlarge", prefix="n", **options):
+        """Adds nodes, to which released pods are then bound."""
+        self._binds = True
+        for name in (f"{prefix}{index}" for index in range(count)):
+            self.node(name, instance_type, **options | {"labels": {"name": name, **options.get("labels", {})}})
+
+    def cordon(self, name, is_cordoned=True):
+        node = self._uncordoned.setdefault(name, self.nodes[name])
+        self.nodes[name] = node.cordoned() if is_cordoned else node
+        self.queue.set_node(name, self.nodes[name])
+
+    def occupy(self, node, cpus, **fields):
+        """With a pod that has no GPUs."""
+        self.occupants[name := f"on-{node}"] = Occupant(node, (("cpu", 1000 * cpus),), **fields)
+        self.queue.set_occupant(name, self.occupants[name])
+
+    def hold(self, project, node, gpus=1, **fields):
+        """Adds a pod that runs there already, a second older than the next."""
+        name = self.add(project, gpus, **{"amounts": (("nvidia.com/gpu", gpus),)} | fields)
+        charge = self.queue.charge_for(self.pods[name])
+        self.change(name, stage="holding", charge=charge, node_name=node, released_at=self.now, started_at=self.now)
+        self.now += 1
+        return name
+
+    def node_of(self, name):
+        return self.pods[name].node_name
 
     def label_namespace(self, name="team", **fields):
         self.namespaces[name] = Namespace(**fields)
@@ -138,7 +176,8 @@ class World:
             self.ends_at.pop(name, None)
             self.queue.remove(name)
             if request.eviction and self.retries:
-                self.add(request.project, request.gpus, group=request.group, priority=request.priority)
+                same = {field: getattr(request, field) for field in ("group", "priority", "footprint", "gpu_models")}
+                self.add(request.project, request.gpus, **same)
 
     def step(self):
         """Goes on until a pod is released, and returns its name. None if there is nothing more to do."""
@@ -169,11 +208,13 @@ class World:
             self.settle()
 
     def _put(self, request):
-        self.pods[request.id] = request
+        self.pods[request.id], self._projects[request.id] = request, request.project
         self.queue.put(request)
 
     def _write(self, action):
         name = action.request.id
+        if isinstance(action, Release):
+            self.nominees[name], self.pins[name] = action.nominee, action.pin
         if not (body := self.bodies.get(name)):
             self.pods[name] = action.request
             return
@@ -182,22 +223,32 @@ class World:
         annotations = body["metadata"]["annotations"] | patch["metadata"]["annotations"]
         self.edit(name, metadata={"annotations": annotations}, spec={"schedulingGates": []})
 
+    def can_take(self, node, pod):
+        """As the scheduler would judge it. It shares no code with the queue but the constraints."""
+        offered, others = self.nodes[node], [each for each in self.pods.values() if each.node_name == node]
+        free = Counter({"any": offered.usable_gpus, **dict(offered.offers_gpus), **dict(offered.offers)})
+        for each in (*(each for each in others if each.stage == "holding"), pod):
+            free.subtract({"any": each.gpus, **dict(each.amounts), **dict(each.footprint.takes)})
+        for each in (each for each in self.occupants.values() if each.node == node):
+            free.subtract(dict(each.takes))
+        asked = ("any", *dict(pod.amounts), *(name for name, _ in pod.footprint.takes if name in ("cpu", "memory")))
+        constraints = pod.footprint.constraints or Constraints()
+        allowed = constraints._replace(selector=constraints.selector + self.pins.get(pod.id, ())).allow(offered)
+        return allowed and all(free[name] >= 0 for name in asked)
+
     def _bind(self):
-        unbound = [pod for pod in self.pods.values() if self._binds and pod.stage == "holding" and not pod.node_name]
-        free = Counter({name: node.usable_gpus for name, node in self.nodes.items()})
-        for pod in self.pods.values() if unbound else ():
-            free[pod.node_name] -= pod.gpus * (pod.stage == "holding")
-        for pod in unbound:
-            constraints = pod.footprint.constraints
-            allowed = [n for n, node in self.nodes.items() if not constraints or constraints.allow(node)]
-            allowed = [pod.counts_on] if pod.counts_on in allowed and free[pod.counts_on] >= pod.gpus else allowed
-            if not (node := min((n for n in allowed if free[n] >= pod.gpus), key=free.get, default=None)):
+        """Onto the node that was named, or else onto the one with the fewest pods."""
+        for pod in [pod for pod in self.pods.values() if self._binds and pod.stage == "holding" and not pod.node_name]:
+            load = Counter(each.node_name for each in self.pods.values())
+            in_order = sorted(self.nodes, key=lambda node: (node != self.nominees.get(pod.id), load[node]))
+            if not (node := next((node for node in in_order if self.can_take(node, pod)), None)):
                 self.change(pod.id, unschedulable=True)
                 continue
-            free[node] -= pod.gpus
+            if pod.id in self.bodies:
+                self.bodies[pod.id]["spec"]["nodeName"] = node
             started_at = None if pod.id in self.never_start else self.now
             self.change(pod.id, node_name=node, unschedulable=False, bound_at=self.now, started_at=started_at)
-            self.ends_at.setdefault(pod.id, self.now + self.lasts[pod.id])
+            self.ends_at.setdefault(pod.id, self.now + self.lasts.get(pod.id, math.inf))
 
     def _evict(self, action):
         if refused := [each for each in action.requests if each.id in self.protected]:
@@ -220,8 +271,8 @@ class World:
     def used(self, project=None):
         return sum(self.pods[name].gpus for name in self.running(project))
 
-    def evicted(self):
-        return [name for _, what, name in self.log if what != "release"]
+    def evicted(self, project=None):
+        return [name for _, what, name in self.log if what != "release" and project in (None, self._projects[name])]
 
     def released_at(self, name):
         return next((at for at, what, each in self.log if (what, each) == ("release", name)), None)

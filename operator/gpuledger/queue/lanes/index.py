@@ -62,8 +62,12 @@ class Branch:
         """The branch at or above this one in which all lanes ask the same of this account."""
         return next(each for each in self.upwards() if each.account == account or each.key is each.shape)
 
-    def unlist(self, place: Place) -> None:
-        del self.listed[bisect_left(self.listed, place, key=_PLACE)]
+    def unlist(self, place: Place, item: "Branch | Lane") -> None:
+        del self.listed[self.listed.index((place, item), bisect_left(self.listed, place, key=_PLACE))]
+
+    def __lt__(self, other: "Branch") -> bool:
+        """A request with a choice of models heads several. Which of them comes first decides nothing."""
+        return False
 
 
 def walk(tops: Iterable[Branch], closed_to: Callable[[Lane], Iterable[Account]] = lambda _: ()) -> Iterator[Lane]:
@@ -98,7 +102,7 @@ class LaneIndex:
         for key in filter(None, (line.pool, line, shape, *path)):
             branch = branch.children.get(key) or self._grow(branch, key, shape)
         if before:
-            before[0].unlist(before[1])
+            before[0].unlist(before[1], lane)
         self._filed[lane] = branch, lane.first()
         insort(branch.listed, (lane.first(), lane), key=_PLACE)
         if before and before[0] is not branch:
@@ -108,7 +112,7 @@ class LaneIndex:
     def drop(self, lane: Lane) -> None:
         if lane in self._filed:
             branch, place = self._filed.pop(lane)
-            branch.unlist(place)
+            branch.unlist(place, lane)
             self._pass_up(branch)
 
     def review(self, account: Account) -> list[Branch]:
@@ -156,7 +160,7 @@ class LaneIndex:
             elif first == branch.listed_at:
                 return
             if branch.listed_at:
-                parent.unlist(branch.listed_at)
+                parent.unlist(branch.listed_at, branch)
             if first:
                 insort(parent.listed, (first, branch), key=_PLACE)
             branch.listed_at, branch = first, parent

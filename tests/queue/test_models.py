@@ -1,0 +1,117 @@
+"""Pods that accept several GPU models, or name none."""
+
+import pytest
+
+from tests.queue.world import A100, GRACE, H100, PRODUCT, World, accepting
+
+AFTER, HOUR = 600, 3600
+
+
+def two_models(h100=8, a100=8, **spec):
+    world = World()
+    world.fleet(1, "p5.48xlarge", "h")
+    world.fleet(1, "p4d.24xlarge", "a")
+    world.quota("h100", h100, match={"gpuModel": "H100"}, **spec)
+    world.quota("a100", a100, match={"gpuModel": "A100"}, **spec)
+    return world
+
+
+EITHER = {"affinity": accepting(H100, A100)}
+
+
+@pytest.mark.parametrize("wish", [EITHER, {}])
+@pytest.mark.parametrize(("full", "free"), ["ha", "ah"])
+def test_a_pod_needs_room_under_one_model_and_is_pinned_to_it(wish, full, free):
+    world = two_models()
+    world.hold("other", f"{full}0", 8)
+    for name in "pq":
+        world.create(name, 8, **wish)
+    assert world.settle() == ["p"] and world.node_of("p") == f"{free}0"
+    labels = {name: node.machine.node_labels for name, node in world.nodes.items()}
+    assert [name for name in labels if all(rule.holds(labels[name]) for rule in world.pins["p"])] == [f"{free}0"]
+    assert [(world.standing(name).used, world.standing(name).queued_pods) for name in ("h100", "a100")] == [(8, 1)] * 2
+
+
+def test_a_pod_that_names_no_model_is_held_by_a_limit_of_0_until_another_model_comes():
+    world = World()
+    world.fleet(1, "p5.48xlarge", "h")
+    world.quota("h100", 0, match={"gpuModel": "H100"})
+    world.create("any", 2)
+    world.fleet(1, "g4dn.xlarge", "small")
+    assert world.settle() == []
+    world.fleet(1, "g4dn.12xlarge", "t")
+    assert world.settle() == ["any"] and world.node_of("any") == "t0"
+
+
+def test_a_pod_takes_its_guarantee_first_and_else_its_preference():
+    world = two_models()
+    prefers_h100 = {
+        "weight": 9,
+        "preference": {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": [H100]}]},
+    }
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [prefers_h100]}}
+    world.quota("b", 8, match={"project": "b", "gpuModel": "A100"}, pool="a100", guaranteed=1)
+    for name in "pq":
+        world.create(name, project="b", affinity=affinity)
+    world.settle()
+    assert (world.node_of("p"), world.node_of("q")) == ("a0", "h0")
+
+
+def test_a_full_fixed_pool_overflows_to_an_autoscaled_one_at_zero():
+    world = World()
+    world.fleet(1, "p5.48xlarge", "h")
+    world.quota("h100", 8, match={"gpuModel": "H100"})
+    world.quota("a100", 8, match={"gpuModel": "A100"})
+    for name in "pqr":
+        world.create(name, 8, **EITHER)
+    assert world.settle() == ["p", "q"]
+    assert (world.node_of("p"), world.pods["q"].charge.model) == ("h0", "A100")
+
+
+@pytest.mark.parametrize("other", ["NVIDIA-H200", "Tesla-T4"])
+def test_a_pod_is_not_sent_to_a_model_that_could_never_take_it(other):
+    world = two_models()
+    world.fleet(8, "g4dn.xlarge", "t")
+    world.quota("t4", 8, match={"gpuModel": "T4"})
+    holder = world.hold("other", "h0", 8)
+    world.create("pod", 8, affinity=accepting(H100, other))
+    assert world.settle() == []
+    world.delete(holder)
+    assert world.settle() == ["pod"]
+
+
+def test_a_group_gets_one_model():
+    world = two_models()
+    world.hold("other", "h0", 2)
+    first = world.hold("other", "a0", 2)
+    for name in "pq":
+        world.create(name, 4, group=("g", 2), **EITHER)
+    assert world.settle() == []
+    world.delete(first)
+    assert world.step() == "p"
+    world.restart()
+    assert world.settle() == ["q"] and world.node_of("p") == world.node_of("q") == "a0"
+
+
+@pytest.mark.parametrize(("lent", "evictions"), [("a", 0), ("ah", 1)])
+def test_a_pod_with_a_choice_evicts_last_and_under_only_one_model(lent, evictions):
+    world = two_models(reclaim={"after": "10m"})
+    for model in ("A100", "H100"):
+        world.quota(f"b-{model}", 8, match={"project": "b", "gpuModel": model}, pool=model.lower(), guaranteed=8)
+    for node in lent:
+        world.hold("a", f"{node}0", 8)
+    world.create("pod", 8, project="b", **EITHER)
+    world.wait(HOUR)
+    assert len(world.evicted()) == evictions and world.node_of("pod")
+
+
+def test_a_pod_that_names_no_model_is_kept_off_a_node_that_was_reclaimed_for_another():
+    world = two_models(a100=0, reclaim={"after": "10m"})
+    world.quota("b", 8, match={"project": "b"}, pool="h100", guaranteed=8)
+    first, _ = (world.hold("a", "h0", 4) for _ in range(2))
+    world.create("any", project="c")
+    world.create("guaranteed", 8, project="b")
+    world.wait(AFTER)
+    world.delete(first)
+    world.wait(GRACE)
+    assert (world.node_of("guaranteed"), world.gated()) == ("h0", ["any"])
