@@ -7,9 +7,10 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.faults.soak.churn import Churn
-from tests.faults.soak.faults import KINDS, Faults
+from tests.faults.soak.faults import KINDS, NODE_KINDS, Faults
 from tests.faults.soak.lab import LAB_LIMITS, Lab
 from tests.faults.soak.witness import REASONS, Witness, intent_of, was_evicted
+from tests.faults.soak.yard import Yard
 from tests.support.auditor import Auditor
 from tests.support.builders import node, quota
 from tests.support.ledger import gaps, query
@@ -33,41 +34,48 @@ PODS_TO_RECOVER = 40
 def test_the_promises_hold_through_faults(may_evict, cluster, postgres, database_url):
     dice = random.Random(SEED)
     plan = [kind for _ in range(FAULTS // len(KINDS) + 1) for kind in dice.sample(KINDS, len(KINDS))][:FAULTS]
+    if len(KINDS) > FAULTS:  # Even a short run has one.
+        plan[-1] = dice.choice(NODE_KINDS)
     started_at = time.monotonic()
 
-    with Proxy(cluster.plane) as proxy, ThreadPoolExecutor(11) as pool:
+    with Proxy(cluster.plane) as proxy, ThreadPoolExecutor(12) as pool:
         churn, lab, witness = Churn(cluster, pool), Lab(cluster, random.Random(SEED)), Witness()
-        cluster.create(*(node(f"n{i}") for i in range(6)), *quotas_of(churn), *lab.quotas())
+        yard = Yard(cluster, random.Random(SEED))
+        cluster.create(*(node(f"n{i}") for i in range(6)), *quotas_of(churn), *lab.quotas(), *yard.objects())
         with (
             Auditor(cluster.api, *churn.namespaces, limits=LIMITS) as auditor,
             Auditor(cluster.api, lab.namespace, limits=LAB_LIMITS, tell=witness.see) as lab_auditor,
         ):
-            faults = Faults(cluster, postgres, proxy, database_url, dice, churn, auditor)
-            workers = [pool.submit(churn.run_bound_pods), pool.submit(lab.run, churn.stop)]
+            faults = Faults(cluster, postgres, proxy, database_url, dice, churn, auditor, yard)
+            workers = [pool.submit(churn.run_bound_pods), *(pool.submit(each.run, churn.stop) for each in (lab, yard))]
             for share in range(CREATORS):
                 own_dice = random.Random(SEED * CREATORS + share)
                 workers.append(pool.submit(churn.create, range(share, PODS, CREATORS), own_dice))
             try:
                 strike(plan, faults, churn, auditor, witness)
                 eventually(lambda: witness.evictions["Reclaimed"])
-                lab.is_closing = True
-                eventually(lambda: lab.is_empty)
+                lab.is_closing = yard.is_winding_down = True
+                yard.is_closing = eventually(lambda: yard.has_served_all)
+                eventually(lambda: lab.is_empty and yard.is_empty)
             finally:
                 churn.stop.set()
                 for worker in workers:
                     worker.result()
             eventually(lambda: [cluster.remove(each) for each in cluster.pods().values()], [])
-            for name in ("cap", "lab"):
+            for name in ("cap", "lab", "yard"):
                 wait_status(cluster, name, usedGpus=0, queuedPods=0)
-            doubtful = eventually(lambda: [check_ledger(database_url, churn, lab)], interval=1)[0]
+            doubtful = eventually(lambda: [check_ledger(database_url, churn, lab, yard)], interval=1)[0]
 
-    pods = len(churn.deleted_at) + len(lab.deleted_at)
+    pods = len(churn.deleted_at) + len(lab.deleted_at) + len(yard.deleted_at)
     print(f"\nseed {SEED}: {pods} pods, {len(lab.deleted_at)} of them in the lab, {FAULTS} faults")
     print(f"{time.monotonic() - started_at:.0f} s; faults: {dict(Counter(plan))}")
     victims = sum(map(was_evicted, lab.last_seen.values()))
     print(f"{victims} evictions, judged: {dict(witness.evictions)}, of which {witness.group_members} of groups")
     lengths = [(gap["reason"], (gap["ended_at"] - gap["started_at"]).seconds) for gap in gaps(database_url)]
     print(f"{pods - doubtful} rows right, {doubtful} lost or missing within a reported gap; seconds of gaps: {lengths}")
+    victims = sum(map(was_evicted, yard.last_seen.values()))
+    print(f"on fixed nodes: {victims} evictions, and a group half placed for at most {yard.longest_half_placed:.1f} s")
+    assert yard.evicted_in_vain() == [] and yard.longest_half_placed <= NEEDLESS_WAIT_SECONDS
     check_queue(auditor, LIMITS)
     check_queue(lab_auditor, LAB_LIMITS)
     assert not witness.wrongs, witness.wrongs[0]
@@ -137,6 +145,6 @@ def check_ledger(url, *sources):
             else:
                 assert uid not in on_record and row["reason"] not in REASONS, name
                 if body["status"]["phase"] == "Succeeded":
-                    expected = ("succeeded", body["spec"]["nodeName"], "A100")
+                    expected = ("succeeded", body["spec"]["nodeName"], getattr(source, "model", "A100"))
                     assert (row["state"], row["node_name"], row["gpu_model"]) == expected, name
     return doubtful

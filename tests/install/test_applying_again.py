@@ -7,8 +7,10 @@ import pytest
 from gpuledger.kube.api import pod_path
 from gpuledger.model.pods.pinning import REQUIRED
 from tests.install.installing import refusal, start_with
+from tests.queue.world import A100, H100, accepting
 from tests.support.builders import naming, node, pod, quota
-from tests.support.queue import gpuledger
+from tests.support.queue import gpuledger, wait_status
+from tests.support.waiting import eventually
 
 OWN = {"key": "own", "operator": "Exists", "effect": "NoSchedule"}
 NVIDIA = OWN | {"key": "nvidia.com/gpu"}
@@ -34,10 +36,15 @@ def set_tolerations(cluster, name, tolerations):
     return cluster.api.patch(pod_path(cluster.namespace, name), {"spec": {"tolerations": tolerations}}, dryRun="All")
 
 
+def _may_apply(body):
+    owners = (each for each in body["metadata"]["managedFields"] if each["manager"] == "gpuledger")
+    return not any("f:affinity" in str(each) for each in owners)
+
+
 @pytest.mark.parametrize("admission", ["webhook", "policy"])
 def test_an_unchanged_pod_applies_again(cluster, admission):
     start_with(cluster, admission, **SETTINGS)
-    cluster.create(node("n1", gpus=2 * len(PODS)), quota("cap", 0))
+    cluster.create(node("n1", gpus=3 * len(PODS)), quota("cap", 0))
     files = {
         how: [body | {"metadata": {"name": f"{body['metadata']['name']}-{how}"}} for body in PODS]
         for how in ("false", "true")
@@ -61,6 +68,25 @@ def test_an_unchanged_pod_applies_again(cluster, admission):
         cluster.wait_bound(f"{name}-true")
         cluster.wait_bound(f"{name}-false")
     assert apply() == first
+
+    # A release narrows the affinity of a pod that has a choice of models.
+    cluster.create(node("n2", "p5.48xlarge"), quota("h100", 0, match={"gpuModel": "H100"}))
+    cluster.kubectl("delete", "gpuquota", "cap")
+    releasing = admission == "policy" and cluster.start_operator(env=SETTINGS | {"GPULEDGER_ADMISSION": "policy"})
+    wait_status(cluster, "h100", nodes="Fixed")
+    choosing = [pod("either", affinity=accepting(A100, H100)), pod("any"), pod("any-with-terms", affinity=AFFINITY)]
+    files = {
+        how: [body | {"metadata": {"name": f"{body['metadata']['name']}-{how}"}} for body in choosing] for how in files
+    }
+    apply()
+    bound = [cluster.wait_bound(body["metadata"]["name"]) for items in files.values() for body in items]
+    assert all("NotIn" in str(body["spec"]["affinity"]) and body["spec"]["nodeName"] == "n1" for body in bound)
+    eventually(lambda: all(_may_apply(cluster.pod(body["metadata"]["name"])) for body in files["true"]))
+    if releasing:
+        releasing.kill()
+    assert {name: each[1] for name, each in apply().items()}.items() >= {
+        body["metadata"]["name"]: body["spec"]["affinity"] for body in bound
+    }.items()
 
     # What Kubernetes refuses without us is still refused.
     cluster.create(pod("cpu", 0, tolerations=[OWN, NVIDIA, SKU]))

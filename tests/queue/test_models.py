@@ -80,6 +80,18 @@ def test_a_pod_is_not_sent_to_a_model_that_could_never_take_it(other):
     assert world.settle() == ["pod"]
 
 
+def test_a_guarantee_is_not_given_up_for_full_nodes_that_no_quota_describes():
+    world = two_models(reclaim={"after": "10m"})
+    world.delete_quota("a100")
+    world.quota("b", 8, match={"project": "b"}, pool="h100", guaranteed=8)
+    borrower, _ = (world.hold("a", node, 8) for node in ("h0", "a0"))
+    world.create("guaranteed", 8, project="b")
+    world.create("other", 8, project="c")
+    assert world.settle() == ["other"]
+    world.wait(HOUR)
+    assert (world.evicted(), world.node_of("guaranteed")) == ([borrower], "h0")
+
+
 def test_a_group_gets_one_model():
     world = two_models()
     world.hold("other", "h0", 2)

@@ -57,5 +57,5 @@ def gpuledger(cluster, *arguments, **options):
         "KUBECONFIG": str(options.get("kubeconfig", cluster.plane.kubeconfig))
     }
     done = subprocess.run([sys.executable, "-m", "gpuledger", *arguments], env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0 or not options.get("check", True), done.stderr
     return done.stdout

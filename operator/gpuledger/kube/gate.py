@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from gpuledger.kube import patches
-from gpuledger.kube.api import Api, pod_path, status_path
+from gpuledger.kube.api import Api, ApiError, pod_path, status_path
 from gpuledger.model.dra.claim_totals import counted_in
 from gpuledger.model.gpus.resources import GpuResources
 from gpuledger.model.pods.charge import Charge
@@ -46,7 +47,10 @@ async def remove_gate(
     only_while: Callable[[], bool] = lambda: True,
 ) -> None:
     path, patch = pod_path(pod.namespace, pod.name), patches.release(pod, charge, api.clock.now(), pin=pin)
-    await api.patch(path, patch, timeout=PATCH_SECONDS, dry_run=dry_run, only_while=only_while)
+    released = await api.patch(path, patch, timeout=PATCH_SECONDS, dry_run=dry_run, only_while=only_while)
+    if pin and (disowning := patches.disown_affinity(released["metadata"])):
+        with suppress(ApiError):
+            await api.patch(path, disowning, timeout=PATCH_SECONDS)
 
 
 async def touch(api: Api, pod: Pod) -> int:

@@ -28,6 +28,15 @@ def release(
     return {"metadata": _as_seen(pod) | {"annotations": annotations}, "spec": spec}
 
 
+def disown_affinity(metadata: Json) -> Json | None:
+    """Or its author's next server-side apply would conflict with our pin, before admission could put that back."""
+    writers = metadata.get("managedFields") or ()
+    if not any(each.get("operation") == "Apply" for each in writers):
+        return None
+    others = [each for each in writers if each["operation"] == "Apply" or "f:affinity" not in str(each.get("fieldsV1"))]
+    return {"metadata": {"uid": metadata["uid"], "managedFields": others}}
+
+
 def bump(pod: Pod, signature: Signature, now: float) -> Json:
     """Fails if the pod has changed since, so that the charge of a released pod is never replaced."""
     annotations = _charged(pod, seal_of(pod.uid)) | {

@@ -146,7 +146,8 @@ def _verdict_on(snapshot: Snapshot, lane: Lane) -> Verdict:
 def _closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
     """What holds one lane holds the later ones of its shape too, unless one of those has been promised its nodes."""
     waits = _verdict_on(snapshot, lane).waits
-    return [wait.account for wait in waits if wait.account and not (wait.on_nodes and promises(snapshot))]
+    is_alike_on_nodes = lane.key.hardware and not promises(snapshot)
+    return [wait.account for wait in waits if wait.account and (is_alike_on_nodes or not wait.on_nodes)]
 
 
 def _release(snapshot: Snapshot, lane: Lane) -> Release:

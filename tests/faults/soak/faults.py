@@ -5,6 +5,7 @@ import time
 
 from gpuledger.kube.gate import PATCH_SECONDS
 from gpuledger.kube.lease import LEASE_SECONDS
+from tests.faults.soak.yard import NODE_COUNT
 from tests.support.queue import leads
 from tests.support.skewed_clock import skewed_by
 from tests.support.third_party import ThirdParty
@@ -18,9 +19,9 @@ RESERVE_SECONDS = 15
 class Faults:
     """Each public method makes one fault, lets it last, and ends it."""
 
-    def __init__(self, cluster, postgres, proxy, url, dice, churn, auditor):
+    def __init__(self, cluster, postgres, proxy, url, dice, churn, auditor, yard):
         self._cluster, self._postgres, self._proxy, self._url, self._dice = cluster, postgres, proxy, url, dice
-        self._churn, self._auditor = churn, auditor
+        self._churn, self._auditor, self._yard = churn, auditor, yard
         self._replicas = []
         self._replace()
 
@@ -99,6 +100,16 @@ class Faults:
     def lose_answers_to_writes(self):
         self._disturb("mangle", 500, lambda request: request.method == "PATCH" or request.path.endswith("/eviction"))
 
+    def cordon_a_node(self):
+        name = f"yard-{self._dice.randrange(NODE_COUNT)}"
+        self._yard.cordon(name, True)
+        self._last()
+        self._last()
+        self._yard.cordon(name, False)
+
+    def replace_a_node(self):
+        self._yard.replace(f"yard-{self._dice.randrange(NODE_COUNT)}")
+
     def _silence(self, resource):
         eventually(lambda: self._proxy.silence_watches(resource))
 
@@ -125,3 +136,4 @@ class Faults:
 
 
 KINDS = [name for name in vars(Faults) if not name.startswith("_")]
+NODE_KINDS = [name for name in KINDS if name.endswith("_a_node")]

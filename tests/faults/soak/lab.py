@@ -23,7 +23,7 @@ class Lab:
     def __init__(self, cluster, dice):
         self._cluster, self._api, self._dice = cluster, cluster.api, dice
         self.namespace = cluster.new_namespace()
-        self._since = {}
+        self._since, self._spec = {}, {}
         self.is_closing = self.is_empty = False
         self.created_at, self.last_seen, self.deleted_at = {}, {}, {}
 
@@ -62,9 +62,18 @@ class Lab:
                 missing -= self._create(borrower, user, self._dice.choice([1, 1, 2]), plan)
 
     def _create(self, team, user, gpus, plan, labels=None):
-        name = f"lab{len(self.created_at)}"
+        name = f"{type(self).__name__.lower()}{len(self.created_at)}"
         notes = {_PLAN: str(plan), "soak/exit-seconds": str(self._dice.choice([0, 0, 1, 4]))}
-        body = pod(name, gpus, namespace=self.namespace, project=team, user=user, labels=labels, annotations=notes)
+        body = pod(
+            name,
+            gpus,
+            namespace=self.namespace,
+            project=team,
+            user=user,
+            labels=labels,
+            annotations=notes,
+            **self._spec,
+        )
         body["metadata"]["finalizers"] = ["example.com/soak"]
         self.created_at[name] = datetime.now(UTC)
         self._cluster.create(body)

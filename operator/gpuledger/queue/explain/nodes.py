@@ -4,7 +4,7 @@ from gpuledger.formats.wording import counted, some_of
 from gpuledger.model.nodes.node import PORT
 from gpuledger.queue.lanes.lane import Entry, Lane
 from gpuledger.queue.policy.check import Verdict
-from gpuledger.queue.policy.kept_nodes import Keep, keeps
+from gpuledger.queue.policy.kept_nodes import Keep, guarantee_elsewhere, keeps
 from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.snapshot import Snapshot, once
 
@@ -19,6 +19,8 @@ def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
         return f"The free room on {some_of(nodes)} is kept for {wait.kept_for.namespace}/{wait.kept_for.name}."
     lanes = [lane.deciding for lane in entry.open_lanes]
     lane = next((each for each in lanes if outlook_of(snapshot, each.demand) == "later"), None)
+    if not lane and any(guarantee_elsewhere(snapshot, each) for each in lanes):
+        return "It waits for its guarantee, or for a free node of another model."
     if not lane:
         who = "No nodes could take all of its group" if lanes[0].key.group else "No node could take it"
         return f"{who}, even once all tasks had ended. Check its requests, selectors and tolerations."

@@ -7,7 +7,7 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.borrowing import fits_beside_guarantees
 from gpuledger.queue.policy.keeping import kept_from
-from gpuledger.queue.policy.kept_nodes import Round, keeps_ahead_of, nodes_for
+from gpuledger.queue.policy.kept_nodes import Round, guarantee_elsewhere, keeps_ahead_of, nodes_for
 from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.policy.turns import is_barred, keeper_over
 from gpuledger.queue.quotas.accounts import Account
@@ -118,6 +118,8 @@ def _why_full(snapshot: Snapshot, lane: Lane, account: Account) -> Reason:
 
 
 def _without_node(snapshot: Snapshot, lane: Lane, *, is_full: bool) -> list[Wait]:
+    if (claim := guarantee_elsewhere(snapshot, lane)) and not nodes_for(snapshot, lane):
+        return [Wait("no-node", Account(claim.quota), on_nodes=True)]
     outlook = outlook_of(snapshot, lane.demand)
     if outlook == "unchecked" or not (fixing := snapshot.tree.fixing(lane.key.hardware)):
         return []

@@ -66,7 +66,18 @@ def nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
 
 
 def lacks_a_node(snapshot: Snapshot, lane: Lane) -> bool:
-    return outlook_of(snapshot, lane.demand) != "unchecked" and not nodes_for(snapshot, lane)
+    is_held = outlook_of(snapshot, lane.demand) != "unchecked" or guarantee_elsewhere(snapshot, lane)
+    return bool(is_held) and not nodes_for(snapshot, lane)
+
+
+def guarantee_elsewhere(snapshot: Snapshot, lane: Lane) -> Account | None:
+    """Under another model. No quota says that nodes of this one will come, so it is not given up for them."""
+    if lane.key.hardware or len(lane.key.choices) == 1 or not lane.key.want.footprint.has_whole_gpus:
+        return None
+    others = (each for each in snapshot.state.entries[lane.first().id].open_lanes if each.key.hardware)
+    hopeful = (each for each in others if outlook_of(snapshot, each.demand) != "never")
+    claims = (claim_of(snapshot, each.key.line.team, each.demand) for each in hopeful if each.key.line.team)
+    return next(filter(None, claims), None)
 
 
 def room_for(snapshot: Snapshot, lane: Lane) -> Room:
