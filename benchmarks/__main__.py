@@ -7,7 +7,7 @@ import traceback
 
 import psutil
 
-from benchmarks import backlogs, bursts, ceiling, decisions, ignored, ledger, month, scaling, sharing
+from benchmarks import backlogs, bursts, ceiling, decisions, estimates, ignored, ledger, month, scaling, sharing
 from benchmarks.results import Results
 
 PARTS = {
@@ -23,6 +23,7 @@ PARTS = {
     "creation": bursts.creation,
     "ledger": ledger.ledger,
     "month": month.month,
+    "estimates": estimates.estimates,
     "sharing": sharing.sharing,
 }
 

@@ -1,9 +1,13 @@
 """Causes, as a real control plane, operator and Postgres give them."""
 
+import time
+from datetime import datetime
+
 import pytest
 
 from gpuledger.kube.api import STRATEGIC, pod_path
 from gpuledger.sandbox import lifecycle
+from tests.answers.history import MONDAY
 from tests.support.builders import node, pod, quota
 from tests.support.waiting import eventually
 
@@ -110,3 +114,31 @@ def test_a_deployments_deadline_is_named_in_one_namespace_too(cluster, plane, as
     monkeypatch.setenv("KUBECONFIG", str(plane.kubeconfig_for(user="user-d")))
     eventually(lambda: ask("why", name, "-n", cluster.namespace).code, 0)
     assert "progressDeadlineSeconds" in ask("why", name, "-n", cluster.namespace).out
+
+
+def test_a_start_is_estimated_from_the_ledger_and_another_model_is_offered(cluster, history, ask):
+    on_a10g = {"nodeSelector": {"nvidia.com/gpu.product": "NVIDIA-A10G"}, "project": "vision"}
+    cluster.create(node("a10g", "g5.xlarge", labels=on_a10g["nodeSelector"]), node("t4", "g4dn.xlarge"))
+    cluster.create(quota("a10g", 1, match={"gpuModel": "A10G"}))
+    made = job("holder", activeDeadlineSeconds=1800)
+    made["spec"]["template"] = {key: pod("", **on_a10g)[key] for key in ("metadata", "spec")}
+    cluster.create(made)
+    lifecycle.start(cluster.api, cluster.wait_bound(min(eventually(cluster.pods))))
+    held = {"schedulingGates": [{"name": "gpuledger.io/quota"}], **on_a10g}
+    cluster.create(pod("a", activeDeadlineSeconds=600, **held), pod("b", **held))
+
+    early = ask("why", "a", "-o", "json").json
+    assert (early["start_estimate"], early["starts_now_with"]) == (None, ["T4"])
+    assert "too little history" in ask("why", "a").out
+    now = (time.time() - MONDAY.timestamp()) / 3600
+    for day in range(1, 21):
+        history.task(f"t{day}", "n", now - 24 * day, now - 24 * day + 2, project="vision")
+
+    def in_minutes(row):
+        return (datetime.fromisoformat(row["start_estimate"]["likely"]).timestamp() - time.time()) / 60
+
+    assert list(map(in_minutes, ask("queue", "-o", "json").json["waiting"])) == pytest.approx([30, 40], abs=2)
+    assert in_minutes(ask("why", "b", "-o", "json").json) == pytest.approx(40, abs=2)
+    told = ask("why", "a").out
+    assert "Estimated start (UTC): likely" in told and "It would start now, if it accepted T4." in told
+    assert "likely=" in ask("queue", "-o", "csv").csv[0]["start_estimate"]

@@ -18,7 +18,7 @@ from tests.install.installing import MANIFESTS, OVERLAYS, blocks_under, client_o
 from tests.support.builders import node, pod, quota
 from tests.support.ledger import query
 from tests.support.waiting import eventually
-from tests.web.visiting import HOSTILE, ledger, serving
+from tests.web.visiting import HOSTILE, hours_ago, ledger, serving
 
 ACCOUNT = "gpuledger-system/gpuledger-ui"
 HELD = {"schedulingGates": [{"name": GATE}]}
@@ -131,6 +131,8 @@ def test_the_read_only_role_serves_every_page_and_cannot_write(kubeconfig, modul
         history.node("n1", 0, 2)
         history.task("a", "n1", 0, 1, run_id="r", username="user-a")
         history.task(waiting, pod_name="next-01")
+        for day in range(1, 21):
+            history.task(f"day-{day}", "n1", hours_ago(24 * day), hours_ago(24 * day - 1 - day / 10), project="vision")
     script = MANIFESTS / "components/ui/read-only-role.sql"
     subprocess.run(
         [postgres.bin / "psql", database_url, "-v", "ON_ERROR_STOP=1", "-v", "password=p", "-f", script], check=True
@@ -142,6 +144,9 @@ def test_the_read_only_role_serves_every_page_and_cannot_write(kubeconfig, modul
             assert "Postgres" not in site.page(address).missing
         assert "number 2 in line" in site.page(site.page().link("next-01")).texts("*[@id='why']")[0]
         assert {row["Task"] for row in site.page().table("running")} == {"a", "b", "free"}  # None is in the ledger.
+        eventually(lambda: "Estimated start" in site.page("pod", id=waiting).texts("*[@id='why']")[0])
+        starts = {row["Pod"]: row["Start (UTC)"] for row in site.page().table("queue")}
+        assert " to " in starts["next-01"] and starts["huge"] == UNKNOWN
         assert "number 3 in line" in site.page(site.page().link("next-02")).texts("*[@id='why']")[0]  # Nor is this.
     with pytest.raises(psycopg2.errors.InsufficientPrivilege):
         query(url, "DELETE FROM gpuledger.task_rows")

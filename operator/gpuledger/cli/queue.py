@@ -8,11 +8,13 @@ import typer
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import (
     NAMES_SECONDS,
+    NO_LEDGER,
     answering_api,
     current_snapshot,
     names_and_ids,
     overrides_of,
     own_namespace,
+    with_forecasts,
 )
 from gpuledger.cli.common.database import reading_ledger
 from gpuledger.cli.common.options import DatabaseUrl, GpuDeviceClasses, GpuResourceNames, ReserveAfterOverride
@@ -36,6 +38,8 @@ _WAITERS = (
     Column("POSITION", lambda waiter: waiter.position, right=True),
     *(NAMESPACE, POD, USER, GPUS, WAITED, TEAM, CLAIM),
     Column("REASON", lambda waiter: waiter.reason),
+    Column("START (UTC)", lambda waiter: waiter.start_estimate and waiter.start_estimate.in_brief, hide_empty=True),
+    Column("NOW WITH", lambda waiter: ", ".join(waiter.starts_now_with or ()) or None, spare=4, hide_empty=True),
 )
 _QUOTAS = (
     Column("QUOTA", lambda use: use.quota + ("" if use.enforced else " (Observe)")),
@@ -90,30 +94,30 @@ def queue(
 
     from gpuledger.answers.live import one_namespace
     from gpuledger.answers.live import queue as live
-    from gpuledger.answers.live.cluster import LiveCluster, NotAllowed
+    from gpuledger.answers.live.cluster import NotAllowed
     from gpuledger.answers.live.evicted import merged
 
     flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
 
-    async def read() -> LiveCluster | one_namespace.OneNamespace:
+    names, ids = names_and_ids(database_url, user)
+
+    async def read() -> tuple[live.Overview, bool, str]:
         async with answering_api() as api:
             try:
-                return await current_snapshot(api, flags)
+                cluster = await current_snapshot(api, flags)
             except NotAllowed:
-                return await own_namespace(api, namespace, flags)
+                seen = await own_namespace(api, namespace, flags)
+                note(seen.caveat)
+                return one_namespace.queue(seen, names), False, f" of namespace {seen.name}"
+            whole = live.queue(cluster, names)
+            whole = whole._replace(waiting=await with_forecasts(api, cluster, whole.waiting, database_url))
+            return whole, any(each.evicts for each in cluster.state.quotas.values()), ""
 
-    cluster = asyncio.run(read())
-    names, ids = names_and_ids(database_url, user)
+    whole, may_evict, here = asyncio.run(read())
 
     def wanted(row: Any) -> bool:
         return (all_namespaces or namespace in (None, row.namespace)) and (user is None or row.username in ids)
 
-    if isinstance(cluster, LiveCluster):
-        whole, may_evict = live.queue(cluster, names), any(each.evicts for each in cluster.state.quotas.values())
-        here = ""
-    else:
-        whole, may_evict, here = one_namespace.queue(cluster, names), False, f" of namespace {cluster.name}"
-        note(cluster.caveat)
     evicted = merged(whole.evicted, _recorded_evictions(database_url, user) if database_url and may_evict else [])
     waiting = [waiter for waiter in whole.waiting if wanted(waiter) and (quota is None or waiter.waits_in(quota))]
     quotas = [use for use in whole.quotas if quota in (None, use.quota, use.pool)]
@@ -191,6 +195,7 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
         print()
     show("table", _by_quota(found.waiting, limit), (), _WAITERS, hint)
     _remark_on_room(found, "table")
+    _note_missing_estimates(found.waiting)
     if advice := {waiter.advice: waiter.reason for waiter in found.waiting if waiter.advice}:
         print()
     for text, reason in advice.items():
@@ -201,6 +206,12 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
         print_section("Evicted in the last 24 hours:", _EVICTED, found.evicted, EVICTIONS_SHOWN)
     if found.uncovered:
         print_section(f"{_uncovered(found)}:", _UNCOVERED, found.uncovered)
+
+
+def _note_missing_estimates(waiting: "list[Waiter]") -> None:
+    for cause in dict.fromkeys(waiter.no_estimate_because for waiter in waiting):
+        if cause not in (None, NO_LEDGER):
+            note(f"Some have no start estimate: {cause}.")
 
 
 def _remark_on_room(found: "Overview", output: Output) -> None:

@@ -1,7 +1,6 @@
 """`gpuledger why`."""
 
 import time
-from functools import partial
 from typing import TYPE_CHECKING
 
 from gpuledger.answers.causes import cause_of
@@ -14,6 +13,7 @@ from gpuledger.cli.common.cluster import (
     overrides_of,
     own_namespace,
     pod_reader,
+    with_forecasts,
 )
 from gpuledger.cli.common.database import reading_ledger
 from gpuledger.cli.common.held_pods import RunOrPod, RunUser, RunWorkflow
@@ -57,7 +57,7 @@ def why(
     gpu_device_classes: GpuDeviceClasses = None,
     database_url: DatabaseUrl = None,
 ) -> None:
-    """Explain why a run or a pod is Queued: the quota, who holds its GPUs, what is ahead, and the engine's time-outs.
+    """Explain why a run or a pod is Queued: the quota, who holds its GPUs, what is ahead, and when it may start.
 
     For a waiting or running pod, it also says what could evict it. Of a run, it explains the pod that is first in line.
 
@@ -107,24 +107,26 @@ async def _read(wanted: "Wanted", flags: Overrides, database_url: str | None) ->
         found, run = await answers.subject_of(api, await pod_reader(api, flags), await reachable(api, wanted))
         try:
             cluster = await current_snapshot(api, flags)
-            line, explain = waiters(cluster, names, cluster.state.explain().line_up()), partial(answers.why, cluster)
         except NotAllowed:
             seen = await own_namespace(api, found[0].pod.namespace, flags)
             note(seen.caveat)
-            line, explain = one_namespace.queue(seen, names).waiting, partial(one_namespace.why, seen)
-        body = answers.most_telling(found, line)
-        return explain(line, body, await answers.job_of(api, body), names)._replace(run=run)
+            body = answers.most_telling(found, line := one_namespace.queue(seen, names).waiting)
+            return one_namespace.why(seen, line, body, await answers.job_of(api, body), names)._replace(run=run)
+        body = answers.most_telling(found, line := waiters(cluster, names, cluster.state.explain().line_up()))
+        line = await with_forecasts(api, cluster, line, database_url, body["metadata"]["uid"])
+        return answers.why(cluster, line, body, await answers.job_of(api, body), names)._replace(run=run)
 
 
 def _row(found: "Why") -> dict[str, object]:
+    from gpuledger.answers.live.estimates.forecasts import Forecast
     from gpuledger.answers.live.queue import Waiter
 
     row: dict[str, object] = dict.fromkeys(Waiter._fields) | plain(found.waiter or {}) | plain(found)
     del row["waiter"], row["outlook"]
     # Those of pools go last, so that the other columns of a CSV file are where they always were.
     of_pools = {name: row.pop(name) for name in Waiter._fields[Waiter._fields.index("pool") :]}
-    run = {"run": row.pop("run")}
-    return row | of_pools | dict(plain(found.outlook)) | run
+    latest = {name: row.pop(name, None) or of_pools.pop(name, None) for name in ("run", *Forecast._fields)}
+    return row | of_pools | dict(plain(found.outlook)) | latest
 
 
 def _end_of(wanted: "Wanted", database_url: str | None, otherwise: str) -> str:
@@ -163,6 +165,8 @@ def _end_of(wanted: "Wanted", database_url: str | None, otherwise: str) -> str:
 
 
 def _print_why(found: "Why") -> None:
+    from gpuledger.answers.live.estimates.forecasts import Forecast
+
     if found.run:
         remark("table", str(found.run))
     if not (waiter := found.waiter):
@@ -174,7 +178,8 @@ def _print_why(found: "Why") -> None:
     remark("table", f"{found.namespace}/{found.pod_name} has been Queued for {span(waiter.queued_seconds)}{place}.")
     for line in [_blocker(each) for each in found.blockers] or [found.message]:
         remark("table", line)
-    if outlook := [*filter(None, [waiter.advice]), *found.outlook.sentences()]:
+    forecast = Forecast(waiter.start_estimate, waiter.no_estimate_because, waiter.starts_now_with)
+    if outlook := [*filter(None, [str(forecast), waiter.advice]), *found.outlook.sentences()]:
         print()
     for line in outlook:
         remark("table", line)

@@ -39,6 +39,8 @@ def plain(value: Any) -> Any:
 def _csv_cell(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
+    if isinstance(value, dict):
+        return _csv_cell([f"{name}={each}" for name, each in value.items() if each is not None])
     if isinstance(value, list):
         return _csv_cell("; ".join(map(str, value)))
     if isinstance(value, str):

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from gpuledger.formats.periods import minute
@@ -30,6 +30,13 @@ def span(seconds: float | None) -> str | None:
 
 def when(moment: datetime | None) -> str | None:
     return minute(moment) if moment else None
+
+
+def clock_time(moment: datetime) -> str:
+    """In UTC, with the weekday unless that is today, and the date from a week ahead."""
+    moment = moment.astimezone(UTC)
+    days = (moment.date() - datetime.now(UTC).date()).days
+    return f"{moment:%H:%M}" if days == 0 else f"{moment:%a %H:%M}" if 0 < days < 7 else minute(moment)
 
 
 def when_exactly(moment: datetime | None) -> str | None:

@@ -1,6 +1,6 @@
 """What the operator, the commands, the site and the simulator see of the queue."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 
 from gpuledger.model.operator_settings import DEFAULT_RESERVE_AFTER
@@ -100,28 +100,37 @@ class Queue:
 
     def fork(self, without: Container[str] = ()) -> "Queue":
         """One that knows and remembers the same, to try changes on. It lacks the requests with those ids."""
-        state, fork = (
-            self._state,
-            Queue(reserve_after=self._state.reserve_after, enforce=self._state.assignments.enforce),
-        )
-        fork.advance(self.now)
-        for name, quota in self.declared_quotas.items():
-            fork.set_quota(name, quota)
-        for name, namespace in state.assignments.namespaces.items():
-            fork.set_namespace(name, namespace)
-        for name, node in self.nodes.items():
-            fork.set_node(name, node)
-        for pod, load in self.on_nodes.items():
-            if pod not in self.entries:
-                fork.set_occupant(pod, Occupant(load.node, load.takes, load.priority, load.is_lasting))
-        for entry in self.entries.values():
-            if entry.request.id not in without:
-                fork.put(entry.request)
-        for lookup, size in self.sizing.answers.items():
-            fork.set_size(lookup, size)
-        fork.seen.update(self.seen)
-        fork.restore({name: saved for name in self.quotas if (saved := self.save(name))}, ())
-        return fork
+        return self.fork_later(without)()
+
+    def fork_later(self, without: Container[str] = ()) -> Callable[[], "Queue"]:
+        """Takes what a fork needs, which is quick. What it returns builds the fork, in any thread."""
+        state, now, entries, loads = self._state, self.now, dict(self.entries), dict(self.on_nodes)
+        quotas, namespaces, nodes = dict(self.declared_quotas), dict(state.assignments.namespaces), dict(self.nodes)
+        sizes, seen = dict(self.sizing.answers), self.seen.copy()
+        memory = {name: saved for name in self.quotas if (saved := self.save(name))}
+
+        def build() -> Queue:
+            fork = Queue(reserve_after=state.reserve_after, enforce=state.assignments.enforce)
+            fork.advance(now)
+            for name, quota in quotas.items():
+                fork.set_quota(name, quota)
+            for name, namespace in namespaces.items():
+                fork.set_namespace(name, namespace)
+            for name, node in nodes.items():
+                fork.set_node(name, node)
+            for pod, load in loads.items():
+                if pod not in entries:
+                    fork.set_occupant(pod, Occupant(load.node, load.takes, load.priority, load.is_lasting))
+            for entry in entries.values():
+                if entry.request.id not in without:
+                    fork.put(entry.request)
+            for lookup, size in sizes.items():
+                fork.set_size(lookup, size)
+            fork.seen.update(seen)
+            fork.restore(memory, ())
+            return fork
+
+        return build
 
     def members_of(self, group: GroupKey) -> list[str]:
         """Its released ones, also those that have ended."""

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from sqlalchemy import Connection
@@ -12,6 +13,7 @@ from gpuledger.answers.history.recording import Lag, lags
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live import queue as live
 from gpuledger.answers.live.cluster import LiveCluster, check_it_answers, read_snapshot
+from gpuledger.answers.live.estimates.forecasts import Forecast, forecasts, read_experience
 from gpuledger.answers.live.evicted import Evicted, merged, recently_evicted
 from gpuledger.answers.live.outlook import Outlooks
 from gpuledger.answers.live.running import rows_of, running_on
@@ -65,6 +67,7 @@ class Now(NamedTuple):
     quotas_of_holders: dict[str, set[str]]
     delays: list[str]
     """Which sources' facts are old."""
+    forecasts: dict[str, Forecast]
 
     @property
     def waiting(self) -> list[live.Waiter]:
@@ -98,6 +101,7 @@ class Sources:
         self._cluster = Recent("The cluster", self._read_cluster, refresh)
         self._ledger = Recent("Postgres", self._read_ledger, refresh)
         self._lags = Recent("Postgres", self._read_lags, min(refresh, LIVE_SECONDS))
+        self._forecasts = Recent("The estimates", self._read_forecasts, 3 * refresh)
         self._usage = Recent("Prometheus", self._read_usage, 2 * refresh)
 
     async def ask(self, question: Callable[[Connection], Answer]) -> Answer:
@@ -106,7 +110,7 @@ class Sources:
             return await asyncio.to_thread(self._answer, question, QUERY_SECONDS)
 
     async def now(self) -> Now:
-        cluster, ledger = await asyncio.gather(self._cluster.get(), self._ledger.get())
+        cluster, ledger, starts = await asyncio.gather(self._cluster.get(), self._ledger.get(), self._forecasts.get())
         seen, recorded = cluster.value, ledger.value
         return Now(
             taken_at=min(cluster.taken_at, ledger.taken_at),
@@ -119,6 +123,7 @@ class Sources:
             evicted=merged(seen.queue.evicted if seen else [], recorded.evicted if recorded else []),
             quotas_of_holders=seen.quotas_of_holders if seen else {},
             delays=[each.delay for each in (cluster, ledger) if each.delay],
+            forecasts=starts.value or {},
         )
 
     async def on_the_cluster(self, name: str) -> list[TaskRow]:
@@ -154,7 +159,7 @@ class Sources:
         return rows, usage
 
     def close(self) -> None:
-        for recent in (self._cluster, self._ledger, self._lags, self._usage):
+        for recent in (self._cluster, self._ledger, self._lags, self._forecasts, self._usage):
             recent.cancel()
         if self._database:
             self._database.close()
@@ -185,6 +190,18 @@ class Sources:
             return _Ledger(tasks.running(connection, gpus_only=True), recently_evicted(connection))
 
         return await asyncio.to_thread(self._answer, question, LIVE_SECONDS)
+
+    async def _read_forecasts(self) -> dict[str, Forecast]:
+        cluster, ledger = await asyncio.gather(self._cluster.get(), self._ledger.get())
+        if not ((seen := cluster.value) and seen.queue.waiting):
+            return {}
+
+        def answer() -> dict[str, Forecast]:
+            read = partial(read_experience, cluster=seen.listing)
+            experience = "that needs the ledger" if ledger.problem or ledger.delay else self._answer(read, LIVE_SECONDS)
+            return forecasts(seen.listing, seen.queue.waiting, experience, {})
+
+        return await asyncio.to_thread(answer)
 
     async def _read_lags(self) -> list[Lag]:
         def question(connection: Connection) -> list[Lag]:

@@ -10,6 +10,7 @@ from gpuledger.answers.live.advice import advice_for, advice_for_group
 from gpuledger.answers.live.budgets import BudgetUse, budget_of
 from gpuledger.answers.live.cluster import LiveCluster, Names
 from gpuledger.answers.live.deadlocks import Deadlocks
+from gpuledger.answers.live.estimates.starts import StartEstimate
 from gpuledger.answers.live.evicted import Evicted, being_evicted
 from gpuledger.answers.live.places import positions
 from gpuledger.answers.live.unready import Unready, unready
@@ -48,6 +49,10 @@ class Waiter(NamedTuple):
     advice: str | None = None
     quotas: Sequence[str] = ()
     """Each that counts it among its queued pods. `quota` is the one that holds it."""
+    start_estimate: StartEstimate | None = None
+    no_estimate_because: str | None = None
+    starts_now_with: list[str] | None = None
+    """GPU models that it does not accept."""
 
     def waits_in(self, quota: str) -> bool:
         return quota in self.quotas

@@ -14,10 +14,12 @@ from gpuledger.model.operator_settings import NO_OVERRIDES, Overrides
 if TYPE_CHECKING:
     from gpuledger.answers.live.cluster import LiveCluster
     from gpuledger.answers.live.one_namespace import OneNamespace
+    from gpuledger.answers.live.queue import Waiter
     from gpuledger.kube.api import Api
     from gpuledger.model.pods.pod import PodReader
 
 NAMES_SECONDS = 3
+NO_LEDGER = "that needs the ledger, in GPULEDGER_DATABASE_URL"
 
 
 def cluster_api() -> "Api":
@@ -60,6 +62,25 @@ async def current_snapshot(api: "Api", flags: Overrides) -> "LiveCluster":
     from gpuledger.answers.live.cluster import read_snapshot
 
     return await read_snapshot(api, api.clock.now(), flags)
+
+
+async def with_forecasts(
+    api: "Api", cluster: "LiveCluster", waiting: "list[Waiter]", database_url: str | None, only: str | None = None
+) -> "list[Waiter]":
+    from gpuledger.answers.live.estimates import forecasts as answers
+    from gpuledger.answers.live.estimates.experience import Experience
+
+    experience: Experience | str = NO_LEDGER
+    deadlines = {}
+    if database_url and any(only in (None, each.pod_uid) for each in waiting):
+        try:
+            with reading_ledger(database_url, deadline=NAMES_SECONDS) as connection:
+                experience = answers.read_experience(connection, cluster)
+            deadlines = await answers.read_job_deadlines(api, cluster)
+        except UserError:
+            experience = "the ledger could not be read"
+    found = answers.forecasts(cluster, waiting, experience, deadlines, only)
+    return [each._replace(**found[each.pod_uid]._asdict()) if each.pod_uid in found else each for each in waiting]
 
 
 def names_and_ids(database_url: str | None, user: str | None) -> tuple[dict[str, str], list[str]]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from gpuledger.answers.live.places import positions
 from gpuledger.controller.leadership.leader import Leader
@@ -12,29 +13,28 @@ from gpuledger.kube.line import LINE, as_text
 from gpuledger.queue import Queue
 
 ROUND_SECONDS = 2
-_SHARE = 0.005
-"""Of the loop's time, so a long queue is written seldom."""
+_SHARE = 0.02
+"""Of the process's time, so a long queue is written seldom."""
 
 
 async def keep_line(api: Api, view: View, leader: Leader) -> None:
-    written, pause = None, 0.0
+    written, seconds = None, 0.0
     while True:
-        await asyncio.sleep(max(pause, ROUND_SECONDS))
-        if not leader.active:
-            pause = 0
-            continue
-        began_at = time.thread_time()
-        text = places_in(view.queue)
-        pause = (time.thread_time() - began_at) / _SHARE
-        if (leader.term, text) != written:
+        await asyncio.sleep(max(seconds / _SHARE, ROUND_SECONDS))
+        text, seconds = "", 0
+        if leader.active and view.queue.has_waiting:
+            # Thousands of places take a second, for which neither releases nor admission may wait.
+            text, seconds = await asyncio.to_thread(_places_in, view.queue.fork_later())
+        if leader.active and (leader.term, text) != written:
             with reported("status"):
                 await api.patch(LINE, {"data": {"places": text}}, MERGE)
                 written = leader.term, text
 
 
-def places_in(queue: Queue) -> str:
-    if not queue.has_waiting:
-        return ""
+def _places_in(fork: Callable[[], Queue]) -> tuple[str, float]:
+    """With the seconds that it took."""
+    began_at, queue = time.thread_time(), fork()
     explainer = queue.explain()
     found = positions(queue, explainer, explainer.line_up())
-    return as_text((spot.place.id, *place) for spot, places in found for place in places.items())
+    text = as_text((spot.place.id, *place) for spot, places in found for place in places.items())
+    return text, time.thread_time() - began_at

@@ -90,6 +90,7 @@ class Pod(NamedTuple):
     asks_not_to_be_evicted: bool = False
     kind: PodKind = "task"
     grace_seconds: int = 30
+    deadline_seconds: int | None = None
     eviction: Eviction | None = None
     """The intent in its charge, once that has been carried out."""
     actions: tuple[Action, ...] = ()
@@ -206,6 +207,7 @@ class PodReader:
             asks_not_to_be_evicted=(text.label_or_annotation(names.EVICTABLE) or "").lower() == "false",
             kind=kind,
             grace_seconds=spec.get("terminationGracePeriodSeconds", 30),
+            deadline_seconds=spec.get("activeDeadlineSeconds"),
             eviction=eviction,
             actions=actions,
             unproven=unproven_keys(text.annotations, actions),

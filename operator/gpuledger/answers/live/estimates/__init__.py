@@ -1,0 +1,1 @@
+"""When a waiting pod will start. Begin with starts.py."""
