@@ -7,12 +7,13 @@ import traceback
 
 import psutil
 
-from benchmarks import backlogs, bursts, ceiling, decisions, estimates, ignored, ledger, month, scaling, sharing
+from benchmarks import backlogs, bursts, ceiling, decisions, estimates, ignored, ledger, month, nodes, scaling, sharing
 from benchmarks.results import Results
 
 PARTS = {
     "scaling": scaling.scaling,
     "decisions": decisions.decisions,
+    "nodes": nodes.nodes,
     "ceiling": ceiling.ceiling,
     "ignored": ignored.ignored,
     "depth": backlogs.depth,

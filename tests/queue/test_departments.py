@@ -82,10 +82,10 @@ def test_a_full_department_holds_only_its_own_teams_and_reclaims_within_itself()
     world.quota("research", 12, pool="main", guaranteed=12, reclaim=RECLAIM)
     world.run("a", count=14)
     world.run("b", 4)
-    world.run("x", count=8)
-    assert used(world) == {"a": 12, "x": 8}
+    world.run("x", count=12)
+    assert used(world) == {"a": 12, "x": 12}
     world.wait(HOUR)
-    assert used(world) == {"a": 8, "b": 4, "x": 8}
+    assert used(world) == {"a": 8, "b": 4, "x": 12}
 
 
 def test_a_departments_reclaim_does_not_reach_outside_it():
@@ -224,3 +224,22 @@ def test_a_name_that_nothing_bears_is_told_with_the_nearest():
     world.queue.seen.update(world.explain().seen_names("right"))
     world.delete(pod)
     assert "right" not in world.explain().unmatched()
+
+
+def test_nothing_is_kept_for_a_pod_that_what_is_not_lent_leaves_no_room_for():
+    world = company(reclaim=None, limit=12)
+    world.team("a", 8, pool="research", lendingLimit=0)
+    world.team("b", pool="research")
+    world.team("c", pool="research")
+    world.run("b", 8)
+    world.run("b")
+    assert used(world) == {"b": 1}
+
+
+def test_a_preemption_within_a_teams_own_limit_holds_no_other_team():
+    world = company()
+    world.team("a", 4, 4, pool="research", preempt={"after": "0s"})
+    world.run("a", 4)
+    world.run("a", 4, priority=5)
+    world.run("x", count=4)
+    assert (len(world.evicted()), world.used("x")) == (1, 4)

@@ -133,7 +133,8 @@ def test_nothing_is_evicted_for_a_pod_that_a_larger_one_of_its_team_would_hold_b
 
 
 def test_a_team_whose_released_pod_finds_no_node_reclaims_nothing_and_backs_off():
-    world = pool()
+    world = pool(nodes=(8,))
+    world.quota("main", 8, nodes="Autoscaled", reclaim={"after": "10m"})
     (lost,) = world.run("b", footprint=only_on("none"))
     world.run("a", count=7)
     world.run("b", 2)

@@ -127,3 +127,34 @@ def test_a_pod_that_names_no_model_is_kept_off_a_node_that_was_reclaimed_for_ano
     world.delete(first)
     world.wait(GRACE)
     assert (world.node_of("guaranteed"), world.gated()) == ("h0", ["any"])
+
+
+def test_a_group_gets_a_model_that_all_its_members_accept():
+    world = two_models(h100=8)
+    holder = world.hold("other", "h0", 4)
+    world.create("launcher", group=("g", 2))
+    world.create("trainer", 4, group=("g", 2), nodeSelector={PRODUCT: H100})
+    assert world.settle() == []
+    world.delete(holder)
+    assert world.settle() == ["launcher", "trainer"] and world.node_of("launcher") == "h0"
+
+
+def test_a_group_that_started_before_the_quotas_on_models_goes_on_where_it_is():
+    world = World()
+    world.fleet(1, "p5.48xlarge", "h")
+    world.quota("all", 99)
+    world.create("p", group=("g", 2))
+    world.settle()
+    world.fleet(1, "p4d.24xlarge", "a")
+    for model in ("A100", "H100"):
+        world.quota(model, 8, match={"gpuModel": model})
+    world.create("q", group=("g", 2))
+    assert world.settle() == ["q"] and world.node_of("q") == "h0"
+
+
+def test_a_ban_on_one_model_does_not_keep_a_cluster_at_zero():
+    world = World()
+    world.quota("h100", 0, match={"gpuModel": "H100"})
+    world.create("any")
+    world.create("h100", nodeSelector={PRODUCT: H100})
+    assert world.settle() == ["any"]

@@ -90,7 +90,8 @@ def test_a_guess_never_holds_a_pod_that_only_a_new_node_could_take(nodes, obstac
     wishes = {"size": {"container": cpus(100)}, "selector": {"nodeSelector": {"pool": "new"}}}
     world.create("pod", **wishes.get(obstacle, {"container": cpus(10)}))
     assert world.settle() == ([] if nodes else ["pod"])
-    assert not nodes or world.explain().node_note("pod").startswith("No node could take it, even once all tasks")
+    note = "Services" if obstacle == "services" else "No node could take it, even once all tasks"
+    assert not nodes or world.explain().node_note("pod").startswith(note)
 
 
 def test_a_pod_that_needs_a_new_node_still_gets_its_turn_by_count():
@@ -351,3 +352,69 @@ def test_pods_without_quota_are_room_only_if_the_scheduler_would_kill_them_first
     world.hold("a", "n0", priority=holder)
     world.create("urgent", container=cpus(10), priority=1000, preemptionPolicy=policy)
     assert world.settle() == (["urgent"] if starts else [])
+
+
+def test_borrowed_services_are_reclaimed_for_a_node():
+    world = pool()
+    world.quota("main", 16, nodes="Fixed", reclaim={"after": "10m"})
+    _, younger = scatter(world, kind="service")
+    (pod,) = world.run("b", 8)
+    world.wait(AFTER + GRACE)
+    assert (world.evicted(), world.node_of(pod)) == ([younger], "n1")
+
+
+def test_nodes_that_come_and_go_do_not_put_reclaim_off():
+    world = pool(nodes=4, a=16, b=16)
+    world.run("a", count=32)
+    (pod,) = world.run("b")
+    for turn in range(4):
+        world.cordon("n0", not turn % 2)
+        world.wait(AFTER / 3)
+    assert world.released_at(pod)
+
+
+def test_a_released_pod_with_a_mistyped_selector_does_not_stop_its_teams_reclaim():
+    world = pool(nodes=1, b=8)
+    world.run("b", footprint=only_on("typo"))
+    world.run("a", count=7)
+    (pod,) = world.run("b", 4)
+    world.wait(HOUR)
+    assert world.node_of(pod)
+
+
+@pytest.mark.parametrize("fields", [{"has_wishes": True}, {"has_whole_gpus": False}])
+def test_a_pod_for_which_no_node_is_named_stays_off_a_kept_one(fields):
+    world = fixed(2)
+    world.hold("a", "n0")
+    for _ in range(6):
+        world.hold("a", "n1")
+    world.run("a", 8)
+    world.wait(RESERVE_AFTER)
+    small = world.run("a", 2, count=2, footprint=Footprint(**fields))
+    assert list(map(world.node_of, small)) == ["n1", None] and world.gated()[-1] == small[1]
+
+
+def test_a_node_whose_cpus_other_pods_hold_is_not_the_one_kept():
+    world = fixed(2)
+    world.occupy("n0", 90)
+    world.hold("a", "n1", 4)
+    (large,) = world.run("a", 8, footprint=Footprint(takes=(("cpu", 50_000),)))
+    world.wait(RESERVE_AFTER)
+    assert "n1 is kept for it" in world.explain().node_note(large)
+
+
+def test_the_member_that_fewer_nodes_allow_is_placed_first():
+    world = fixed(2, nodes="Fixed")
+    group = [world.add("a", 8, group=("g", 2)), world.add("a", 4, group=("g", 2), footprint=only_on("n0"))]
+    assert world.settle() == group and list(map(world.node_of, group)) == ["n1", "n0"]
+
+
+@pytest.mark.parametrize(("nodes", "evicted"), [("Autoscaled", 4), (None, 0)])
+def test_where_a_node_will_come_a_guarantee_is_reclaimed_by_count(nodes, evicted):
+    world = World([1] * 8)
+    world.quota("main", 8, nodes=nodes, reclaim={"after": "10m"})
+    world.team("b", 4)
+    world.run("a", count=8)
+    world.run("b", 4)
+    world.wait(HOUR)
+    assert len(world.evicted()) == evicted

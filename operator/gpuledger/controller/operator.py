@@ -88,7 +88,11 @@ class Operator:
         self._prometheus = Prometheus.at(settings.prometheus) if settings.prometheus else None
 
         reader = PodReader(GpuResources(settings.gpu_resources), settings.keep_annotations, settings.conventions)
-        queue = Queue(reserve_after=settings.reserve_after, enforce=not settings.record_only)
+        queue = Queue(
+            reserve_after=settings.reserve_after,
+            enforce=not settings.record_only,
+            names_nodes=settings.placement == "pack",
+        )
         view = self._view = View(api, queue, reader, settings.tolerations)
         self._group_sizes = GroupSizes(api, view, reader)
         published = OperatorSettings(
@@ -105,16 +109,7 @@ class Operator:
         self._events = Events(api, view)
         self._marker = Marker(api, view, leader, self._events, keep_gated_reason=settings.keep_gated_reason)
         self._quota_check, self._refusals = QuotaCheck(api, view), Refusals(api, view, leader)
-        self._releaser = Releaser(
-            api,
-            view,
-            leader,
-            self._quota_check,
-            self._refusals,
-            self._marker,
-            self._events,
-            names_nodes=settings.placement == "pack",
-        )
+        self._releaser = Releaser(api, view, leader, self._quota_check, self._refusals, self._marker, self._events)
         self._evictor = Evictor(api, view, leader, self._events, settings, self._releaser.carry_out)
         self._idle = IdleWatch(self._prometheus, view, leader, self._events)
         self._webhook = Webhook(api, settings, view, lambda: reader.resources)

@@ -10,7 +10,7 @@ from gpuledger.queue.explain.lineup import Claim, Spot
 from gpuledger.queue.explain.standings import STUCK_SECONDS, QuotaStanding, TeamUse
 from gpuledger.queue.groups.sizing import Lookup
 from gpuledger.queue.lanes.lane import Entry
-from gpuledger.queue.policy.check import LACK_OF_ROOM, Reason, Verdict, Wait
+from gpuledger.queue.policy.verdict import LACK_OF_ROOM, Reason, Verdict, Wait
 from gpuledger.queue.queue import Queue
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account
 from gpuledger.queue.quotas.nesting import MAX_DEPTH

@@ -24,8 +24,10 @@ from gpuledger.queue.state.state import State
 class Queue:
     """Tell it what the cluster shows, and take its steps. It does no I/O and has no clock."""
 
-    def __init__(self, *, reserve_after: float = DEFAULT_RESERVE_AFTER, enforce: bool = True) -> None:
-        state = self._state = State(reserve_after=reserve_after, enforce=enforce)
+    def __init__(
+        self, *, reserve_after: float = DEFAULT_RESERVE_AFTER, enforce: bool = True, names_nodes: bool = True
+    ) -> None:
+        state = self._state = State(reserve_after=reserve_after, enforce=enforce, names_nodes=names_nodes)
 
         # What it is told.
         self.set_quota, self.set_namespace, self.set_node = state.set_quota, state.set_namespace, state.set_node

@@ -33,10 +33,11 @@ from gpuledger.queue.eviction.making_room import making_room, next_need
 from gpuledger.queue.eviction.timeouts import next_timeout, timed_out
 from gpuledger.queue.lanes.index import Branch, walk
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.policy.check import Verdict, check_lane
+from gpuledger.queue.policy.check import check_lane
 from gpuledger.queue.policy.keeping import in_order
 from gpuledger.queue.policy.seating import best_model, seat_for
 from gpuledger.queue.policy.turns import turns_in
+from gpuledger.queue.policy.verdict import Verdict
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once, promises
 from gpuledger.queue.state.state import State
@@ -75,7 +76,7 @@ def next_action(state: State, *, evict: bool) -> Action | None:
         turned_away.append((lane, verdict))
     else:
         action = _spent_booking(snapshot)
-    _skip_from_now_on(state, turned_away)
+    _skip_from_now_on(state, turned_away if turned_away and not promises(snapshot) else [])
     if not action and evict and _could_evict(state):
         action = next(evictions(snapshot), None)
     return action
@@ -144,10 +145,10 @@ def _verdict_on(snapshot: Snapshot, lane: Lane) -> Verdict:
 
 
 def _closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
-    """What holds one lane holds the later ones of its shape too, unless one of those has been promised its nodes."""
+    """What holds one lane holds the later ones of its shape too, unless one of those has been promised its room."""
     waits = _verdict_on(snapshot, lane).waits
-    is_alike_on_nodes = lane.key.hardware and not promises(snapshot)
-    return [wait.account for wait in waits if wait.account and (is_alike_on_nodes or not wait.on_nodes)]
+    alike = (wait for wait in waits if lane.key.hardware or not wait.on_nodes) if not promises(snapshot) else ()
+    return [wait.account for wait in alike if wait.account]
 
 
 def _release(snapshot: Snapshot, lane: Lane) -> Release:
@@ -185,5 +186,4 @@ def _skip_from_now_on(state: State, turned_away: list[tuple[Lane, Verdict]]) -> 
 
 def _may_cease_to_keep(state: State, lane: Lane) -> bool:
     """With no change in any account, since turns change with time, and nodes by themselves."""
-    is_promised = lane.first().id in state.tallies.evicted_for or lane.first().id in state.evidence.promises
-    return bool(lane.key.line.team or is_promised or state.tree.fixing(lane.key.hardware))
+    return bool(lane.key.line.team or state.tree.fixing(lane.key.hardware))

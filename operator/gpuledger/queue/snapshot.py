@@ -63,14 +63,21 @@ class Snapshot:
             balance.booked += unlent + balance.limit - self.tree.size(account.quota)
         return balance
 
-    def unlent_in(self, pool: str, team: Account) -> int:
-        """The idle GPUs that their owners keep from this team."""
+    def balances(self, lane: Lane) -> dict[Account, Balance]:
+        """Of its enforced accounts."""
+        key = lane.key
+        return {each: self.balance(each, key.line.team if each in key.shared else None) for each in key.enforced}
+
+    def unlent_in(self, pool: str, team: Account, *, idle: bool = True) -> int:
+        """The GPUs that their owners keep from this team: the idle ones, or all."""
         tree, total = self.tree, 0
         for member in tree.pools[pool].members & tree.unlent.keys() if pool in tree.pools else ():
             account = Account(pool, "team", member)
             guarantee = self.balance(account)
-            own = 0 if account in tree.levels(team) else tree.unlent[member] - guarantee.used - guarantee.booked
-            total += max(own, self.unlent_in(member, team))
+            own = (
+                0 if account in tree.levels(team) else tree.unlent[member] - idle * (guarantee.used + guarantee.booked)
+            )
+            total += max(own, self.unlent_in(member, team, idle=idle))
         return total
 
     def share(self, account: Account) -> float:

@@ -47,8 +47,6 @@ class Releaser:
         refusals: Refusals,
         marker: Marker,
         events: Events,
-        *,
-        names_nodes: bool,
     ) -> None:
         self._api = api
         self._view = view
@@ -57,7 +55,6 @@ class Releaser:
         self._refusals = refusals
         self._marker = marker
         self._events = events
-        self._names_nodes = names_nodes
         self._slots = Slots(16, each_namespace=8)
         self._unsent: dict[asyncio.Task[Any] | None, Request] = {}
         """Releases that are counted and wait for a slot. They can still be taken back."""
@@ -82,7 +79,6 @@ class Releaser:
             self._view.pods.assume_charge(action.request.id, action.charge)
         else:
             self._view.pods.assume_release(action.request)
-            action = action if self._names_nodes else action._replace(nominee=None)
             release = self._release(action, self._leader.term, self._view.rule_changes)
             self._unsent[self._deliveries.create_task(release)] = action.request
 

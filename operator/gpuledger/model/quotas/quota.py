@@ -137,7 +137,12 @@ class Quota(NamedTuple):
     @property
     def describes_hardware(self) -> bool:
         """It stands for all GPUs, or for all of one model."""
-        return not self.pool and self.match == Match(gpu_model=self.match.gpu_model)
+        return not self.pool and self.match.specificity == bool(self.match.gpu_model)
+
+    @property
+    def has_a_percentage(self) -> bool:
+        """Among its limits."""
+        return any(limit and limit.percent for limit in (self.limit, self.per_user, self.per_project))
 
     def at(self, now: float) -> "Quota":
         """With the overrides of that time applied. Where they overlap, the later in the list wins."""

@@ -25,19 +25,27 @@ def making_room(snapshot: Snapshot) -> Iterator[Evict]:
     """Takes each need as if those that leave or have timed out had gone, and the earlier needs had started."""
     if not (needs := due_needs(snapshot)):
         return
-    plan, held_up, served = _Plan(snapshot, needs), set[object](), set[str]()
+    plan, held_up, futile, served = _Plan(snapshot, needs), set[object](), set[object](), set[str]()
     for need in needs:
         whose = need.team, need.preempts_in
         if need.request.id in served or whose in held_up or not plan.is_still_a_need(need):
             continue
-        victims = [] if plan.start_without_victims(need) else plan.choose_victims(need)
+        # The teams of one pool that are within their own guarantees have the same victims.
+        like = (
+            need.wants,
+            need.preempts_in,
+            need.claim.quota if need.claim and need.claim == need.team else need.claim or need.team,
+        )
+        victims = None if like in futile else [] if plan.start_without_victims(need) else plan.choose_victims(need)
         if victims is not None:
             served.add(need.request.id)
             yield from [_eviction(snapshot, need, victims)] if victims else []
-        elif outlook(snapshot, need.wants) != "unchecked":
+            continue
+        if need.lane and outlook(snapshot, need.wants) == "unchecked":
+            held_up.add(whose)  # Whatever was freed for a later one would be kept for this one.
+        elif like not in futile:
             plan.keep_nodes(need)
-        elif need.lane:  # Whatever was freed for a later one would be kept for this one.
-            held_up.add(whose)
+        futile.update([like] if not need.request.footprint.has_volumes else [])
 
 
 @once
@@ -73,7 +81,7 @@ def _may_evict_for(snapshot: Snapshot, need: Need) -> bool:
     state, request, promise = snapshot.state, need.request, promises(snapshot).get(need.request.id)
     if need.lane:
         is_on_another_model = promise and promise.for_model != need.lane.key.model
-        return not (is_on_another_model or (need.team and pause_of(state, need.team)))
+        return not (is_on_another_model or (need.team and pause_of(snapshot, need.team, need.lane)))
     was_in_vain = request.id in state.evidence.promises and not promise
     return not (was_in_vain or (need.team and state.memory.backoffs.get(need.team, 0) > state.now))
 
@@ -119,7 +127,12 @@ class _Plan:
         if not (wants := _sure_wants(self._snapshot, need)):
             return None
         lacking = partial(_lacking, need.lane, self._most_after(need))
-        if not (choice := choose(self._what_if, wants, lacking, self._candidates(need))):
+        if not (victims := self._candidates(need)):
+            return None
+        choice = choose(self._what_if, wants, lacking, victims)
+        if not choice and need.lane and self._snapshot.tree.surely_autoscales(wants.hardware):  # A node will come.
+            choice = choose(self._what_if, Wants(()), lacking, victims)
+        if not choice:
             return None
         self._what_if = choice.what_if
         self._gone.update(entry.request.id for victim in choice.taken.values() for entry in victim.entries)
@@ -182,9 +195,9 @@ def _terms_of_loan(what_if: Snapshot, need: Need, team: Account) -> tuple[int, t
 def _lacking(lane: Lane | None, most_after: dict[Account, int], what_if: Snapshot) -> list[Account]:
     if not lane:
         return []
-    team, demand = lane.key.line.team, lane.demand
+    demand = lane.demand
     gaining = (each for each, most in most_after.items() if what_if.balance(each).used + demand.unbooked > most)
-    return [*(each for each in lane.key.enforced if what_if.balance(each, team).lacks(demand)), *gaining]
+    return [*(each for each, balance in what_if.balances(lane).items() if balance.lacks(demand)), *gaining]
 
 
 def _sure_wants(snapshot: Snapshot, need: Need) -> Wants | None:

@@ -14,6 +14,7 @@ from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.keeping import keeps_from, kept_from
 from gpuledger.queue.policy.kept_nodes import released_without_nodes
+from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_guarantees
 from gpuledger.queue.policy.turns import Team, is_barred, teams_in
 from gpuledger.queue.quotas.accounts import Account
@@ -85,9 +86,10 @@ def reclaims_from(state: State, claim: Account, since: float) -> float:
     return max(since, state.memory.guarantees[claim.quota][1]) + rule.after
 
 
-def pause_of(state: State, team: Account) -> Pause | None:
+def pause_of(snapshot: Snapshot, team: Account, lane: Lane | None) -> Pause | None:
     """GPUs that it has been given stand unused, or did, so more would probably be taken in vain."""
-    if state.tallies.unschedulable[team]:
+    state, is_sure_of_a_node = snapshot.state, lane and outlook_of(snapshot, lane.demand) != "unchecked"
+    if state.tallies.unschedulable[team] and not is_sure_of_a_node:
         return "unschedulable"
     if any(team in booking.accounts for booking in state.holds.lapsed.values()):
         return "incomplete"
@@ -116,10 +118,17 @@ def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> set[Lane]:
     """Those whose first request would start within a guarantee if the pool and its nodes had room."""
     found: set[Lane] = set()
     for claim in team.levels:
-        lanes = [lane for lane in walk(team.within(claim)) if not kept_from(snapshot, lane)]
+        lanes = [
+            lane for lane in walk(team.within(claim)) if not kept_from(snapshot, lane) and _is_possible(snapshot, lane)
+        ]
         keeper = team.keeper_of(claim) if lanes else None
         found.update(lane for lane in lanes if not keeper or place_in_line(snapshot, lane) <= keeper.place)
     return found
+
+
+def _is_possible(snapshot: Snapshot, lane: Lane) -> bool:
+    """Services that stand in its way may be borrowers too."""
+    return outlook_of(snapshot, lane.demand) != "never" or bool(snapshot.state.fleet.models_for(lane.key.want))
 
 
 def _front(snapshot: Snapshot, team: Team, lane: Lane) -> Iterator[Place]:

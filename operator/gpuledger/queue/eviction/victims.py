@@ -8,7 +8,7 @@ from typing import NamedTuple
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.eviction.evictions import in_units, may_evict
 from gpuledger.queue.lanes.lane import Entry
-from gpuledger.queue.nodes.placing import Area, areas
+from gpuledger.queue.nodes.placing import Area, areas, hardest_first
 from gpuledger.queue.nodes.wants import Want, Wants
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.snapshot import Snapshot
@@ -103,7 +103,7 @@ class Choice:
         return _cost_of(list(self.taken.values()), self.what_if.now)
 
     def make(self, wants: Wants, area: Area, lacking: Lacking) -> bool:
-        if not all(self._place(want, count, area) for want, count in wants.largest_first()):
+        if not all(self._place(want, count, area) for want, count in hardest_first(self.what_if.state.fleet, wants)):
             return False
         accounts = set(lacking(self.what_if))
         for victim in self._victims:

@@ -11,7 +11,8 @@ from gpuledger.queue.explain.standings import QuotaStanding, standings
 from gpuledger.queue.explain.words import is_reclaimable, loan_warning, message_for
 from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.policy.borrowing import claim_of
-from gpuledger.queue.policy.check import Verdict, Wait, check, check_lane
+from gpuledger.queue.policy.check import check, check_lane
+from gpuledger.queue.policy.verdict import Verdict, Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot
 
@@ -90,7 +91,7 @@ class Explainer:
         snapshot, state = self._snapshot, self._state
         claim = (entry.demand and claim_of(snapshot, team, entry.demand)) or team
         due_at = reclaims_from(state, claim if claim.quota in state.tree.reclaiming else team, entry.request.created_at)
-        if pause := pause_of(state, team):
+        if pause := pause_of(snapshot, team, entry.lane):
             return Prospect(pause, due_at, state.memory.backoffs.get(team, 0))
         if due_at > state.now:
             return Prospect("not-yet", due_at, due_at)

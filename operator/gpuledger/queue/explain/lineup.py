@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
-from gpuledger.queue.policy.check import HOPELESS, check_lane
+from gpuledger.queue.policy.check import check_lane
 from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_borrowers, rank_among_guarantees
 from gpuledger.queue.policy.turns import keeper_over, turns_in
+from gpuledger.queue.policy.verdict import HOPELESS
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.snapshot import Snapshot, once
 

@@ -3,9 +3,10 @@
 from gpuledger.formats.wording import counted, some_of
 from gpuledger.model.nodes.node import PORT
 from gpuledger.queue.lanes.lane import Entry, Lane
-from gpuledger.queue.policy.check import Verdict
-from gpuledger.queue.policy.kept_nodes import Keep, guarantee_elsewhere, keeps
+from gpuledger.queue.policy.kept_nodes import Keep, keeps
 from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.policy.passing import guarantee_elsewhere
+from gpuledger.queue.policy.verdict import Verdict
 from gpuledger.queue.snapshot import Snapshot, once
 
 _WORDS = {"cpu": "CPU", "memory": "memory", "pods": "room for one more pod"}
@@ -21,6 +22,8 @@ def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
     lane = next((each for each in lanes if outlook_of(snapshot, each.demand) == "later"), None)
     if not lane and any(guarantee_elsewhere(snapshot, each) for each in lanes):
         return "It waits for its guarantee, or for a free node of another model."
+    if not lane and not lanes[0].key.group and any(snapshot.state.fleet.models_for(each.key.want) for each in lanes):
+        return "Services, which do not end by themselves, are in its way on every node that could take it."
     if not lane:
         who = "No nodes could take all of its group" if lanes[0].key.group else "No node could take it"
         return f"{who}, even once all tasks had ended. Check its requests, selectors and tolerations."

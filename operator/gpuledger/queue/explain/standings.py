@@ -10,7 +10,7 @@ from gpuledger.model.requests import Request
 from gpuledger.queue.eviction.needs import guaranteed_needs
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.keeping import keepers_in
-from gpuledger.queue.policy.kept_nodes import Round, keeps
+from gpuledger.queue.policy.kept_nodes import keeps
 from gpuledger.queue.policy.nodes import outlook
 from gpuledger.queue.policy.turns import keeper_over
 from gpuledger.queue.quotas.accounts import Account, Line
@@ -128,11 +128,10 @@ def _keeper_of(snapshot: Snapshot, name: str) -> tuple[Place | None, bool]:
 def _keepers_of_nodes(snapshot: Snapshot) -> dict[str, tuple[Place, bool]]:
     """By the quotas that fix their nodes."""
     found: dict[str, tuple[Place, bool]] = {}
-    for rank, _ in reversed(keeps(snapshot)):
+    for rank, _, _ in reversed(keeps(snapshot)):
         for lane in snapshot.state.entries[rank.place.id].open_lanes:
             if outlook(snapshot, lane.wants) == "later":
-                is_guaranteed = bool(rank.line.team) and rank.round not in (Round.UNDER_WAY, Round.OTHER)
-                found |= dict.fromkeys(lane.key.hardware, (rank.place, is_guaranteed))
+                found |= dict.fromkeys(lane.key.hardware, (rank.place, rank.is_guaranteed))
     return found
 
 

@@ -3,7 +3,7 @@
 from gpuledger.formats.wording import counted
 from gpuledger.model import names
 from gpuledger.queue.lanes.lane import Entry, Lane
-from gpuledger.queue.policy.check import Wait
+from gpuledger.queue.policy.verdict import Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.state.state import State
 

@@ -76,7 +76,7 @@ class Holds(dict[GroupKey, Owner]):
             self._review_at(key, vacancy.ends_at)
         booked, members = owner.vacancies.kept(), sorted((lane for lane in lanes if lane.key.group), key=_in_order)
         at_most = owner.open.booking.at_most if owner.open else 0
-        models = [owner.roster.site.model] if owner.roster.live else members[0].key.choices if members else ()
+        models = _models_for(members, owner.roster.site.model)
         for lane in members:
             lane.is_dormant = not any(map(lane.key.stands_for, models))
         for model in models:  # All its members get the same.
@@ -147,3 +147,11 @@ class Holds(dict[GroupKey, Owner]):
 
 def _in_order(lane: Lane) -> tuple[Place, int]:
     return lane.first(), lane.key.choices.index(lane.key.model)
+
+
+def _models_for(members: list[Lane], started_on: str | None) -> list[str | None]:
+    """Those that all its members could have, or else those of the first."""
+    if started_on or not members:
+        return [started_on]
+    choices = members[0].key.choices
+    return [model for model in choices if all(model in lane.key.choices for lane in members)] or list(choices)

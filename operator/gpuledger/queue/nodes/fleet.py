@@ -1,6 +1,7 @@
 """The nodes that have GPUs, and all the pods on them."""
 
 from collections import defaultdict
+from itertools import chain
 from typing import NamedTuple
 
 from gpuledger.model.gpus.models import model_named_by
@@ -11,7 +12,8 @@ from gpuledger.queue.counting import Breakdown, Sets, Tally
 from gpuledger.queue.nodes.room import Free, Table
 from gpuledger.queue.nodes.wants import Want
 
-MAX_REMEMBERED = 1000
+MAX_REMEMBERED = 5000
+MAX_NODES_REMEMBERED = 300_000
 ALL_MODELS = None
 
 
@@ -68,7 +70,7 @@ class Fleet:
         self.now, self.once_tasks_end = Table(), Table()
         self._offers: dict[str, Free] = {}
         self._reaches: dict[tuple[Constraints | None, tuple[str, ...]], _Reach] = {}
-        self._has_forgotten = False
+        self._has_forgotten, self._nodes_remembered = False, 0
 
     def set_node(self, name: str, node: Node | None) -> bool:
         """Returns whether the models that some pod could have may have changed."""
@@ -94,7 +96,7 @@ class Fleet:
 
     def forget(self) -> None:
         self._reaches.clear()
-        self._has_forgotten = True
+        self._has_forgotten, self._nodes_remembered = True, 0
 
     def allowed(self, want: Want) -> set[str]:
         return self._reach(want).nodes
@@ -109,6 +111,12 @@ class Fleet:
             models.add((_model_of(self.nodes[name]) for name in reach.nodes if self._offers[name].fits(want.needs)), 1)
         return reach.models_for[want.needs]
 
+    def without_gpu_tasks(self, node: str) -> Free:
+        tasks = (load for load in map(self.loads.__getitem__, self.on_node[node]) if not load.is_lasting)
+        return self.now.free[node].after(
+            tuple(chain(*(load.takes for load in tasks if load.takes[0][0] == UNNAMED))), +1
+        )
+
     def by_label(self, label: str, among: set[str]) -> dict[str, set[str]]:
         nodes = defaultdict(set)
         for name in among:
@@ -118,10 +126,11 @@ class Fleet:
 
     def _reach(self, want: Want) -> _Reach:
         if not (reach := self._reaches.get((want.constraints, want.models))):
-            if len(self._reaches) >= MAX_REMEMBERED:
+            if len(self._reaches) >= MAX_REMEMBERED or self._nodes_remembered >= MAX_NODES_REMEMBERED:
                 self.forget()
             reach = self._reaches[want.constraints, want.models] = _Reach(want.constraints, want.models)
             reach.nodes.update(name for name in self._offers if reach.allows(self.nodes[name]))
+            self._nodes_remembered += len(reach.nodes)
         return reach
 
     def _all_models(self) -> list[set[str]]:

@@ -1,11 +1,12 @@
 """Where a pod or a group fits now, whether it ever could, and which nodes to keep for it until then."""
 
 from collections.abc import Iterator, Set
+from itertools import chain
 from typing import NamedTuple
 
 from gpuledger.model.requests import UNNAMED
 from gpuledger.queue.nodes.fleet import Fleet
-from gpuledger.queue.nodes.room import Room
+from gpuledger.queue.nodes.room import Room, Table
 from gpuledger.queue.nodes.wants import Want, Wants
 
 
@@ -42,9 +43,19 @@ def areas(fleet: Fleet, room: Room, wants: Wants) -> list[Area]:
     return [Area(value, nodes[value]) for value in sorted(nodes, key=lambda value: (free[value], value))]
 
 
-def find(fleet: Fleet, room: Room, wants: Wants) -> Placement | None:
-    """Leaves `room` as it is. A started group goes on as far as it can."""
-    found = _find(fleet, room, wants) or _find_by_preemption(fleet, room, wants)
+def hardest_first(fleet: Fleet, wants: Wants) -> list[tuple[Want, int]]:
+    """Those that fewer nodes allow, and then the larger."""
+    if len(wants.pods) < 2:
+        return list(wants.pods)
+    return sorted(
+        wants.pods, key=lambda pods: (-len(fleet.allowed(pods[0])), pods[0].gpus, pods[0].takes), reverse=True
+    )
+
+
+def find(fleet: Fleet, room: Room | None, wants: Wants) -> Placement | None:
+    """In `room`, which it leaves as it is, or else on the nodes as they are. A started group goes as far as it can."""
+    found = _find(fleet, room, wants) if room else _find_in(fleet, fleet.now, wants)
+    found = found or _find_by_preemption(fleet, room or Room(fleet.now), wants)
     if not found and wants.has_started and (alone := wants.first_alone()) != wants:
         return find(fleet, room, alone)
     return found
@@ -52,7 +63,7 @@ def find(fleet: Fleet, room: Room, wants: Wants) -> Placement | None:
 
 def could_ever_fit(fleet: Fleet, wants: Wants) -> bool:
     """Once all tasks have ended. Services stay."""
-    return bool(_find(fleet, Room(fleet.once_tasks_end), wants.first_alone() if wants.has_started else wants))
+    return bool(_find_in(fleet, fleet.once_tasks_end, wants.first_alone() if wants.has_started else wants))
 
 
 def needs_no_new_node(fleet: Fleet, wants: Wants) -> bool:
@@ -84,7 +95,7 @@ def keep(fleet: Fleet, soon: Room, idle: Room, wants: Wants) -> Placement | None
         if _fill(fleet, idle.copy(), wants, area):
             pods = [
                 (want, node)
-                for want, count in wants.largest_first()
+                for want, count in hardest_first(fleet, wants)
                 for node in _nearest(fleet, soon, idle, want, count, area)
             ]
             return Placement(pods, area.value)
@@ -97,7 +108,9 @@ def _nearest(fleet: Fleet, soon: Room, idle: Room, want: Want, count: int, area:
         idle.add(node, want.takes, -1)
         count -= 1
         yield node
-    for node in soon.emptiest_first(want, among):
+    # Pods without GPUs are not held, so a node on which they are in the way may never get emptier.
+    draining = (node for node in soon.emptiest_first(want, among) if fleet.without_gpu_tasks(node).fits(want.needs))
+    for node in chain(draining, soon.emptiest_first(want, among)):
         if not count:
             return
         for _ in idle.fill(node, want, count):
@@ -106,13 +119,26 @@ def _nearest(fleet: Fleet, soon: Room, idle: Room, want: Want, count: int, area:
             yield node
 
 
+def _find_in(fleet: Fleet, table: Table, wants: Wants) -> Placement | None:
+    """A full cluster is asked the same again and again, so it looks at all nodes only if one has come to suit."""
+    gained = table.gained_since_miss(wants)
+    suits = (
+        node in fleet.allowed(want) and table.free[node].fits(want.needs)
+        for node in gained or ()
+        for want, _ in wants.pods
+    )
+    if not (found := _find(fleet, Room(table), wants) if gained is None or any(suits) else None):
+        table.note_miss(wants)
+    return found
+
+
 def _find(fleet: Fleet, room: Room, wants: Wants) -> Placement | None:
     return next(filter(None, (_fill(fleet, room.copy(), wants, area) for area in areas(fleet, room, wants))), None)
 
 
 def _fill(fleet: Fleet, room: Room, wants: Wants, area: Area) -> Placement | None:
     pods = []
-    for want, count in wants.largest_first():
+    for want, count in hardest_first(fleet, wants):
         if len(nodes := room.pack(want, count, area.for_pod(fleet, want))) < count:
             return None
         pods += [(want, node) for node in nodes]

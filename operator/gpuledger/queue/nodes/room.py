@@ -1,9 +1,9 @@
 """What is free on each node, with what-if changes laid over it."""
 
 from bisect import bisect_left, insort
-from collections.abc import Container, Iterator
+from collections.abc import Hashable, Iterator, Set
 from heapq import merge
-from itertools import islice
+from itertools import islice, takewhile
 
 from gpuledger.model.nodes.node import PORT, Quantities
 from gpuledger.queue.nodes.wants import Want
@@ -28,6 +28,7 @@ class Free(dict[str, int]):
 
 
 _NOTHING = Free()
+MAX_MISSES = 10_000
 
 
 class Table:
@@ -37,8 +38,37 @@ class Table:
         self.free: dict[str, Free] = {}
         self.by_free: dict[str, list[tuple[int, str]]] = {}
         self._kinds: dict[str, tuple[str, ...]] = {}
+        self._clock = 0
+        self._gained_at: dict[str, int] = {}
+        """When each node last gained room, the latest last."""
+        self._missed_at: dict[Hashable, int] = {}
 
     def set_node(self, node: str, free: Free | None, kinds_of_gpu: tuple[str, ...] = ()) -> None:
+        self._gained_at.pop(node, None)
+        self._relist(node, free, kinds_of_gpu)
+        if free is not None:
+            self._clock = self._gained_at[node] = self._clock + 1
+        elif not self.free:
+            self._missed_at.clear()
+
+    def add(self, node: str, quantities: Quantities, sign: int) -> None:
+        if node in self.free:
+            (self.set_node if sign > 0 else self._relist)(
+                node, self.free[node].after(quantities, sign), self._kinds[node]
+            )
+
+    def note_miss(self, wants: Hashable) -> None:
+        if len(self._missed_at) >= MAX_MISSES:
+            self._missed_at.clear()
+        self._missed_at[wants] = self._clock
+
+    def gained_since_miss(self, wants: Hashable) -> list[str] | None:
+        """Only these nodes could have come to make a difference. None if it has not missed."""
+        if (missed_at := self._missed_at.get(wants)) is None:
+            return None
+        return list(takewhile(lambda node: self._gained_at[node] > missed_at, reversed(self._gained_at)))
+
+    def _relist(self, node: str, free: Free | None, kinds_of_gpu: tuple[str, ...]) -> None:
         old = self.free.pop(node, _NOTHING)
         for kind in self._kinds.pop(node, ()):
             del self.by_free[kind][bisect_left(self.by_free[kind], (old[kind], node))]
@@ -48,10 +78,6 @@ class Table:
             self.free[node], self._kinds[node] = free, kinds_of_gpu
             for kind in kinds_of_gpu:
                 insort(self.by_free.setdefault(kind, []), (free[kind], node))
-
-    def add(self, node: str, quantities: Quantities, sign: int) -> None:
-        if node in self.free:
-            self.set_node(node, self.free[node].after(quantities, sign), self._kinds[node])
 
 
 class Room:
@@ -78,10 +104,10 @@ class Room:
             taken.append(node)
         return taken
 
-    def pack(self, want: Want, count: int, among: Container[str]) -> list[str]:
+    def pack(self, want: Want, count: int, among: Set[str]) -> list[str]:
         """Fills the fullest nodes first, so that empty ones stay empty."""
         kind, gpus = want.needs[0]
-        listed, taken = self._table.by_free.get(kind, []), list[str]()
+        listed, taken = self._listed(kind, among), list[str]()
         with_gpus = islice(listed, bisect_left(listed, (gpus,)), None)
         for node in self._in_order(kind, with_gpus, among, reverse=False):
             taken += self.fill(node, want, count - len(taken))
@@ -89,12 +115,19 @@ class Room:
                 break
         return taken
 
-    def emptiest_first(self, want: Want, among: Container[str]) -> Iterator[str]:
+    def emptiest_first(self, want: Want, among: Set[str]) -> Iterator[str]:
         kind, _ = want.needs[0]
-        return self._in_order(kind, reversed(self._table.by_free.get(kind, [])), among, reverse=True)
+        return self._in_order(kind, reversed(self._listed(kind, among)), among, reverse=True)
+
+    def _listed(self, kind: str, among: Set[str]) -> list[tuple[int, str]]:
+        """It may leave out the others, as for one rack of many."""
+        listed = self._table.by_free.get(kind, [])
+        return (
+            sorted((self._table.free[node][kind], node) for node in among) if 20 * len(among) < len(listed) else listed
+        )
 
     def _in_order(
-        self, kind: str, listed: Iterator[tuple[int, str]], among: Container[str], *, reverse: bool
+        self, kind: str, listed: Iterator[tuple[int, str]], among: Set[str], *, reverse: bool
     ) -> Iterator[str]:
         changed = sorted(((free[kind], node) for node, free in self._changed.items() if node in among), reverse=reverse)
         others = (each for each in listed if each[1] in among and each[1] not in self._changed)

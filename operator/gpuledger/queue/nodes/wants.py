@@ -53,9 +53,6 @@ class Wants(NamedTuple):
     def first_alone(self) -> "Wants":
         return self._replace(pods=((self.first, 1),))
 
-    def largest_first(self) -> list[tuple[Want, int]]:
-        return sorted(self.pods, key=lambda pods: (pods[0].gpus, pods[0].footprint.takes), reverse=True)
-
     def also_within(self, volumes: Iterable[Constraints]) -> "Wants":
         """Those of the first pod are taken to hold for all."""
         wants = self

@@ -1,5 +1,6 @@
 """What a team could ever borrow from its pool."""
 
+from gpuledger.queue.policy.nodes import keeps_by_count
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance, Demand
 from gpuledger.queue.snapshot import Snapshot, once
@@ -23,11 +24,27 @@ def _shared_balances(snapshot: Snapshot, pool: str, team: Account | None) -> dic
 
 
 def could_fit_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
-    return all(balance.could_fit(demand) for balance in shared_balances(snapshot, team).values())
+    balances = shared_balances(snapshot, team)
+    if snapshot.tree.unlent and not fits_pool(snapshot, team, demand):
+        pools = snapshot.tree.pools[team.quota].totals
+        if any(
+            demand.whole > balances[each].limit - snapshot.unlent_in(each.quota, team, idle=False) for each in pools
+        ):
+            return False
+    return all(balance.could_fit(demand) for balance in balances.values())
 
 
 def fits_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
     return all(balance.fits(demand) for balance in shared_balances(snapshot, team).values())
+
+
+def lacking_pool(snapshot: Snapshot, team: Account, demand: Demand) -> Account | None:
+    """The lowest in which it lacks room and keeps it by count. A quota around the top counts as the top."""
+    pool = snapshot.tree.pools[team.quota]
+    for account, balance in shared_balances(snapshot, team).items():
+        if not balance.fits(demand) and keeps_by_count(snapshot, demand, account):
+            return account if account in pool.totals else Account(pool.top)
+    return None
 
 
 def claim_of(snapshot: Snapshot, team: Account, demand: Demand) -> Account | None:

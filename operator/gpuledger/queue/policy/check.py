@@ -1,66 +1,15 @@
 """Whether a request may start, and if not, what holds it. Releases, reclaim and every explanation ask this."""
 
-from typing import Literal, NamedTuple
-
 from gpuledger.model.requests import Request
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.borrowing import fits_beside_guarantees
 from gpuledger.queue.policy.keeping import kept_from
-from gpuledger.queue.policy.kept_nodes import Round, guarantee_elsewhere, keeps_ahead_of, nodes_for
-from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.policy.passing import held_back, without_node
 from gpuledger.queue.policy.turns import is_barred, keeper_over
+from gpuledger.queue.policy.verdict import HOPELESS, LACK_OF_ROOM, Reason, Verdict, Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.snapshot import Snapshot
-
-Reason = Literal[
-    "other-gate", "claim", "refused", "gathering",  # It is not in line.
-    "too-large", "budget",  # No freed GPU would help.
-    "full", "user-limit", "project-limit", "unevictable-limit",  # An account lacks room.
-    "crowded-out", "eviction-refused", "not-lent",  # Its pool will not lend to it.
-    "no-node",  # Its nodes are fixed, and none can take it.
-    "reserved", "guarantee",  # The room is kept for another.
-]  # fmt: skip
-
-HOPELESS = ("too-large", "budget")
-LACK_OF_ROOM: dict[str, Reason] = {
-    "total": "full",
-    "user": "user-limit",
-    "project": "project-limit",
-    "unevictable": "unevictable-limit",
-}
-
-
-class Wait(NamedTuple):
-    """One thing that holds a request."""
-
-    reason: Reason
-    account: Account | None = None
-    lacks: int = 0
-    """GPUs, in that account."""
-    kept_for: Place | None = None
-    on_nodes: bool = False
-    """What it lacks, or what is kept, is room on nodes."""
-
-    @property
-    def in_line(self) -> bool:
-        """Whether time alone will bring its turn."""
-        return self.reason == "gathering" or (self.account is not None and self.reason != "too-large")
-
-
-class Verdict(NamedTuple):
-    waits: tuple[Wait, ...] = ()
-    """The most telling first."""
-
-    @property
-    def fits(self) -> bool:
-        return not self.waits
-
-    @property
-    def lasting(self) -> list[Wait]:
-        """Those that are worth a write to the pod or the ledger."""
-        return [wait for wait in self.waits if wait.reason != "gathering"]
 
 
 def check(request: Request, snapshot: Snapshot) -> Verdict:
@@ -78,7 +27,7 @@ def check_lane(lane: Lane, snapshot: Snapshot) -> Verdict:
     if lane.key.is_gathering:
         return Verdict((Wait("gathering"),))
     team = lane.key.line.team
-    balances = {account: snapshot.balance(account, team) for account in lane.key.enforced}
+    balances = snapshot.balances(lane)
     if hopeless := _hopeless(lane, balances):
         return Verdict(hopeless)
     full = [account for account, balance in balances.items() if not balance.fits(lane.demand)]
@@ -87,7 +36,7 @@ def check_lane(lane: Lane, snapshot: Snapshot) -> Verdict:
     waits = [
         Wait(_why_full(snapshot, lane, account), account, balances[account].lacks(lane.demand)) for account in full
     ]
-    waits += _without_node(snapshot, lane, is_full=bool(full))
+    waits += without_node(snapshot, lane) if full else held_back(snapshot, lane)
     kept = kept_from(snapshot, lane).items()
     waits += [Wait("reserved", account, kept_for=keeper) for account, keeper in kept if account not in full]
     if team and not any(account in full for account in lane.key.pools) and not lane.demand.jumps_the_line:
@@ -115,23 +64,6 @@ def _why_full(snapshot: Snapshot, lane: Lane, account: Account) -> Reason:
         if not fits_beside_guarantees(snapshot, team, lane.demand):
             return "crowded-out"
     return LACK_OF_ROOM[account.scope]
-
-
-def _without_node(snapshot: Snapshot, lane: Lane, *, is_full: bool) -> list[Wait]:
-    if (claim := guarantee_elsewhere(snapshot, lane)) and not nodes_for(snapshot, lane):
-        return [Wait("no-node", Account(claim.quota), on_nodes=True)]
-    outlook = outlook_of(snapshot, lane.demand)
-    if outlook == "unchecked" or not (fixing := snapshot.tree.fixing(lane.key.hardware)):
-        return []
-    if outlook != "now":
-        return [Wait("no-node", Account(fixing.name), on_nodes=True)]
-    if is_full or nodes_for(snapshot, lane):
-        return []
-    allowed, ahead = snapshot.state.fleet.allowed(lane.key.want), keeps_ahead_of(snapshot, lane)
-    in_the_way = (each for each in ahead if any(node in allowed for _, node in each.placement.pods))
-    rank = next(in_the_way, ahead[0]).rank
-    is_guaranteed = rank.line.team and rank.round not in (Round.UNDER_WAY, Round.OTHER)
-    return [Wait("guarantee" if is_guaranteed else "reserved", Account(fixing.name), 0, rank.place, on_nodes=True)]
 
 
 def _out_of_turn(snapshot: Snapshot, lane: Lane, team: Account) -> list[Wait]:

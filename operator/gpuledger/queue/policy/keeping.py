@@ -14,13 +14,13 @@ from gpuledger.queue.policy.nodes import keeps_by_count, outlook_of
 from gpuledger.queue.policy.order import place_in_line
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.quotas.fit import Balance, Demand
-from gpuledger.queue.snapshot import Snapshot, once, promises
+from gpuledger.queue.snapshot import Snapshot, once
 
 
 def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | None:
     """The place from which on a request that lacks room keeps it: its own, once it has waited long enough."""
     has_waited = place.created_at <= snapshot.now + snapshot.ahead - snapshot.state.reserve_after
-    if has_waited or place.is_bumped or place.id in promises(snapshot):
+    if has_waited or place.is_bumped:
         return place
     return place.after_its_priority() if snapshot.tree.order_in(account) != "FirstCome" else None
 

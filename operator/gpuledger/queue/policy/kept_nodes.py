@@ -14,13 +14,16 @@ from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.nodes.placing import Placement, find, keep
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.nodes.wants import Want, Wants, want_of
-from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
+from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, lacking_pool
 from gpuledger.queue.policy.keeping import in_order, keeps_from, kept_from
 from gpuledger.queue.policy.nodes import free_nodes, outlook, outlook_of
 from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_borrowers
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 from gpuledger.queue.state.state import State
+
+MAX_SIZES = 16
+"""For more, too many nodes would stand half empty at once."""
 
 
 class Round(IntEnum):
@@ -39,6 +42,10 @@ class Rank(NamedTuple):
     in_line: Place
     line: Line
 
+    @property
+    def is_guaranteed(self) -> bool:
+        return bool(self.line.team) and Round.PROMISED <= self.round <= Round.WITHIN_DEPARTMENT
+
     def is_ahead_of(self, other: "Rank") -> bool:
         if self.round == other.round <= Round.PROMISED:
             return self.place.among_teams() < other.place.among_teams()
@@ -52,8 +59,16 @@ class Rank(NamedTuple):
         return self.round, self.shares, self.place.among_teams() if self.line.pool else self.place
 
 
+class _Keeper(NamedTuple):
+    rank: Rank
+    wants: Wants
+    lane: Lane | None = None
+    """None for pods that are released, or are yet to be created."""
+
+
 class Keep(NamedTuple):
     rank: Rank
+    lane: Lane | None
     placement: Placement
 
 
@@ -65,21 +80,6 @@ def nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
     return found
 
 
-def lacks_a_node(snapshot: Snapshot, lane: Lane) -> bool:
-    is_held = outlook_of(snapshot, lane.demand) != "unchecked" or guarantee_elsewhere(snapshot, lane)
-    return bool(is_held) and not nodes_for(snapshot, lane)
-
-
-def guarantee_elsewhere(snapshot: Snapshot, lane: Lane) -> Account | None:
-    """Under another model. No quota says that nodes of this one will come, so it is not given up for them."""
-    if lane.key.hardware or len(lane.key.choices) == 1 or not lane.key.want.footprint.has_whole_gpus:
-        return None
-    others = (each for each in snapshot.state.entries[lane.first().id].open_lanes if each.key.hardware)
-    hopeful = (each for each in others if outlook_of(snapshot, each.demand) != "never")
-    claims = (claim_of(snapshot, each.key.line.team, each.demand) for each in hopeful if each.key.line.team)
-    return next(filter(None, claims), None)
-
-
 def room_for(snapshot: Snapshot, lane: Lane) -> Room:
     room = snapshot.actual.room.copy()
     for each in keeps_ahead_of(snapshot, lane):
@@ -89,9 +89,9 @@ def room_for(snapshot: Snapshot, lane: Lane) -> Room:
 
 @once
 def keeps_ahead_of(snapshot: Snapshot, lane: Lane) -> list[Keep]:
-    others = [each for each in _keepers(snapshot) if each[0].place.id != lane.first().id]
+    others = [each.rank for each in _keepers(snapshot) if each.rank.place.id != lane.first().id]
     own = _rank_of(snapshot, lane) if others else None
-    ahead = {rank for rank, _ in others if own and rank.is_ahead_of(own)}
+    ahead = {rank for rank in others if own and rank.is_ahead_of(own)}
     return [each for each in keeps(snapshot) if each.rank in ahead] if ahead else []
 
 
@@ -101,7 +101,8 @@ def keeps(snapshot: Snapshot) -> list[Keep]:
     for entry in snapshot.leaving():
         soon.evict(entry)
     idle = Room(fleet.once_tasks_end)
-    return [Keep(rank, kept) for rank, wants in _keepers(snapshot) if (kept := keep(fleet, soon.room, idle, wants))]
+    chosen = ((each, keep(fleet, soon.room, idle, each.wants)) for each in _keepers(snapshot))
+    return [Keep(each.rank, each.lane, kept) for each, kept in chosen if kept]
 
 
 def released_without_nodes(state: State) -> list[tuple[Entry, Wants]]:
@@ -118,19 +119,21 @@ def released_without_nodes(state: State) -> list[tuple[Entry, Wants]]:
 
 
 @once
-def _keepers(snapshot: Snapshot) -> list[tuple[Rank, Wants]]:
+def _keepers(snapshot: Snapshot) -> list[_Keeper]:
     """Of the requests of one size that merely wait, only the first. The next would not be served before it anyway."""
     found, sizes = {}, set()
-    waiting = sorted(_first_in_each_branch(snapshot), key=lambda keeper: keeper[0].order())
-    for rank, wants in (*_under_way(snapshot), *_promised(snapshot), *waiting):
+    waiting = sorted(_first_in_each_branch(snapshot), key=lambda keeper: keeper.rank.order())
+    for keeper in (*_under_way(snapshot), *_promised(snapshot), *waiting):
+        rank, wants, _ = keeper
         size = rank.line.pool, wants.first.constraints, wants.first.models, *((w.gpus, n) for w, n in wants.pods)
-        if rank.place.id not in found and (rank.round <= Round.PROMISED or size not in sizes):
-            found[rank.place.id] = rank, wants
+        is_next = size not in sizes and len(sizes) < MAX_SIZES
+        if rank.place.id not in found and (rank.round <= Round.PROMISED or is_next):
+            found[rank.place.id] = keeper
             sizes.add(size)
-    return sorted(found.values(), key=lambda keeper: keeper[0].round)
+    return sorted(found.values(), key=lambda keeper: keeper.rank.round)
 
 
-def _under_way(snapshot: Snapshot) -> Iterator[tuple[Rank, Wants]]:
+def _under_way(snapshot: Snapshot) -> Iterator[_Keeper]:
     """Released pods that have found no node, and the members of started groups that are yet to be created."""
     state = snapshot.state
     found = [each for each in released_without_nodes(state) if _is_sure_to_use_it(snapshot, each[0])]
@@ -140,18 +143,21 @@ def _under_way(snapshot: Snapshot) -> Iterator[tuple[Rank, Wants]]:
             if last.request.gpus and (count := booking.booking.left // last.request.gpus):
                 found.append((last, _wants_like(last, {_want_of(last): count})))
     for entry, wants in found:
-        if outlook(snapshot, wants) != "unchecked":
-            yield Rank(Round.UNDER_WAY, (), place := place_of(entry.request), place, Line()), wants
+        place = place_of(entry.request)
+        if place.id in promises(snapshot):
+            yield _Keeper(Rank(Round.PROMISED, (), place, place, entry.assignment.line), wants)
+        elif outlook(snapshot, wants) != "unchecked":
+            yield _Keeper(Rank(Round.UNDER_WAY, (), place, place, Line()), wants)
 
 
-def _promised(snapshot: Snapshot) -> Iterator[tuple[Rank, Wants]]:
+def _promised(snapshot: Snapshot) -> Iterator[_Keeper]:
     for heir in promises(snapshot):
         place = place_of(snapshot.state.entries[heir].request)
         for lane in promised_lanes(snapshot, heir):
-            yield Rank(Round.PROMISED, (), place, place_in_line(snapshot, lane, place), lane.key.line), lane.wants
+            yield _Keeper(Rank(Round.PROMISED, (), place, place, lane.key.line), lane.wants, lane)
 
 
-def _first_in_each_branch(snapshot: Snapshot) -> Iterator[tuple[Rank, Wants]]:
+def _first_in_each_branch(snapshot: Snapshot) -> Iterator[_Keeper]:
     waiting = snapshot.state.waiting
     for top in waiting.lines_with_room():
         for line in top.passing() if top.shape.line.pool else [top]:
@@ -161,12 +167,14 @@ def _first_in_each_branch(snapshot: Snapshot) -> Iterator[tuple[Rank, Wants]]:
                 if prospect == "later" or (prospect == "now" and demand.completes_group):
                     free = (lane for lane in in_order(snapshot, [branch]) if not kept_from(snapshot, lane))
                     if (lane := next(free, None)) and (rank := _rank_as_keeper(snapshot, lane)):
-                        yield rank, lane.wants
+                        yield _Keeper(rank, lane.wants, lane)
 
 
 def _rank_as_keeper(snapshot: Snapshot, lane: Lane) -> Rank | None:
     """One that is neither guaranteed nor under way keeps nodes when it would keep GPUs."""
     rank, team = _rank_of(snapshot, lane), lane.key.line.team
+    if team and lacking_pool(snapshot, team, lane.demand):  # It keeps room by count first.
+        return None
     if rank.round != Round.OTHER:
         return rank
     account = team or Account(lane.key.line.fair or lane.key.hardware[0])

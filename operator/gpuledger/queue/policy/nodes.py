@@ -19,10 +19,10 @@ def outlook_of(snapshot: Snapshot, demand: Demand) -> Outlook:
 @once
 def outlook(snapshot: Snapshot, wants: Wants) -> Outlook:
     fixing = snapshot.tree.fixing(wants.hardware)
+    if fixing and free_nodes(snapshot, wants):
+        return "now"
     if not (fixing and wants.first.footprint.has_whole_gpus):
         return "unchecked"
-    if free_nodes(snapshot, wants):
-        return "now"
     if could_ever_fit(snapshot.state.fleet, wants):
         return "later"
     return "never" if fixing.nodes or needs_no_new_node(snapshot.state.fleet, wants) else "unchecked"
@@ -30,7 +30,7 @@ def outlook(snapshot: Snapshot, wants: Wants) -> Outlook:
 
 @once
 def free_nodes(snapshot: Snapshot, wants: Wants) -> Placement | None:
-    return find(snapshot.state.fleet, snapshot.room, wants)
+    return find(snapshot.state.fleet, None, wants)
 
 
 def keeps_by_count(snapshot: Snapshot, demand: Demand, account: Account) -> bool:

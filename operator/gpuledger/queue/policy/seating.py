@@ -2,16 +2,18 @@
 
 from typing import NamedTuple
 
-from gpuledger.model.requests import Request
+from gpuledger.model.requests import GroupKey, Request
 from gpuledger.model.requirements import Requirement
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import Placement, areas, find
 from gpuledger.queue.policy.borrowing import claim_of
 from gpuledger.queue.policy.check import check_lane
-from gpuledger.queue.policy.kept_nodes import nodes_for, room_for
+from gpuledger.queue.policy.kept_nodes import keeps_ahead_of, nodes_for, room_for
 from gpuledger.queue.policy.turns import turns_in
 from gpuledger.queue.snapshot import Snapshot
 from gpuledger.queue.state.models import pin_of
+
+HOSTNAME = "kubernetes.io/hostname"
 
 
 class Seat(NamedTuple):
@@ -40,31 +42,36 @@ def best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
 
 def seat_for(snapshot: Snapshot, lane: Lane, request: Request) -> Seat:
     state, wants, footprint = snapshot.state, lane.wants, request.footprint
-    found = nodes_for(snapshot, lane) if footprint.has_whole_gpus else None
-    apart = (
-        _apart_from_replicas(snapshot, lane, request)
-        if found and request.service in state.tallies.of_service
-        else found
-    )
+    found = apart = nodes_for(snapshot, lane)
+    if found and request.service in state.tallies.of_service and not lane.key.group:
+        apart = _apart_from_replicas(snapshot, lane, request.service)
     found = apart or found
-    pin: tuple[Requirement, ...] = ()
+    may_be_named = bool(apart and state.names_nodes and footprint.has_whole_gpus and not footprint.has_wishes)
+    pin = _off_kept_nodes(snapshot, lane, found) if found and not may_be_named else ()
     if lane.key.model is not None:
         on_models = [state.tree.quotas[name] for name in state.entries[request.id].assignment.on_models]
-        pin = pin_of(request, lane.key.model, on_models, state.fleet)
+        pin += pin_of(request, lane.key.model, on_models, state.fleet)
     within = found.within if found else None
     if wants.topology and not found:  # An autoscaler will have to help. It does so where there is most room already.
         within = next((area.value for area in reversed(areas(state.fleet, snapshot.room, wants))), None)
     if wants.topology and within:
         pin += (Requirement(wants.topology, "In", (within,)),)
-    return Seat(found and found.node_of(wants.first), bool(apart) and not footprint.has_wishes, within, pin)
+    return Seat(found.node_of(wants.first) if found and footprint.has_whole_gpus else None, may_be_named, within, pin)
 
 
-def _apart_from_replicas(snapshot: Snapshot, lane: Lane, request: Request) -> Placement | None:
+def _apart_from_replicas(snapshot: Snapshot, lane: Lane, service: GroupKey | None) -> Placement | None:
     """So that one failing node does not take a whole service."""
-    if lane.key.group or not request.service:
-        return nodes_for(snapshot, lane)
     state, room = snapshot.state, room_for(snapshot, lane)
-    for node in {state.entries[each].request.counts_on for each in state.tallies.of_service[request.service]}:
-        if node:
-            room.add(node, tuple(room.free(node).items()), -1)
+    replicas = state.tallies.of_service[service] if service else ()
+    for node in filter(None, {state.entries[each].request.counts_on for each in replicas}):
+        room.add(node, tuple(room.free(node).items()), -1)
     return find(state.fleet, room, lane.wants)
+
+
+def _off_kept_nodes(snapshot: Snapshot, lane: Lane, found: Placement) -> tuple[Requirement, ...]:
+    """The scheduler would choose the emptiest node, which is the one that is kept for another."""
+    kept = {node for each in keeps_ahead_of(snapshot, lane) for _, node in each.placement.pods}
+    fleet, own = snapshot.state.fleet, {node for _, node in found.pods}
+    labels = (fleet.nodes[node].machine.node_labels or {} for node in (kept - own) & fleet.allowed(lane.key.want))
+    hosts = sorted(each[HOSTNAME] for each in labels if HOSTNAME in each)
+    return (Requirement(HOSTNAME, "NotIn", tuple(hosts)),) if hosts else ()

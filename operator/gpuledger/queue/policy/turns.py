@@ -6,20 +6,18 @@ from typing import NamedTuple
 
 from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.borrowing import (
     barred_teams,
     could_fit_pool,
     fits_beside_guarantees,
     fits_pool,
-    shared_balances,
+    lacking_pool,
 )
 from gpuledger.queue.policy.keeping import first_keeper, in_order, kept_from
-from gpuledger.queue.policy.kept_nodes import lacks_a_node
-from gpuledger.queue.policy.nodes import keeps_by_count, outlook_of
 from gpuledger.queue.policy.order import place_in_line, rank_among_borrowers, rank_among_guarantees
+from gpuledger.queue.policy.passing import held_back
 from gpuledger.queue.quotas.accounts import Account
-from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 
 
@@ -63,9 +61,9 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     teams = teams_in(snapshot, pool)
     with_owners = teams if snapshot.state.waiting.of_owner else []
 
-    # 1. Members of started groups, and replacements, for which there is room. Then those whose victims are going.
+    # 1. Members of started groups, and replacements, for which there is room. Then those that have preempted.
     yield from _oldest_first([team.booked_turn() for team in with_owners])
-    yield from _promised_turns(snapshot, pool)
+    yield from _preemptors(snapshot, pool)
 
     # 2. Requests within their team's guarantee, and then within a department's. Freed GPUs are kept for them at once.
     for levels in (slice(1), slice(1, None)):
@@ -90,27 +88,18 @@ def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
     return sorted(filter(None, turns), key=lambda turn: turn.place.among_teams())
 
 
-def _promised_turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
-    """Of those that have preempted, and of released pods that have reclaimed. Neither has a turn otherwise."""
-    for heir, eviction in promises(snapshot).items():
-        entry = snapshot.state.entries[heir]
-        if entry.uses_gpus and entry.team and entry.assignment.line.pool == pool:
-            if not snapshot.tree.fixing(entry.assignment.hardware):
-                yield Turn(entry.team, place_of(entry.request), claim=entry.team)
-        elif eviction.reason == "Preempted":
-            for lane in promised_lanes(snapshot, heir):
-                if (team := lane.key.line.team) and lane.key.line.pool == pool:
-                    yield from _preemptors_turn(snapshot, team, lane)
-
-
-def _preemptors_turn(snapshot: Snapshot, team: Account, lane: Lane) -> Iterator[Turn]:
-    has_room = all(snapshot.balance(account, team).fits(lane.demand) for account in lane.key.enforced)
-    if has_room and not (
-        lane.behind or kept_from(snapshot, lane) or lacks_a_node(snapshot, lane) or is_barred(snapshot, team, lane)
-    ):
-        yield Turn(team, lane.first(), lane)
-    elif not has_room and keeps_by_count(snapshot, lane.demand, Account(lane.key.line.pool or "")):
-        yield Turn(team, lane.first())
+def _preemptors(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
+    """What their victims have freed is their team's own, whoever's turn it would be."""
+    heirs = (heir for heir, eviction in promises(snapshot).items() if eviction.reason == "Preempted")
+    for lane in (lane for heir in heirs for lane in promised_lanes(snapshot, heir)):
+        if (
+            (team := lane.key.line.team)
+            and lane.key.line.pool == pool
+            and not (lane.behind or is_barred(snapshot, team, lane))
+        ):
+            has_room = all(balance.fits(lane.demand) for balance in snapshot.balances(lane).values())
+            if has_room and not (kept_from(snapshot, lane) or held_back(snapshot, lane)):
+                yield Turn(team, lane.first(), lane)
 
 
 def is_barred(snapshot: Snapshot, team: Account, lane: Lane) -> bool:
@@ -139,7 +128,9 @@ class Team:
             return keeper._replace(claim=claim)
         if fits_pool(self._snapshot, self.account, first.lane.demand):
             return first._replace(claim=claim)
-        return Turn(self.account, first.place, None, self._lacking_pool(first.lane.demand), claim)
+        return Turn(
+            self.account, first.place, None, lacking_pool(self._snapshot, self.account, first.lane.demand), claim
+        )
 
     def incomplete_turn(self) -> Turn | None:
         return self._keeper([each for each in self.branches if each.shape.demand.completes_group])
@@ -155,8 +146,7 @@ class Team:
         if guarantee.used >= guarantee.limit or (claim != self.account and self.account in barred_teams(snapshot)):
             return []
         fitting = (each for each in self.branches if guarantee.fits(each.shape.demand))
-        possible = (each for each in fitting if could_fit_pool(snapshot, self.account, each.shape.demand))
-        return [each for each in possible if outlook_of(snapshot, each.shape.demand) != "never"]
+        return [each for each in fitting if could_fit_pool(snapshot, self.account, each.shape.demand)]
 
     def keeper_of(self, claim: Account) -> Turn | None:
         """A large pod that the guarantee could hold alone must not be starved by its own team's small ones."""
@@ -167,19 +157,13 @@ class Team:
     def _fits(self, branch: Branch) -> bool:
         return fits_pool(self._snapshot, self.account, branch.shape.demand)
 
-    def _lacking_pool(self, demand: Demand) -> Account | None:
-        """The lowest in which it lacks room and keeps it by count. A quota around the top counts as the top."""
-        snapshot, pool = self._snapshot, self._snapshot.tree.pools[self.account.quota]
-        for account, balance in shared_balances(snapshot, self.account).items():
-            if not balance.fits(demand) and keeps_by_count(snapshot, demand, account):
-                return account if account in pool.totals else Account(pool.top)
-        return None
-
     def _first(self, branches: list[Branch]) -> Turn | None:
-        """The first of these from which no room is kept, and that has a node if it needs one."""
+        """The first of these from which no room is kept, and that lacks nothing, or lacks room by count."""
         snapshot = self._snapshot
         for lane in in_order(snapshot, branches) if branches else ():
-            if not (kept_from(snapshot, lane) or lacks_a_node(snapshot, lane)):
+            if not kept_from(snapshot, lane) and (
+                lacking_pool(snapshot, self.account, lane.demand) or not held_back(snapshot, lane)
+            ):
                 return Turn(self.account, place_in_line(snapshot, lane), lane)
         return None
 
@@ -187,7 +171,7 @@ class Team:
         """The first of these that lacks room in a pool, and may have it kept."""
         snapshot, turns = self._snapshot, []
         for branch in branches:
-            pool = self._lacking_pool(branch.shape.demand)
+            pool = lacking_pool(snapshot, self.account, branch.shape.demand)
             is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.shape.demand)
             if is_hopeful and (place := first_keeper(snapshot, [branch], self.account, own_line=True)):
                 turns.append(Turn(self.account, place, None, pool))

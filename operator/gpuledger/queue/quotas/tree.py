@@ -54,13 +54,23 @@ class QuotaTree:
         self.reclaiming: dict[str, Reclaim] = {}
         """The pools in which loans are taken back, by their own rule or by one above them."""
         self.preempts = False
-        self.review()
+        self.nodes: dict[str, Nodes] = {}
+        self.all_nodes: dict[Account, int] = {}
+        """The quotas whose limit is at least the usable GPUs of their fixed nodes, with those GPUs."""
+        self.guarantees: dict[str, int] = {}
+        """Of each member."""
+        self.promised: dict[str, int] = {}
+        """The sum of each pool's guarantees, before too many are scaled down."""
+        self.unlent: dict[str, int] = {}
+        """What each member with a `lendingLimit` keeps to itself. The departments above it are here too."""
+        self._limits: dict[str, int] = {}
 
     @property
     def cluster_gpus(self) -> int:
         return self._hardware.usable_gpus[ALL_MODELS]
 
-    def set_quota(self, name: str, quota: Quota | None, now: float) -> None:
+    def set_quota(self, name: str, quota: Quota | None, now: float) -> set[str]:
+        """Returns what `review` does."""
         self.declared.pop(name, None)
         if quota:
             self.declared[name] = quota
@@ -77,37 +87,24 @@ class QuotaTree:
         rules = {pool: [each.reclaim for each in self.lineage(pool) if each.reclaim] for pool in self.pools}
         self.reclaiming = {pool: each[0] for pool, each in rules.items() if each}
         self.preempts = any(each.preempt for each in quotas.values())
-        self.review()
         vars(self).pop("nested_members", None)
+        return self.review()
 
-    def review(self) -> None:
-        """Works out all that depends on the nodes."""
-        self._limits = {name: quota.limit.gpus(self.cluster_gpus) for name, quota in self.quotas.items()}
-        self.nodes = {name: nodes for name, quota in self.quotas.items() if (nodes := self._nodes_of(quota))}
-        usable = {name: self._hardware.usable_gpus[_model_of(self.quotas[name])] for name in self.nodes}
-        self.all_nodes = {
-            Account(name): gpus
-            for name, gpus in usable.items()
-            if self.nodes[name] == "Fixed" and gpus <= self._limits[name]
-        }
-        """The quotas whose limit is at least the usable GPUs of their fixed nodes, with those GPUs."""
-        self.guarantees: dict[str, int] = {}
-        """Of each member."""
-        self.promised: dict[str, int] = {}
-        """The sum of each pool's guarantees, before too many are scaled down."""
-        self.unlent: dict[str, int] = {}
-        """What each member with a `lendingLimit` keeps to itself. The departments above it are here too."""
+    def review(self) -> set[str]:
+        """Works out all that depends on the nodes. Returns the quotas that this may have changed, with their pools."""
+        quotas, gpus, all_nodes, guarantees = self.quotas, self.cluster_gpus, self.all_nodes, self.guarantees
+        self._limits = {name: quota.limit.gpus(gpus) for name, quota in quotas.items()}
+        on_nodes = [each for each in quotas.values() if each.nodes or each.describes_hardware]
+        self.nodes = {each.name: each.nodes or self._nodes_of(each) for each in on_nodes}
+        usable = ((each.name, self._hardware.usable_gpus[_model_of(each)]) for each in on_nodes)
+        self.all_nodes = {Account(q): n for q, n in usable if self.nodes[q] == "Fixed" and n <= self._limits[q]}
+        self.guarantees, self.promised, self.unlent = {}, {}, {}
         for name, pool in self.pools.items():
             self._divide(name, pool)
-
-    def figures(self) -> set[tuple[str, object]]:
-        """To tell which quotas a change has touched."""
-        gpus = self.cluster_gpus
-        return {
-            (name, (self._limits[name], self.all_nodes.get(Account(name)), self.guarantees.get(name), *allowances))
-            for name, quota in self.quotas.items()
-            for allowances in [[each and each.gpus(gpus) for each in (quota.per_user, quota.per_project)]]
-        }
+        changed = {name for name, quota in quotas.items() if quota.has_a_percentage}
+        changed.update(account.quota for account in all_nodes.keys() ^ self.all_nodes.keys())
+        changed.update(name for name, _ in guarantees.items() ^ self.guarantees.items())
+        return changed.union(filter(None, map(self.parents.get, changed)))
 
     def size(self, pool: str) -> int:
         """A fixed pool is no larger than its usable GPUs. Its limit stays, in case it is not fixed after all."""
@@ -122,14 +119,24 @@ class QuotaTree:
         return team, *self.pools[team.quota].above
 
     def fixing(self, hardware: tuple[str, ...]) -> Quota | None:
-        """Of a request's quotas, the one by which its nodes are fixed. What is stated outranks what is worked out."""
-        if not hardware:
-            return None
-        deciding = max(
+        """Of a request's quotas, the one by which its nodes are fixed."""
+        deciding = self._deciding(hardware)
+        return deciding if deciding and self.nodes[deciding.name] == "Fixed" else None
+
+    def surely_autoscales(self, hardware: tuple[str, ...]) -> bool:
+        """Not merely since its nodes have fewer GPUs than its limit."""
+        if not (deciding := self._deciding(hardware)) or self.nodes[deciding.name] == "Fixed":
+            return False
+        return bool(deciding.nodes or self._hardware.karpenters_nodes[_model_of(deciding)])
+
+    def _deciding(self, hardware: tuple[str, ...]) -> Quota | None:
+        """What is stated outranks what is worked out, and then the narrower quota the wider."""
+        if len(hardware) < 2:
+            return self.quotas[hardware[0]] if hardware else None
+        return max(
             map(self.quotas.__getitem__, hardware),
             key=lambda quota: (bool(quota.nodes), quota.match.specificity, self.nodes[quota.name] == "Fixed"),
         )
-        return deciding if self.nodes[deciding.name] == "Fixed" else None
 
     def next_change(self, now: float) -> float:
         return min((quota.next_change(now) for quota in self.declared.values() if quota.overrides), default=math.inf)
@@ -211,10 +218,8 @@ class QuotaTree:
         )
         return Pool(members, name, (), (Account(name),), (Account(name), *sorted(around)))
 
-    def _nodes_of(self, quota: Quota) -> Nodes | None:
+    def _nodes_of(self, quota: Quota) -> Nodes:
         """An autoscaler removes empty nodes, so a wrong guess corrects itself."""
-        if quota.nodes or not quota.describes_hardware:
-            return quota.nodes
         hardware, model = self._hardware, _model_of(quota)
         is_all_there = hardware.gpus[model] >= self._limits[quota.name] and not hardware.karpenters_nodes[model]
         return "Fixed" if quota.limit.percent or is_all_there else "Autoscaled"

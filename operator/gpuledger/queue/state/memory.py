@@ -157,7 +157,11 @@ class Memory:
             self.guarantees.pop(name, None)
             self.backoffs = {team: until for team, until in self.backoffs.items() if team.quota != name}
             return
-        guarantees = sorted((member, gpus) for member in pool.members if (gpus := self._tree.guarantees[member]))
+        # As they are written. In a large cluster, some node is always failing or coming back.
+        written = ((member, self._tree.quotas[member].guaranteed) for member in pool.members)
+        guarantees = sorted(
+            (member, str(each) if each.percent else each.amount) for member, each in written if each.amount
+        )
         digest = hashlib.blake2b(repr(guarantees).encode(), digest_size=8).hexdigest()
         if name not in self.guarantees or self.guarantees[name][0] != digest:
             self.guarantees[name] = (digest, now)

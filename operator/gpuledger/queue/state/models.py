@@ -25,6 +25,8 @@ def choices_of(request: Request, on_models: list[Quota], fleet: Fleet) -> list[s
         absent = []
     else:
         absent = [quota.match.gpu_model or "" for quota in on_models if quota.nodes == "Autoscaled" or not present]
+        if not present and all(quota.limit.amount < request.gpus for quota in on_models):
+            absent.append("")  # Or a ban on one model would keep a cluster at zero.
     models = {model.casefold(): model for model in (*absent, *present)}.values()
     preferred = (*request.footprint.preferred_models, *sorted(models))
     return sorted(models, key=preferred.index)

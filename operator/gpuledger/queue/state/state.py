@@ -33,8 +33,8 @@ PROMISE_SECONDS = 60
 
 
 class State:
-    def __init__(self, *, reserve_after: float, enforce: bool) -> None:
-        self.reserve_after = reserve_after
+    def __init__(self, *, reserve_after: float, enforce: bool, names_nodes: bool) -> None:
+        self.reserve_after, self.names_nodes = reserve_after, names_nodes
         self.now = 0.0
         self.next_due = math.inf
         """When `advance` next has something to apply."""
@@ -60,8 +60,7 @@ class State:
 
     def assignment_of(self, request: Request) -> Assignment:
         """Once it is on a node, that node's GPU model takes the place of those that it asked for."""
-        node = self.nodes.get(request.node_name or "")
-        model = (node and node.machine.gpu_model) or (request.charge and request.charge.model)
+        model = self._model_on(request) or (request.charge and request.charge.model)
         return self.assignment_on(request, model)
 
     def assignment_on(self, request: Request, model: str | None) -> Assignment:
@@ -72,15 +71,17 @@ class State:
 
     def set_quota(self, name: str, quota: Quota | None) -> None:
         tree = self.tree
-        old, old_pools, old_departments, figures = tree.quotas.get(name), tree.pools, tree.without_match, tree.figures()
-        tree.set_quota(name, quota, self.now)
+        old, old_pools, old_departments = tree.quotas.get(name), tree.pools, tree.without_match
+        changed = tree.set_quota(name, quota, self.now)
         self.assignments.forget()
         moved = [each for each in (old, quota) if each and assigning_terms(old) != assigning_terms(quota)]
         pools = {pool for pool, _ in old_pools.items() ^ tree.pools.items()} | (old_departments ^ tree.without_match)
         moved += [tree.quotas[pool] for pool in pools if pool in tree.quotas]
         self._recount_within([each.match for each in moved])
         below = (each for each in tree.quotas if any(above.name == name for above in tree.lineage(each)))
-        self._follow_quotas({name, *pools, *(below if name in tree.pools else ()), *self._changed_since(figures)})
+        self._follow_quotas(
+            {name, *pools, *(below if name in tree.pools else ()), *changed, *filter(None, [tree.parents.get(name)])}
+        )
         self.waiting.bring_back()
         self._due_at(quota.next_change(self.now) if quota else math.inf)
 
@@ -98,9 +99,7 @@ class State:
             ids = (place.id for lane in self.waiting.lanes.values() for place in lane.places)
             self.to_recount.update(each for each in ids if self.entries[each].assignment.on_models)
         if any(each and (each.usable_gpus or each.machine.node_gpus) for each in (old, node)):
-            figures = self.tree.figures()
-            self.tree.review()
-            self._follow_quotas(self._changed_since(figures))
+            self._follow_quotas(self.tree.review())
             self.waiting.bring_back()
         self._count_again(self.tallies.on_node[name])
 
@@ -169,11 +168,6 @@ class State:
         self._due_at(min(self.sizing.gathering.values(), default=math.inf))
         self._count_again(self.tallies.leaving)
 
-    def _changed_since(self, figures: set[tuple[str, object]]) -> set[str]:
-        """With their pools, which keep the guarantees."""
-        names = {name for name, _ in figures ^ self.tree.figures()}
-        return names.union(filter(None, map(self.tree.parents.get, names)))
-
     def _due_at(self, at: float) -> None:
         self.next_due = min(self.next_due, at)
 
@@ -226,7 +220,7 @@ class State:
             live = uses_gpus and not request.is_leaving  # Or an evicted pod's replacement would walk straight back in.
             done = stage == "ended" and request.outcome == "succeeded"
             at, charge = request.released_at or 0, request.charge
-            where = self._asked(request), Site(charge.model, charge.within)
+            where = self._asked(request), Site(charge.model or self._model_on(request), charge.within)
             self.holds[key].roster.add(Member(request.id, live, done, request.gpus, at, charge.booking, *where))
         elif key := request.group_without_gpus:
             self.holds[key].without_gpus += 1
@@ -316,6 +310,10 @@ class State:
     def _asked(self, request: Request) -> Accounts:
         """By what it asked for, like the pods to come, wherever it has landed."""
         return self.assignment_on(request, request.charge and request.charge.model).bookable
+
+    def _model_on(self, request: Request) -> str | None:
+        node = self.nodes.get(request.node_name or "")
+        return node.machine.gpu_model if node else None
 
     def _is_on_a_dead_node(self, request: Request) -> bool:
         name = request.node_name

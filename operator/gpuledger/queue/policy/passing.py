@@ -1,0 +1,87 @@
+"""What holds a request that has room by count: it has no node, or it would take room that is another's."""
+
+from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.policy.borrowing import claim_of
+from gpuledger.queue.policy.kept_nodes import Keep, keeps_ahead_of, nodes_for
+from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.policy.verdict import Reason, Wait
+from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
+
+
+def held_back(snapshot: Snapshot, lane: Lane) -> list[Wait]:
+    return without_node(snapshot, lane) or _behind_keepers(snapshot, lane) or _behind_heirs(snapshot, lane)
+
+
+def without_node(snapshot: Snapshot, lane: Lane) -> list[Wait]:
+    if outlook_of(snapshot, lane.demand) in ("later", "never") and (fixing := snapshot.tree.fixing(lane.key.hardware)):
+        return [Wait("no-node", Account(fixing.name), on_nodes=True)]
+    if (claim := guarantee_elsewhere(snapshot, lane)) and not nodes_for(snapshot, lane):
+        return [Wait("no-node", Account(claim.quota), on_nodes=True)]
+    return []
+
+
+def guarantee_elsewhere(snapshot: Snapshot, lane: Lane) -> Account | None:
+    """Under another model. No quota says that nodes of this one will come, so it is not given up for them."""
+    if lane.key.hardware or len(lane.key.choices) == 1 or not lane.key.want.footprint.has_whole_gpus:
+        return None
+    others = (each for each in snapshot.state.entries[lane.first().id].open_lanes if each.key.hardware)
+    hopeful = (each for each in others if outlook_of(snapshot, each.demand) != "never")
+    claims = (claim_of(snapshot, each.key.line.team, each.demand) for each in hopeful if each.key.line.team)
+    return next(filter(None, claims), None)
+
+
+def _behind_keepers(snapshot: Snapshot, lane: Lane) -> list[Wait]:
+    """Where nodes are not fixed, only a released pod that has evicted for its node holds others, in its pool."""
+    fixing = snapshot.tree.fixing(lane.key.hardware) if outlook_of(snapshot, lane.demand) == "now" else None
+    if not (fixing or (lane.key.line.pool and promises(snapshot))):
+        return []
+    ahead = keeps_ahead_of(snapshot, lane)
+    if nodes_for(snapshot, lane):
+        kept = ((each, account) for each in ahead for account in _taken_from(snapshot, each, lane))
+        return [Wait(_reason(each), account, kept_for=each.rank.place) for each, account in kept][:1]
+    allowed = snapshot.state.fleet.allowed(lane.key.want)
+    ahead = ahead if fixing else [each for each in ahead if each.rank.line.pool == lane.key.line.pool and not each.lane]
+    in_the_way = [each for each in ahead if any(node in allowed for _, node in each.placement.pods)]
+    account = Account(fixing.name if fixing else lane.key.line.pool or "")
+    return [
+        Wait(_reason(each), account, 0, each.rank.place, True) for each in (in_the_way or (ahead if fixing else []))[:1]
+    ]
+
+
+def _taken_from(snapshot: Snapshot, keep: Keep, lane: Lane) -> list[Account]:
+    """While it waits for a node, it keeps the room that it has in its departments."""
+    if not keep.lane or lane.demand.jumps_the_line:
+        return []
+    shared = (each for each in lane.key.shared if each in keep.lane.key.shared and each not in snapshot.tree.all_nodes)
+    balances = ((each, snapshot.actual.balance(each)) for each in shared)
+    wanted = keep.lane.demand
+    return [each for each, balance in balances if balance.fits(wanted) and not balance.after(lane.demand).fits(wanted)]
+
+
+def _reason(keep: Keep) -> Reason:
+    return "guarantee" if keep.rank.is_guaranteed else "reserved"
+
+
+def _behind_heirs(snapshot: Snapshot, lane: Lane) -> list[Wait]:
+    """Victims go one by one. A request may start meanwhile only if there will be room for it beside their heirs."""
+    if not promises(snapshot) or lane.demand.jumps_the_line:
+        return []
+    afterwards, heirs, lanes = _once_promises_are_kept(snapshot)
+    short = (each for each in lane.key.enforced if each in heirs and not afterwards.balance(each).fits(lane.demand))
+    return [] if lane in lanes else [Wait("reserved", account, kept_for=heirs[account]) for account in short]
+
+
+@once
+def _once_promises_are_kept(snapshot: Snapshot) -> tuple[Snapshot, dict[Account, Place], set[Lane]]:
+    afterwards, heirs, lanes = snapshot.what_if(), dict[Account, Place](), set[Lane]()
+    for entry in snapshot.leaving():
+        if entry.request.eviction:
+            afterwards.evict(entry)
+    for heir in promises(snapshot):
+        for lane in promised_lanes(snapshot, heir):
+            afterwards.release(lane)
+            lanes.add(lane)
+            heirs = dict.fromkeys(lane.key.enforced, place_of(snapshot.state.entries[heir].request)) | heirs
+    return afterwards, heirs, lanes
