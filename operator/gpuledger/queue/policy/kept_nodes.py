@@ -121,7 +121,7 @@ def released_without_nodes(state: State) -> list[tuple[Entry, Wants]]:
 @once
 def _keepers(snapshot: Snapshot) -> list[_Keeper]:
     """Of the requests of one size that merely wait, only the first. The next would not be served before it anyway."""
-    found, sizes = {}, set()
+    found, sizes = dict[str, _Keeper](), set[object]()
     waiting = sorted(_first_in_each_branch(snapshot), key=lambda keeper: keeper.rank.order())
     for keeper in (*_under_way(snapshot), *_promised(snapshot), *waiting):
         rank, wants, _ = keeper
