@@ -2,7 +2,7 @@
 apiVersion: gpuledger.io/v1
 kind: GpuQuota
 metadata: {name: h100}
-spec: {match: {gpuModel: H100}, limit: 8, reclaim: {after: 10m, minRuntime: 30m}}
+spec: {match: {gpuModel: H100}, limit: 8, nodes: Fixed, reclaim: {after: 10m, minRuntime: 30m}}
 ---
 apiVersion: gpuledger.io/v1
 kind: GpuQuota
@@ -32,7 +32,7 @@ spec: {match: {project: search, gpuModel: H100}, pool: product-h100, guaranteed:
 apiVersion: gpuledger.io/v1
 kind: GpuQuota
 metadata: {name: a100}
-spec: {match: {gpuModel: A100}, limit: 8, reclaim: {after: 10m, minRuntime: 30m}}
+spec: {match: {gpuModel: A100}, limit: 8, nodes: Fixed, reclaim: {after: 10m, minRuntime: 30m}}
 ---
 apiVersion: gpuledger.io/v1
 kind: GpuQuota

@@ -61,12 +61,14 @@ class Sandbox:
         return Path(shutil.copy(Path(__file__).with_name("try.yaml"), self.plane.directory))
 
     def check(self) -> None:
-        """Raises if one of its programs has exited."""
+        """Raises if one of its programs has exited, or a kubelet would restart the operator."""
         plane = self.plane
         servers = (plane.etcd, plane.apiserver, plane.scheduler, plane.controller_manager, self.postgres.process)
         for process in (*servers, self.operator):
             if process.exit_code is not None:
                 raise process.failure(f"exited with code {process.exit_code}")
+        if self.operator.status("/healthz") == 500:
+            raise self.operator.failure("has stopped working")
 
 
 @contextmanager
