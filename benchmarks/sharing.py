@@ -15,6 +15,8 @@ from pathlib import Path
 from statistics import mean
 
 from gpuledger.model.quotas.quota import Limit, Match, Quota, Reclaim
+from gpuledger.planning.figures import figures_of
+from gpuledger.planning.fleet import read_fleet
 from gpuledger.planning.outcomes import simulated
 from gpuledger.planning.replay import Policy
 from gpuledger.planning.suggestions import Adviser, Options
@@ -26,6 +28,10 @@ RUNS = 3
 SHORT_RUNS = 4
 # Worked out for this trace by a model that shares no code with gpuledger.
 REFERENCE_HOURS = {"caps, mean": "17.60", "caps, p95": "98.1", "one limit, mean": "0.07", "one limit, p95": "0.0"}
+NODE_GPUS = 8
+SIZES = ("all jobs", "under 8 GPUs", "8 GPUs", "groups")
+# The same model's mean waits in hours, with the shares lent on nodes of 8, by the size of the job.
+REFERENCE_ON_NODES = {"packed": (0.040, 0.023, 0.189, 0.085), "spread": (0.505, 0.242, 2.617, 2.246)}
 
 
 def sharing(results):
@@ -39,7 +45,9 @@ def sharing(results):
     shares = shares_of(jobs)
     print(f"{len(jobs):,} jobs of Microsoft's ITP trace. Shares: {', '.join(map(str, shares.values()))}")
     workload = read_trace(trace_sheet(as_trace(jobs)))
-    _policies(results, workload, shares)
+    _on_one_node(results, workload, shares)
+    workload = workload._replace(nodes=read_fleet(f"{sum(shares.values()) // NODE_GPUS}x{NODE_GPUS}"))
+    _on_nodes(results, workload, shares)
     _second_month(results, workload, shares)
     del workload
     _speed(results, files, jobs, shares)
@@ -107,17 +115,34 @@ def _figures(workload, policy):
     return simulated("", workload, policy).figures
 
 
-def _policies(results, workload, shares):
-    capped, shared, lent, reclaimed = (
-        _figures(workload, policy)
-        for policy in (caps(shares), one_limit(shares), lending(shares), lending(shares, Reclaim(600)))
-    )
+def _on_one_node(results, workload, shares):
+    capped, shared = (_figures(workload, policy) for policy in (caps(shares), one_limit(shares)))
     waits = [wait for each in (capped, shared) for wait in (each.total.mean_wait_seconds, each.total.p95_wait_seconds)]
     for (name, reference), seconds in zip(REFERENCE_HOURS.items(), waits, strict=True):
-        results.amount(f"Wait under {name}", seconds / HOUR, "h")
+        results.amount(f"On one large node, the wait under {name}", seconds / HOUR, "h")
         rounded = round(seconds / HOUR, len(reference.partition(".")[2]))
         difference = abs(rounded - float(reference)) / (max(rounded, float(reference)) or 1)
         results.amount(f"  its difference from {reference} h, to that many decimals", 100 * difference, "%", at_most=2)
+
+
+def _size_of(task):
+    return SIZES[1 + (task.request.gpus >= NODE_GPUS) + (task.request.gpus > NODE_GPUS)]
+
+
+def _by_size(results, name, workload, policy):
+    outcome = simulated("", workload, policy)
+    lines = {SIZES[0]: outcome.figures.total, **figures_of(outcome.attempts, _size_of).lines}
+    for size, reference in zip(SIZES, REFERENCE_ON_NODES[name], strict=True):
+        title = f"Mean wait of {size}, lent and {name}, against a separate model"
+        results.ratio(title, lines[size].mean_wait_seconds / HOUR, reference, "h")
+    return outcome.figures
+
+
+def _on_nodes(results, workload, shares):
+    _by_size(results, "spread", workload, lending(shares)._replace(spread=True))
+    lent = _by_size(results, "packed", workload, lending(shares))
+    capped, reclaimed = (_figures(workload, policy) for policy in (caps(shares), lending(shares, Reclaim(600))))
+    results.amount("On nodes, the p95 wait under caps", capped.total.p95_wait_seconds / HOUR, "h")
     _compare(results, "lending", capped, lent, at_least=100, worse_at_most=0)
     _compare(results, "lending with reclaim after 10m", capped, reclaimed)
     results.amount("  its evictions", reclaimed.total.evictions, "jobs")

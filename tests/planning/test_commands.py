@@ -1,6 +1,7 @@
 """`simulate` and `suggest` on traces, and on a ledger in Postgres."""
 
 import re
+from unittest.mock import Mock
 
 import pytest
 import yaml
@@ -59,6 +60,40 @@ def test_two_files_are_set_side_by_side_in_the_table_and_on_the_page(gpuledger, 
     assert "&lt;b&gt;=x would be worse off" in page and "<b>=x" not in page
     assert page.count('class="time-chart"') == 2 and "asked for several GPUs" in page
     assert "1970" not in page and not re.search(r"<script|src=|href=\"(?!data:)|url\(", page)
+
+
+DEPARTMENTS = (
+    quota("main", 4),
+    quota("research", 4, pool="main"),
+    quota("a", 4, match={"project": "a"}, pool="research", guaranteed=1, lendingLimit=1),
+    quota("b", 4, match={"project": "b"}, pool="research", guaranteed=1, preempt={"after": "1h", "minRuntime": "1h"}),
+    quota("c", 4, match={"project": "c"}, pool="main", guaranteed=2),
+)
+
+
+def test_both_sides_are_grouped_by_the_new_departments(gpuledger, saved):
+    files = ("-f", saved("q.yaml", *DEPARTMENTS), "--before", saved("old.yaml", quota("all", 2)))
+    trace = saved("t.csv", TRACE + "9000,3600,1,c,\n")
+    printed = gpuledger("simulate", *files, "--trace", trace, "--by", "pool", "-o", "json")
+    assert [(row["pool"], row["tasks"], row["gpu_hours"], row["before_gpu_hours"]) for row in printed.json] == [
+        ("main/research", 3, 5, 5),
+        ("main", 1, 1, 1),
+        (None, 4, 6, 6),
+    ]
+    assert 'GpuQuota "' not in printed.err
+
+
+def test_a_suggestion_keeps_the_departments_that_there_are(gpuledger, saved):
+    arguments = ("--trace", saved("t.csv", TRACE + "0,3600,1,c,\n"), "--before", saved("q.yaml", *DEPARTMENTS))
+    found = specs(gpuledger("suggest", "--gpus", 6, *arguments))
+    pools = {"main": None, "research": "main", "a": "research", "b": "research", "c": "main"}
+    assert {name: spec.get("pool") for name, spec in found.items()} == pools
+
+
+@pytest.mark.parametrize("error", [MemoryError(), SystemError("error return without exception set")])
+def test_running_out_of_memory_is_told_in_one_line(gpuledger, monkeypatch, error):
+    monkeypatch.setattr(planning, "workload_of", Mock(side_effect=error))
+    assert gpuledger("suggest") == (1, "", "error: Out of memory. Take a shorter period or a smaller file.\n")
 
 
 def test_quotas_that_cannot_do_what_they_say_are_named(gpuledger, saved):
@@ -214,6 +249,15 @@ def test_tasks_that_name_no_model_count_for_the_one_that_they_would_get(gpuledge
     }
 
 
+def test_a_task_with_no_record_of_its_request_keeps_to_its_model(history, gpuledger, saved):
+    history.node("h", -5, gpu_model="H100")
+    history.node("g", -5)
+    history.task("first", "h", 1, 2, project="a")
+    history.task("second", "h", 2, 3, created_at=1, project="a")
+    total = gpuledger("simulate", "-f", saved("q.yaml", quota("all", 2)), *DAY, "-o", "json").json[-1]
+    assert total["p95_wait_seconds"] == 3600
+
+
 def test_an_autoscaled_cluster_is_said_to_differ_before_any_figure(history, gpuledger, saved, tmp_path):
     history.node("base", -5, node_gpus=1)
     history.task("first", "base", 0, 1, project="a")
@@ -222,8 +266,10 @@ def test_an_autoscaled_cluster_is_said_to_differ_before_any_figure(history, gpul
         history.task(name, name, at, at + 1, project="a", gpus=4)
     quotas, page = saved("q.yaml", quota("all", 4)), tmp_path / "page.html"
     out = gpuledger("simulate", "-f", quotas, *DAY, "--html", page).out
-    assert re.match(r"The two sides differ in capacity.* has 9 GPUs on average.* there were 2, from 1 to 9\.\n", out)
-    assert page.read_text().index("differ in capacity") < page.read_text().index("Mean wait")
+    assert re.match(r"The cluster was autoscaled.* 1\.5 GPUs on average under q.yaml, and 2 as it really was", out)
+    assert page.read_text().index("was autoscaled") < page.read_text().index("Mean wait")
+    larger = gpuledger("simulate", "-f", quotas, *DAY, "--gpus", 9).out
+    assert larger.startswith("The two sides differ in capacity: 9 GPUs on average")
 
 
 def test_nodes_that_were_added_or_cordoned_are_replayed_as_they_were(history, gpuledger, saved):

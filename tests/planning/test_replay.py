@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.planning.figures import figures_of, held, losses, means, wanted
-from gpuledger.planning.fleet import Stay
+from gpuledger.planning.fleet import Stay, read_fleet
 from gpuledger.planning.replay import Policy, replay
 from gpuledger.planning.workload import Attempt, QuotaChange
 from gpuledger.queue import Queue
@@ -101,6 +101,57 @@ def test_a_group_starts_together_and_its_name_can_be_used_again():
     assert found == {"a": 0, "x-10": 100, "y-10": 100, "x-500": 500, "y-500": 500}
 
 
+def on(nodes, *tasks):
+    return workload(*tasks)._replace(nodes=read_fleet(nodes), is_trace=True)
+
+
+def test_packing_leaves_a_node_for_a_large_task_and_spreading_does_not():
+    work = on("4x8", *(task(f"small-{n}", n, 1000) for n in range(4)), task("large", 10, 60, 8))
+    assert starts(work, policy(quota("all", 32)))["large"] == 10
+    assert starts(work, policy(quota("all", 32), spread=True))["large"] == 1000
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_row_larger_than_a_node_is_a_group_that_begins_with_its_last_pod(spread):
+    work = on("3x8", task("a", 0, 100, 6), task("wide", 1, 50, 20), task("too-wide", 2, 50, 25))
+    run = replay(work, policy(quota("all", 99), spread=spread))
+    assert tries(run) == {"a": [(0, 100)], "wide": [(100, 150)], "too-wide": [(None, 2)]}
+    assert [each.request.name for each in run.unfit] == ["too-wide"]
+
+
+def test_pods_let_a_row_use_the_gaps_on_several_nodes():
+    busy = [task(f"busy-{n}", 0, 100, 6) for n in range(2)]
+    for pods, start in ((None, 100), (2, 1)):
+        assert starts(on("2x8", *busy, task("x", 1, 10, 4, pods=pods)), policy(quota("all", 16)))["x"] == start
+    assert starts(on("2x8", task("x", 0, 10, 16, pods=1)), policy(quota("all", 16))) == {"x": None}
+
+
+def test_a_task_runs_only_on_a_model_that_it_accepts():
+    asks = {"first": ("H100",), "second": ("H100",), "either": ("A100", "H100"), "absent": ("L4",)}
+    work = on("1x8:H100,1x8:A100", *(task(name, at, 100, 8, gpu_models=asks[name]) for at, name in enumerate(asks)))
+    by_model = [quota(model.lower(), 8, match={"gpuModel": model}) for model in ("H100", "A100")]
+    for quotas in (by_model, [quota("all", 16)]):
+        assert starts(work, policy(*quotas)) == {"first": 0, "second": 100, "either": 2, "absent": None}
+
+
+def test_a_reclaimed_group_goes_whole_and_comes_back_whole():
+    work = on("2x8", task("borrower", 0, 7200, 16), task("owner", 1200, 1000, 2, "b"))
+    run = replay(work, policy(*pool(16, {"b": 8}, reclaim={"after": "10m"})))
+    assert tries(run) == {"borrower": [(0, 1800), (2800, 10_000)], "owner": [(1800, 2800)]}
+
+
+def test_a_preempted_task_first_has_its_min_runtime_and_then_starts_again():
+    work = workload(task("low", 0, 7200, 4), task("urgent", 60, 100, 4, priority=9))
+    run = replay(work, policy(quota("all", 4, preempt={"after": "1m", "minRuntime": "30m"})))
+    assert tries(run) == {"low": [(0, 1800), (1900, 9100)], "urgent": [(1800, 1900)]}
+
+
+def test_what_is_not_lent_stays_free_for_its_owner():
+    keeper = quota("b", 4, match={"project": "b"}, pool="main", guaranteed=2, lendingLimit=1)
+    work = workload(*(task(f"a-{n}", n, 100) for n in range(4)), task("b", 50, 10, project="b"))
+    assert starts(work, policy(quota("main", 4), keeper)) == {"a-0": 0, "a-1": 1, "a-2": 2, "a-3": 100, "b": 50}
+
+
 def test_a_task_counts_for_the_model_that_it_had_once_it_runs():
     work = workload(task("any", 0, 100, model="H100"), task("asks", 1, 10, gpu_models=("H100",)))
     assert starts(work, policy(quota("h", 1, match={"gpuModel": "H100"}))) == {"any": 0, "asks": 100}
@@ -143,9 +194,9 @@ TASKS = st.lists(
 SPECS = st.sampled_from([{}, {"reclaim": {"after": "7s"}}, {"reclaim": {"after": "0s"}, "order": "Priority"}])
 
 
-@given(TASKS, SPECS)
-def test_every_task_runs_once_to_its_end_within_the_limit(work, spec):
-    run = replay(work, policy(*pool(6, {"a": 4, "b": 2}, **spec), reserve_after=10))
+@given(TASKS, SPECS, st.sampled_from(["1x6", "3x2", "1x4,1x2", "2x4"]))
+def test_every_task_runs_once_to_its_end_within_the_limit(work, spec, nodes):
+    run = replay(on(nodes, *work.tasks), policy(*pool(6, {"a": 4, "b": 2}, **spec), reserve_after=10))
     finished = [each for each in run.attempts if not each.evicted]
     assert sorted(each.task.request.id for each in finished) == sorted(each.request.id for each in work.tasks)
     assert all(each.queued_at <= each.started_at for each in run.attempts)

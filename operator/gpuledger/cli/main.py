@@ -14,6 +14,7 @@ from gpuledger.cli import (
     doctor,
     migrate,
     people,
+    plan,
     queue,
     release,
     retire,
@@ -65,6 +66,7 @@ for answer in (
     demand.demand,
 ):
     app.command(rich_help_panel="Answers")(answer)
+app.command(rich_help_panel="Planning")(plan.plan)
 app.command(rich_help_panel="Planning")(simulate.simulate)
 app.command(rich_help_panel="Planning")(suggest.suggest)
 app.add_typer(prices.prices, name="prices", rich_help_panel="Answers")
@@ -80,7 +82,10 @@ def main() -> None:
         return
     except UserError as error:
         problem = str(error)
-    except MemoryError:
+    except (MemoryError, SystemError) as error:
+        # Python 3.11 names no cause when it finds no memory for a function's frame.
+        if isinstance(error, SystemError) and "without" not in str(error):
+            raise
         problem = "Out of memory. Take a shorter period or a smaller file."
     print("\n".join(map(printable, f"error: {problem}".split("\n"))), file=sys.stderr)
     sys.exit(1)

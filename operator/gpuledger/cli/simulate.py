@@ -29,7 +29,10 @@ def simulate(
     trace: planning.Trace = None,
     since: filters.Since = None,
     until: filters.Until = None,
-    by: Annotated[Literal["project", "user"], typer.Option(case_sensitive=False, help="Whose figures.")] = "project",
+    by: Annotated[
+        Literal["project", "user", "pool"],
+        typer.Option(case_sensitive=False, help="Whose figures. pool gives each department its own."),
+    ] = "project",
     gpus: Annotated[
         int | None,
         typer.Option(min=1, max=MAX_GPUS, metavar="N", help="The cluster's GPUs. Default: as recorded."),
@@ -76,11 +79,14 @@ def simulate(
             return simulated(title, workload, quotas, by, clock.progress(f"Replaying {title}"))
 
         after = under(policy or Policy((), recorded.quota_changes), file)
+        workload = workload._replace(pools=after.workload.pools)
         comparison = Comparison(after, under(earlier, before) if earlier else actual(workload, by), by)
 
-    _print(comparison, output)
-    if html:
-        _write_page(comparison, html)
+    try:
+        _print(comparison, output)
+    finally:  # Also if the output is cut short, as by `| head`.
+        if html:
+            _write_page(comparison, html)
 
 
 def _check_is_no_input(page: Path, inputs: Iterable[str | None]) -> None:

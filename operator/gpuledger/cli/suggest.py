@@ -75,7 +75,11 @@ def suggest(
     earlier = None if before is None else planning.policy_in(before)
     workload = planning.workload_of(trace, encoding, since, until, cluster, database_url)
     workload = workload._replace(nodes=fleet or workload.nodes)
-    options = options._replace(settings=planning.settings_of(reserve_after, placement, workload))
+    recorded = {change.name: change.quota for change in workload.quota_changes}.values()
+    options = options._replace(
+        settings=planning.settings_of(reserve_after, placement, workload),
+        present_quotas=earlier.quotas if earlier else list(filter(None, recorded)),
+    )
     by_model = by == "gpu-model" if by else not gpus and has_several_models(workload)
     goal = Goal(gpus, seconds, earlier, f"under {planning.name_of(before or '')}")
 

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 
 from gpuledger.formats.wording import counted, span
 from gpuledger.model.quotas.quota import Match, Quota
-from gpuledger.planning.fleet import ONE_LARGE_NODE
+from gpuledger.planning.fleet import MAX_GPUS, ONE_LARGE_NODE, resized
+from gpuledger.planning.pools import ASTRAY, queue_under
 from gpuledger.planning.replay import Policy, Run
 from gpuledger.planning.workload import Caveat, Task, Workload
-from gpuledger.queue import Queue
 
 
 def notes_on(workload: Workload, policy: Policy, run: Run) -> list[str]:
@@ -64,12 +64,15 @@ def _of_the_replay(workload: Workload, policy: Policy, run: Run) -> Iterator[Cav
 
 
 def _uncovered(tasks: list[Task], quotas: list[Quota]) -> list[Task]:
-    if any(quota.enforced and quota.match == Match() for quota in quotas):
+    if any(quota.enforced and not quota.pool and quota.match == Match() for quota in quotas):
         return []
-    queue = Queue()
-    for position, quota in enumerate(quotas):  # Every spec that a quota has had, side by side.
-        queue.set_quota(str(position), Quota(str(position), quota.limit, quota.match, enforced=quota.enforced))
-    return [task for task in tasks if not queue.assignment_of(task.request).enforced]
+    # Every spec that a quota has had, side by side. A department with no match covers only what its members do.
+    own = (each for each in quotas if not (each.pool and each.match == Match()))
+    queue = queue_under(Quota(str(at), each.limit, each.match, enforced=each.enforced) for at, each in enumerate(own))
+    # One that names no model is released under one.
+    models = tuple({quota.match.gpu_model for quota in quotas if quota.match.gpu_model})
+    asked = ((task, task.request._replace(gpu_models=task.request.gpu_models or models)) for task in tasks)
+    return [task for task, request in asked if not queue.assignment_of(request).enforced]
 
 
 def _on_the_input(workload: Workload) -> Iterator[str]:
@@ -80,17 +83,18 @@ def _on_the_input(workload: Workload) -> Iterator[str]:
 
 
 def _on_quotas(workload: Workload, policy: Policy) -> Iterator[str]:
-    quotas, gpus = {quota.name: quota for quota in policy.every_quota}, workload.gpus or 0
+    quotas = {quota.name: quota for quota in policy.every_quota}
+    queue = queue_under(quotas.values())
+    for stay in resized(workload.nodes, workload.gpus or MAX_GPUS):
+        queue.set_node(stay.node, stay.as_node())
+    standings = queue.explain().standings()
 
-    def is_astray(quota: Quota) -> bool:
-        return bool(quota.pool and (quota.pool not in quotas or quotas[quota.pool].pool))
-
-    def promises_too_much(pool: Quota) -> bool:
-        promised = sum(each.guaranteed.gpus(gpus) for each in quotas.values() if each.pool == pool.name)
-        return promised > pool.limit.gpus(gpus)
+    def promises_too_much(quota: Quota) -> bool:
+        standing = standings[quota.name]
+        return (standing.promised or 0) > ((standing.guaranteed or 0) if standing.pool else standing.limit)
 
     tests: dict[str, Callable[[Quota], object]] = {
-        "names a pool that is missing or is itself a member, so it has no guarantee": is_astray,
+        ASTRAY: lambda quota: standings[quota.name].misfit,
         "is smaller than its members' guarantees, so those are scaled down": promises_too_much,
         "has mode Observe, so it holds nothing": lambda quota: not quota.enforced,
         "has an idle time-out, which the replay leaves out": lambda quota: quota.timeouts.idle,

@@ -11,9 +11,17 @@ _Ask = tuple[int, tuple[str, ...]]
 """GPUs, and the models that will do."""
 
 
+def models_for(request: Request) -> tuple[str, ...]:
+    """Its release may have pinned it to one."""
+    return (request.charge.model,) if request.charge and request.charge.model else request.gpu_models
+
+
 class Cluster:
     def __init__(self) -> None:
         self.nodes: dict[str, Stay] = {}
+        self.called_up: list[Stay] = []
+        """The times for which nodes on demand had pods."""
+        self._busy_since: dict[str, float] = {}
         self._used: Counter[str] = Counter()
         self._alike: defaultdict[tuple[int, str | None], dict[str, None]] = defaultdict(dict)
         """The nodes by their free GPUs and their model."""
@@ -28,10 +36,15 @@ class Cluster:
             self.nodes[name] = stay
         self._file(name)
 
-    def use(self, node: str, gpus: int) -> None:
+    def use(self, node: str, gpus: int, now: float) -> None:
         self._unfile(node)
         self._used[node] += gpus
         self._file(node)
+        if (stay := self.nodes.get(node)) and stay.on_demand:
+            since = self._busy_since.setdefault(node, now)
+            if not self._used[node]:
+                self.called_up.append(stay._replace(since=since, until=now))
+                del self._busy_since[node]
 
     def node_for(self, gpus: int, models: tuple[str, ...], nominee: str | None = None) -> str | None:
         """The nominated node if it has room, and else the emptiest, as the default scheduler spreads pods."""
@@ -41,7 +54,7 @@ class Cluster:
         return max((each for each in firsts if self.nodes[each[1]].serves(models)), default=(0, None))[1]
 
     def keep_pending(self, request: Request) -> None:
-        heappush(self._pending[request.gpus, request.gpu_models], (-request.priority, request.created_at, request.id))
+        heappush(self._pending[request.gpus, models_for(request)], (-request.priority, request.created_at, request.id))
 
     def take_pending(self, is_there: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
         """Each pod that has a node now, with that node. The caller must `use` it before it asks for the next."""

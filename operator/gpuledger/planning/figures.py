@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from gpuledger.planning.fleet import levels, peak
 from gpuledger.planning.workload import Attempt, Task, Workload
 
-Grouping = Literal["project", "user"]
+Grouping = Literal["project", "user", "pool"]
 Owner = Callable[[Task], str | None]
 """Gives the name of a task's line."""
 
@@ -52,9 +52,14 @@ def by_project(task: Task) -> str | None:
 
 def owner_in(workload: Workload, by: Grouping) -> Owner:
     """A person with several usernames goes by the first."""
-    first = {name: username for username, name in sorted(workload.names.items(), reverse=True)}
-    alias: dict[str | None, str] = {username: first[name] for username, name in workload.names.items()}
-    return by_project if by == "project" else lambda task: alias.get(task.request.user, task.request.user)
+    if by == "pool":
+        return (workload.pools or {}).get
+    if by == "project":
+        return by_project
+    names, used = workload.names, {task.request.user for task in workload.tasks}
+    first = {names[username]: username for username in sorted(names, reverse=True) if username in used}
+    alias: dict[str | None, str] = {username: first[name] for username, name in names.items() if name in first}
+    return lambda task: alias.get(task.request.user, task.request.user)
 
 
 def figures_of(attempts: Sequence[Attempt], owner: Owner = by_project) -> Figures:

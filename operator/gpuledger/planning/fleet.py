@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from gpuledger.errors import UserError
 from gpuledger.model.gpus.models import model_of_product
+from gpuledger.model.nodes.node import Machine, Node
 
 MAX_GPUS = 1_000_000
 """As in the CRD."""
@@ -25,9 +26,15 @@ class Stay(NamedTuple):
     """One with no model serves any task."""
     since: float = -math.inf
     until: float = math.inf
+    on_demand: bool = False
+    """It is there at once when a pod needs it, and counts as capacity only while it has one."""
 
     def serves(self, models: Sequence[str]) -> bool:
         return not models or not self.model or self.model in models
+
+    def as_node(self) -> Node:
+        machine = Machine(gpu_model=self.model, node_gpus=self.gpus)
+        return Node(self.node, self.node, 0, None, machine, self.gpus, schedulable=True)
 
 
 Fleet = Sequence[Stay]
@@ -64,10 +71,10 @@ def most_gpus(fleet: Fleet) -> int:
     return peak((stay.since, stay.until, stay.gpus) for stay in fleet)
 
 
-def without_autoscaling(fleet: Fleet) -> Fleet:
-    """An autoscaler would have followed the replay, and not the past. So what it managed is there at its most."""
+def as_autoscaled(fleet: Fleet) -> Fleet:
+    """An autoscaler would have followed the replay, and not the past. So what it managed comes on demand."""
     kinds = _by_kind(fleet).values()
-    return [stay for stays in kinds for stay in (_at_its_most(stays) if _is_autoscaled(stays) else stays)]
+    return [stay for stays in kinds for stay in (_at_its_most(stays, True) if _is_autoscaled(stays) else stays)]
 
 
 def resized(fleet: Fleet, gpus: int) -> Fleet:
@@ -113,7 +120,8 @@ def _is_autoscaled(stays: Fleet) -> bool:
     return 2 * len(lasting) < len(nodes)
 
 
-def _at_its_most(stays: Fleet) -> Fleet:
+def _at_its_most(stays: Fleet, on_demand: bool = False) -> Fleet:
     """Those that were there first keep their names, since tasks are under way on them."""
     names = list(dict.fromkeys(stay.node for stay in sorted(stays, key=lambda stay: stay.since)))
-    return [Stay(name, stays[0].gpus, stays[0].model) for name in names[: most_gpus(stays) // stays[0].gpus]]
+    gpus, model = stays[0].gpus, stays[0].model
+    return [Stay(name, gpus, model, on_demand=on_demand) for name in names[: most_gpus(stays) // gpus]]

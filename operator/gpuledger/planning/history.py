@@ -115,6 +115,8 @@ def _groups_in(rows: Sequence[_Row]) -> dict[str, Group]:
 
 def _task(row: _Row, now: float, group: Group | None) -> Task:
     labels = compact(row.labels or {})
+    # With no record of what it asked for, any other model might not have done.
+    models = filter(None, [row.gpu_model]) if row.priority is None else row.requested_gpu_models or ()
     request = Request(
         id=row.id,
         stage="waiting",
@@ -127,7 +129,7 @@ def _task(row: _Row, now: float, group: Group | None) -> Task:
         user=row.username,
         priority=row.priority or 0,
         labels=labels,
-        gpu_models=tuple(map(model_of_product, row.requested_gpu_models or ())),
+        gpu_models=tuple(map(model_of_product, models)),
         group=group,
         outcome=row.state if group and row.state in get_args(Outcome) else None,
         asks_not_to_be_evicted=labels.get(names.EVICTABLE, "").lower() == "false",
@@ -190,7 +192,7 @@ def _caveats(tasks: list[Task], rows: Sequence[_Row]) -> Iterator[Caveat]:
         "really waited for a node. The replay knows only GPUs, and no CPU, memory, taint or selector.": (
             lambda row: row.bound_at and row.wait_reason == "Unschedulable"
         ),
-        "had no record of priority, group or requested model, which older releases and AWS Batch leave out.": (
+        "had no record of priority, group or requested model, as in older releases. Each keeps its real model.": (
             lambda row: row.priority is None
         ),
         "really ended by eviction. Each is taken to need just a minute more, and its retry is another task.": (

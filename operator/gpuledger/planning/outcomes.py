@@ -11,7 +11,8 @@ from gpuledger.formats.wording import amount, counted, span
 from gpuledger.model.quotas.quota import Match
 from gpuledger.planning.caveats import notes_on
 from gpuledger.planning.figures import Figures, Grouping, Line, Loss, Use, figures_of, losses, owner_in, use_of
-from gpuledger.planning.fleet import ONE_LARGE_NODE, without_autoscaling
+from gpuledger.planning.fleet import ONE_LARGE_NODE, as_autoscaled
+from gpuledger.planning.pools import pools_of
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.workload import Attempt, Workload
 
@@ -54,8 +55,11 @@ def simulated(
 
 
 def outcome_of(title: str, workload: Workload, policy: Policy, run: Run, by: Grouping = "project") -> Outcome:
+    if by == "pool" and workload.pools is None:
+        workload = workload._replace(pools=pools_of(run.attempts, policy.every_quota))
+    notes, workload = notes_on(workload, policy, run), workload._replace(nodes=run.nodes)
     figures, use = figures_of(run.attempts, owner_in(workload, by)), use_of(run.attempts, workload)
-    return Outcome(title, workload, run.attempts, figures, use, notes_on(workload, policy, run))
+    return Outcome(title, workload, run.attempts, figures, use, notes)
 
 
 def actual(workload: Workload, by: Grouping = "project") -> Outcome | None:
@@ -69,13 +73,13 @@ def actual(workload: Workload, by: Grouping = "project") -> Outcome | None:
 def _with_a_size(workload: Workload, policy: Policy) -> Workload:
     """Where nothing else tells, the cluster is as large as a quota on every pod ever lets it be."""
     if workload.nodes:  # A percentage means little unless it follows the nodes that there were.
-        return workload if policy.has_percentages else workload._replace(nodes=without_autoscaling(workload.nodes))
+        return workload if policy.has_percentages else workload._replace(nodes=as_autoscaled(workload.nodes))
     if policy.has_percentages:
         raise UserError("A quota has a percentage, and the cluster's size is not known. Pass --gpus N, or --nodes.")
     limits = [
         max(limit.amount for limit in (quota.limit, *(each.limit for each in quota.overrides)) if limit)
         for quota in policy.quotas
-        if quota.enforced and quota.match == Match()
+        if quota.enforced and not quota.pool and quota.match == Match()
     ]
     gpus = min(limits, default=0)
     return workload.on(gpus) if gpus else workload
@@ -90,15 +94,19 @@ class Comparison:
     @property
     def other_capacity(self) -> str | None:
         """To be said before any figure."""
-        old, new = self.before.use.mean_present if self.before else 0, self.after.use.mean_present
-        if not self.before or not old or math.isclose(old, new, rel_tol=0.02):
-            return None
-        sizes = {gpus for _, gpus in self.before.workload.present}
-        varied = f", from {min(sizes):,} to {max(sizes):,}" if len(sizes) > 1 else ""
-        return (
-            f"The two sides differ in capacity, and not only in quotas. The replay has {_rounded(new)} GPUs on "
-            f"average, and waits for no node to come. {self.before.subject}, there were {_rounded(old)}{varied}."
-        )
+        after, before, sentences = self.after, self.before, []
+        if any(stay.on_demand for stay in after.workload.nodes):
+            sentences.append(
+                "The cluster was autoscaled. In the replay such nodes come at once when needed, up to the most that "
+                "there were, so its waits are a lower estimate."
+            )
+        old, new = before.use.mean_present if before else 0, after.use.mean_present
+        if before and old and not math.isclose(old, new, rel_tol=0.02):
+            sentences.append(
+                f"The two sides differ in capacity: {_rounded(new)} GPUs on average {after.title}, "
+                f"and {_rounded(old)} {before.title}."
+            )
+        return " ".join(sentences) or None
 
     def pairs(self) -> list[tuple[Line, Line | None]]:
         """Each line with the same one before. The total comes last."""
@@ -118,7 +126,9 @@ class Comparison:
     def name_of(self, line: Line) -> str:
         if line is self.after.figures.total:
             return "TOTAL"
-        return (self.by == "user" and self.after.workload.names.get(line.name or "")) or line.name or "(unknown)"
+        if not line.name:
+            return "(no pool)" if self.by == "pool" else "(unknown)"
+        return self.after.workload.names.get(line.name, line.name) if self.by == "user" else line.name
 
     @cached_property
     def worse_off(self) -> dict[str | None, Loss]:

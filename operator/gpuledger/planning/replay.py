@@ -8,10 +8,9 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from gpuledger.model.groups.group import Group
-from gpuledger.model.nodes.node import Machine, Node
 from gpuledger.model.quotas.quota import Limit, Quota
 from gpuledger.model.requests import Request
-from gpuledger.planning.cluster import Cluster
+from gpuledger.planning.cluster import Cluster, models_for
 from gpuledger.planning.fleet import ONE_LARGE_NODE, Fleet, Stay, most_gpus
 from gpuledger.planning.workload import Attempt, QuotaChange, Task, Workload
 from gpuledger.queue import DEFAULT_RESERVE_AFTER, Evict, Queue, Release
@@ -33,7 +32,7 @@ class Policy(NamedTuple):
     """In order of time."""
     reserve_after: float = DEFAULT_RESERVE_AFTER
     spread: bool = False
-    """The queue names no node, so the default scheduler spreads the pods."""
+    """Pods are released by count alone, and the default scheduler spreads them."""
 
     @property
     def every_quota(self) -> list[Quota]:
@@ -52,6 +51,8 @@ class Run(NamedTuple):
     """Those that the quotas released when no node had room."""
     unfit: list[Task]
     """Those that the nodes could not have taken even when empty."""
+    nodes: list[Stay]
+    """Those on demand only while they had pods."""
 
 
 class _NodeChange(NamedTuple):
@@ -74,7 +75,7 @@ def replay(workload: Workload, policy: Policy, progress: Progress | None = None)
 
 
 def _limits_of(quota: Quota) -> Iterable[Limit | None]:
-    yield from (quota.limit, quota.guaranteed, quota.per_user, quota.per_project)
+    yield from (quota.limit, quota.guaranteed, quota.lending_limit, quota.per_user, quota.per_project)
     for override in quota.overrides:
         yield from (override.limit, override.guaranteed)
 
@@ -89,7 +90,8 @@ class _Replay:
     def __init__(self, workload: Workload, policy: Policy) -> None:
         self._workload, self._fleet = workload, workload.nodes or _UNLIMITED
         self._queue, self._cluster = Queue(reserve_after=policy.reserve_after), Cluster()
-        self._run = Run([], [], [], [])
+        self._spread = policy.spread
+        self._run = Run([], [], [], [], [stay for stay in workload.nodes if not stay.on_demand])
         self._live: dict[str, _Live] = {}
         """By the id of each pod."""
         self._ends: list[tuple[float, str]] = []
@@ -128,16 +130,17 @@ class _Replay:
                 next_report += _REPORT_EVERY
         left = (live.attempt for pod, live in self._live.items() if pod == live.pods[0])
         self._run.attempts.extend(replace(each, ended_at=last_event) for each in left)
+        self._run.nodes.extend(self._cluster.called_up)
         return self._run
 
     def _apply(self, change: QuotaChange | _NodeChange) -> None:
         if isinstance(change, QuotaChange):
-            self._queue.set_quota(change.name, change.quota)
+            quota = change.quota._replace(nodes="Autoscaled") if change.quota and self._spread else change.quota
+            self._queue.set_quota(change.name, quota)
             return
         _, stay, is_usable, is_last = change
-        machine = Machine(gpu_model=stay.model, node_gpus=stay.gpus)
-        node = Node(stay.node, stay.node, 0, None, machine, stay.gpus * is_usable, schedulable=is_usable)
-        self._queue.set_node(stay.node, None if is_last else node)
+        node = stay.as_node() if is_usable else None if is_last else stay.as_node().cordoned()
+        self._queue.set_node(stay.node, node)
         self._cluster.set_node(stay.node, stay if is_usable else None)
 
     def _room_for_models(self, models: tuple[str, ...]) -> tuple[int, int]:
@@ -189,9 +192,9 @@ class _Replay:
         return self._queue.next_due()
 
     def _take_up(self, release: Release, now: float) -> None:
-        request = release.request
+        request, nominee = release.request, None if self._spread else release.charge.node
         self._run.releases.append(task := self._live[request.id].attempt.task)
-        if not task.stuck and (node := self._cluster.node_for(request.gpus, request.gpu_models, None)):
+        if not task.stuck and (node := self._cluster.node_for(request.gpus, models_for(request), nominee)):
             self._bind(request, node, now)
             return
         self._queue.put(request._replace(unschedulable=True))
@@ -206,7 +209,7 @@ class _Replay:
     def _bind(self, request: Request, node: str, now: float) -> None:
         live, stay = self._live[request.id], self._cluster.nodes.get(node)
         attempt, task = live.attempt, live.attempt.task
-        self._cluster.use(node, request.gpus)
+        self._cluster.use(node, request.gpus, now)
         attempt.model = (stay and stay.model) or task.model
         models = (attempt.model,) if attempt.model else request.gpu_models  # It counts for what it has.
         bound = request._replace(node_name=node, bound_at=now, started_at=now, unschedulable=False, gpu_models=models)
@@ -230,7 +233,7 @@ class _Replay:
     def _remove(self, request: Request, *, evicted: bool) -> None:
         queue = self._queue
         if request.node_name:
-            self._cluster.use(request.node_name, -request.gpus)
+            self._cluster.use(request.node_name, -request.gpus, self._queue.now)
         if not (group := request.charged_group):
             queue.remove(request.id)
             return

@@ -4,16 +4,17 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from statistics import median_low
 from typing import NamedTuple
 
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, span
-from gpuledger.model.quotas.quota import read_quota
+from gpuledger.model.quotas.quota import Quota, read_quota
 from gpuledger.model.values import Json
 from gpuledger.planning.figures import figures_of
 from gpuledger.planning.fleet import MAX_GPUS, peak
+from gpuledger.planning.pools import departments_in
 from gpuledger.planning.quota_files import API_VERSION
 from gpuledger.planning.replay import Policy, Progress, Run, replay
 from gpuledger.planning.schema import problems_of
@@ -28,6 +29,8 @@ class Options(NamedTuple):
     settings: Policy = Policy(())
     """With no quotas."""
     gpu_model: str | None = None
+    present_quotas: Sequence[Quota] = ()
+    """Their departments are kept."""
 
 
 class Suggestion(NamedTuple):
@@ -57,13 +60,16 @@ class Adviser:
     def __init__(self, workload: Workload, options: Options) -> None:
         check_options(options)
         self._workload, self._options = workload, options
+        self._departments = departments_in(options.present_quotas, options.gpu_model)
         by_project = defaultdict(list)
         for task in workload.tasks:
             by_project[task.request.project or ""].append(task)
         self._teams = {
             project: _team(tasks)
             for project, tasks in sorted(by_project.items())
-            if not problems_of(self._member("member", project, 1, 1))  # The others borrow, as pods of no member do.
+            if not problems_of(
+                self._member("member", project, 1, 1, "pool")
+            )  # The others borrow, as pods of no member do.
         }
 
     def for_gpus(self, gpus: int) -> Suggestion:
@@ -72,13 +78,22 @@ class Adviser:
         options = self._options
         bodies, after = [_pool(options, gpus)], options.reclaim_after
         prefix = f"{options.pool}-" if options.gpu_model else ""
-        names = unique_names((prefix + project for project in guarantees), taken={options.pool})
-        bodies += [self._member(name, *each, gpus) for name, each in zip(names, guarantees.items(), strict=True)]
+        taken, pools = {options.pool}, dict[str, str]()
+        for project in guarantees:
+            pool = options.pool
+            for department in self._departments.get(project, ()):
+                if department not in pools:
+                    (pools[department],) = unique_names([prefix + department.removeprefix(prefix)], taken)
+                    bodies.append(_body(pools[department], {"pool": pool, "limit": gpus}))
+                pool = pools[department]
+            (name,) = unique_names([prefix + project], taken)
+            bodies.append(self._member(name, project, guarantees[project], gpus, pool))
         spare = gpus - sum(guarantees.values())
         method = (
             f"The pool has {counted(gpus, 'GPU')}. Projects get guarantees in proportion to their GPU-hours, "
             f"each {floor}no more than it ever wanted at once. "
             + (f"That leaves {spare:,} guaranteed to nobody. " if spare else "")
+            + ("Each stays in its department, which is guaranteed the sum of its teams. " if pools else "")
             + "Every project may borrow whatever stands idle"
             + (f", and a guarantee is reclaimed after {after}." if after else ". Nothing is evicted.")
         )
@@ -116,9 +131,9 @@ class Adviser:
         yield "at least its median task and ", {name: team.typical for name, team in self._teams.items()}
         yield "", dict.fromkeys(self._teams, 0)
 
-    def _member(self, name: str, project: str, guaranteed: int, limit: int) -> Json:
+    def _member(self, name: str, project: str, guaranteed: int, limit: int, pool: str) -> Json:
         match = {"project": project} | ({"gpuModel": self._options.gpu_model} if self._options.gpu_model else {})
-        return _body(name, {"match": match, "pool": self._options.pool, "guaranteed": guaranteed, "limit": limit})
+        return _body(name, {"match": match, "pool": pool, "guaranteed": guaranteed, "limit": limit})
 
 
 def _team(tasks: list[Task]) -> _Team:

@@ -108,6 +108,8 @@ class Workload(NamedTuple):
     is_trace: bool = False
     names: Mapping[str, str] = MappingProxyType({})
     """Of people, by username. One person's usernames share a name."""
+    pools: Mapping[Task, str] | None = None
+    """For figures by pool. Both sides of a comparison are grouped as under the new quotas."""
 
     @property
     def gpus(self) -> int | None:

@@ -155,7 +155,7 @@ def columns(comparison: "Comparison", *more: Column) -> list[Column]:
         *figure("MEAN WAIT", "mean_wait_seconds", span),
         *figure("P95 WAIT", "p95_wait_seconds", span),
         Column("GPU-HOURS", lambda pair: amount(pair[0].gpu_hours), right=True, spare=2),
-        *[Column("WAS", lambda pair: amount(pair[1].gpu_hours), right=True, spare=2)] * hours_differ,
+        *[Column("WAS", lambda pair: amount(pair[1].gpu_hours), right=True, spare=3)] * hours_differ,
         *figure("EVICTIONS", "evictions", count, if_any=True),
         *figure("LOST GPU-HOURS", "lost_gpu_hours", amount, if_any=True),
     ]
