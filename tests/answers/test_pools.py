@@ -68,9 +68,9 @@ def test_a_pod_within_its_guarantee_is_told_when_reclaim_starts_and_then_it_does
 @pytest.mark.parametrize(
     ("pool", "conditions", "options", "expected"),
     [
-        ({}, set(), {}, "has no `reclaim`"),
-        (RECLAIM, {"CannotEvict"}, {}, "no right to evict"),
-        (RECLAIM, set(), {"nodeSelector": {"no": "such-node"}}, "would free no node for it"),
+        ({}, {}, {}, "has no `reclaim`"),
+        (RECLAIM, {"CannotEvict": ""}, {}, "no right to evict"),
+        (RECLAIM, {}, {"nodeSelector": {"no": "such-node"}}, "would free no node for it"),
     ],
 )
 def test_or_why_it_will_not(pool, conditions, options, expected):
@@ -178,7 +178,7 @@ def test_time_outs_are_those_of_the_release_for_as_long_as_the_quota_has_any():
     world.edit("mine", spec={"nodeName": "n1"}, status={"phase": "Running", "containerStatuses": [running]})
     world.quota("a", 8, **member("a", 4, timeouts={"run": "12m"}))
     assert timeouts() == {"run": (43200, 43200)}
-    assert "nothing is evicted" in explain(world, "mine", a={"CannotEvict"}).outlook.quota_timeouts[0].message
+    assert "nothing is evicted" in explain(world, "mine", a={"CannotEvict": ""}).outlook.quota_timeouts[0].message
     world.quota("a", 8, **member("a", 4))
     assert timeouts() == {}
 

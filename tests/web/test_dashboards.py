@@ -50,6 +50,14 @@ def test_a_pod_in_a_pool_is_shown_once(running):
 
 
 @pytest.mark.servers
+def test_conditions_are_shown_but_for_the_everyday_one(running):
+    for condition in ("GuaranteeUnmet", "MatchesNothing", "Reserving"):
+        running.export("gpuledger_quota_condition", 1, quota="vision", condition=condition)
+    found = {labels["condition"] for labels, _ in shown(running, "quotas: What needs a look")}
+    assert found == {"GuaranteeUnmet", "MatchesNothing"}
+
+
+@pytest.mark.servers
 def test_gpu_use_is_read_in_every_spelling_and_from_two_replicas(running):
     def export(user, metric, value, **labels):
         running.export(metric, value, **{"namespace": "a", "pod": user, "UUID": user} | labels)

@@ -1,6 +1,7 @@
 """`gpuledger queue`."""
 
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from gpuledger.answers.live.evicted import Evicted
     from gpuledger.answers.live.queue import Overview, QuotaUse, Turn, Waiter
 
-EVICTIONS_SHOWN = STUCK_SHOWN = QUOTAS_SHOWN = 10
+EVICTIONS_SHOWN = STUCK_SHOWN = QUOTAS_SHOWN = NODE_NOTES_SHOWN = 10
 PODS_SHOWN = 100
 LONG_QUEUE = 10
 """With more pods than this, the longest wait is named first."""
@@ -42,8 +43,8 @@ _WAITERS = (
     Column("NOW WITH", lambda waiter: ", ".join(waiter.starts_now_with or ()) or None, spare=4, hide_empty=True),
 )
 _QUOTAS = (
-    Column("QUOTA", lambda use: use.quota + ("" if use.enforced else " (Observe)")),
-    Column("POOL", lambda use: use.pool, hide_empty=True),
+    Column("QUOTA", lambda use: "  " * len(use.pools) + use.quota + ("" if use.enforced else " (Observe)")),
+    Column("POOL", lambda use: use.pool, spare=1, hide_empty=True),
     Column("USED", lambda use: f"{use.used_gpus}/{use.limit_gpus}", right=True),
     Column("GUARANTEED", lambda use: use.guaranteed_gpus, right=True, hide_empty=True),
     Column("BORROWED", lambda use: use.borrowed_gpus, right=True, hide_empty=True),
@@ -120,7 +121,7 @@ def queue(
 
     evicted = merged(whole.evicted, _recorded_evictions(database_url, user) if database_url and may_evict else [])
     waiting = [waiter for waiter in whole.waiting if wanted(waiter) and (quota is None or waiter.waits_in(quota))]
-    quotas = [use for use in whole.quotas if quota in (None, use.quota, use.pool)]
+    quotas = [use for use in whole.quotas if quota in (None, *use.path)]
     found = live.Overview(
         quotas,
         waiting,
@@ -144,12 +145,14 @@ def queue(
 
 def _for_a_screen(found: "Overview", limit: int, *, only_theirs: bool) -> "Overview":
     """Of many quotas, those that the pods that were asked about wait in, the longest wait first."""
+    from gpuledger.answers.live.queue import as_a_tree
+
     if not limit or len(found.quotas) <= QUOTAS_SHOWN:
         return found
     longest_first = sorted(found.waiting, key=lambda waiter: -waiter.queued_seconds)
     ranks = {name: rank for rank, name in enumerate(dict.fromkeys(q for each in longest_first for q in each.quotas))}
     quotas = [use for use in found.quotas if use.quota in ranks or not only_theirs]
-    shown = sorted(quotas, key=lambda use: ranks.get(use.quota, len(ranks)))[:QUOTAS_SHOWN]
+    shown = as_a_tree(quotas, lambda name: ranks.get(name, len(ranks)))[:QUOTAS_SHOWN]
     note(f"Showing {len(shown)} of {len(found.quotas):,} quotas, by their longest wait. Pass --limit 0 for all.")
     return found._replace(quotas=shown)
 
@@ -186,20 +189,16 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
         remark("table", _longest_wait(found.waiting))
     if found.quotas:
         print_table(_QUOTAS, found.quotas)
-        for line in (_turn(use.quota, use.turn) for use in found.quotas if use.turn):
+        for line in (line for use in found.quotas for line in _notes_on(use)):
             remark("table", line)
-        for use in found.quotas:
-            if use.borrowers and use.lenders:
-                unused = some_of([f"{gpus:,} of {team}" for team, gpus in use.lenders])
-                remark("table", f"Guarantees that lie unused in pool {use.quota}: {unused}.")
         print()
     show("table", _by_quota(found.waiting, limit), (), _WAITERS, hint)
     _remark_on_room(found, "table")
     _note_missing_estimates(found.waiting)
-    if advice := {waiter.advice: waiter.reason for waiter in found.waiting if waiter.advice}:
+    if advice := _advice(found.waiting):
         print()
-    for text, reason in advice.items():
-        remark("table", f"{reason}: {text}")
+    for line in advice:
+        remark("table", line)
     if stuck := [each for each in found.unready if each.stuck]:
         print_section("Stuck, and holding GPUs:", _STUCK, stuck, STUCK_SHOWN)
     if found.evicted:
@@ -212,6 +211,28 @@ def _note_missing_estimates(waiting: "list[Waiter]") -> None:
     for cause in dict.fromkeys(waiter.no_estimate_because for waiter in waiting):
         if cause not in (None, NO_LEDGER):
             note(f"Some have no start estimate: {cause}.")
+
+
+def _notes_on(use: "QuotaUse") -> Iterator[str]:
+    if use.turn:
+        yield _turn(use.quota, use.turn)
+    if use.borrowers and use.lenders:
+        unused = some_of([f"{gpus:,} of {team}" for team, gpus in use.lenders])
+        yield f"Guarantees that lie unused in pool {use.quota}: {unused}."
+    if use.lacks_nodes:
+        yield f"Pool {use.quota} is below its limit, since its nodes have only {counted(use.limit_gpus, 'usable GPU')}."
+    yield from (f"{use.quota} ({kind}): {message}" for kind, message in use.warnings)
+
+
+def _advice(waiting: "list[Waiter]") -> list[str]:
+    """Each text once. What is said of nodes is said of certain pods, so it names them."""
+    general = {each.advice: each.reason for each in waiting if each.advice and each.advice != each.node_note}
+    pods: dict[str, list[str]] = {}
+    for each in waiting:
+        if each.node_note:
+            pods.setdefault(each.node_note, []).append(f"{each.namespace}/{each.pod_name}")
+    on_nodes = [f"{some_of(names, 1)}: {text}" for text, names in pods.items()]
+    return [*(f"{reason}: {text}" for text, reason in general.items()), *on_nodes[:NODE_NOTES_SHOWN]]
 
 
 def _remark_on_room(found: "Overview", output: Output) -> None:

@@ -74,7 +74,9 @@ def coverage(cluster: LiveCluster) -> Verdict:
 
 
 def as_written(cluster: LiveCluster) -> Verdict:
-    odd = [f"{name} ({kind})" for name, kinds in cluster.conditions.items() for kind in sorted(kinds & _NOT_AS_WRITTEN)]
+    odd = [
+        f"{name} ({kind})" for name, kinds in cluster.conditions.items() for kind in kinds if kind in _NOT_AS_WRITTEN
+    ]
     if odd:
         return Verdict("warning", f"Not as written: {some_of(odd)}.", "`kubectl describe gpuquota NAME` says why.")
     return Verdict("ok", "The operator has no complaint about any quota.")

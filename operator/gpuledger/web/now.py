@@ -1,6 +1,6 @@
 """The live page: quotas, the queue, and what runs, is stuck or was evicted. Also the list of all quotas."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
@@ -9,7 +9,6 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from gpuledger.answers.cost.thresholds import LOW_GPU_PERCENT
-from gpuledger.answers.sql import Sort
 from gpuledger.errors import UserError
 from gpuledger.web import charts
 from gpuledger.web.parameters import Parameters
@@ -26,6 +25,7 @@ from gpuledger.web.selection import (
     in_order,
     quota_lines,
     selected,
+    worst_first,
 )
 from gpuledger.web.site import page, sources_of
 from gpuledger.web.sources import Answer, Now
@@ -37,12 +37,12 @@ _QUOTA_KEYS: Keys = {
     "pool": lambda line: line.use.pool,
     "used": lambda line: line.use.used_gpus,
     "limit": lambda line: line.use.limit_gpus,
+    "guaranteed": lambda line: line.use.guaranteed_gpus,
     "borrowed": lambda line: line.use.borrowed_gpus,
     "waiting": lambda line: line.use.queued_pods,
     "wait": lambda line: line.longest_wait,
     "stuck": lambda line: line.stuck,
 }
-_WORST_FIRST = Sort("wait", descending=True)
 
 
 async def now_page(request: web.Request) -> web.Response:
@@ -54,8 +54,8 @@ async def now_page(request: web.Request) -> web.Response:
 async def quotas_page(request: web.Request) -> web.Response:
     given, now = Parameters(request), await sources_of(request).now()
     part, sort = (given.text("name") or "").casefold(), given.sort(_QUOTA_KEYS)
-    lines = [line for line in quota_lines(now) if part in line.use.quota or part in (line.use.pool or "")]
-    listed = given.paging().of_all(in_order(lines, sort or _WORST_FIRST, _QUOTA_KEYS))
+    lines = [line for line in quota_lines(now) if any(part in name for name in line.use.path)]
+    listed = given.paging().of_all(in_order(lines, sort, _QUOTA_KEYS) if sort else worst_first(lines))
     return await page(request, "quotas.html", state=now, taken_at=_taken_at(now), lines=listed)
 
 
@@ -91,7 +91,7 @@ async def live_context(request: web.Request, wanted: Selection) -> dict[str, Any
     running = in_order(low if only_low else found.running, given.sort(running_keys, "running_sort"), running_keys)
     listed = running_paging.of_all(running)
     waiting = [each for each in found.waiting if reason in (None, each.reason)]
-    lines = _relevant(quota_lines(now), now, wanted, found)
+    lines, trees = _with_trees(_relevant(quota_lines(now), now, wanted, found), wanted)
     cards = quota_paging._replace(rows=CARDS).of_all(lines)
     return {
         "state": now,
@@ -102,6 +102,7 @@ async def live_context(request: web.Request, wanted: Selection) -> dict[str, Any
         "longest": max(found.waiting, key=lambda waiter: waiter.queued_seconds, default=None),
         "longest_of_all": max(now.waiting, key=lambda waiter: waiter.queued_seconds, default=None),
         "quotas": cards,
+        "trees": trees,
         "bars": charts.quota_bars([line.use for line in cards.rows]),
         "stuck_in": {line.use.quota: line.stuck for line in cards.rows},
         "reasons": Counter(each.reason for each in found.waiting).most_common(),
@@ -120,14 +121,22 @@ async def live_context(request: web.Request, wanted: Selection) -> dict[str, Any
 def _relevant(lines: list[QuotaLine], now: Now, wanted: Selection, found: Selected) -> list[QuotaLine]:
     """Those that the shown pods count in. Where they do not all fit, the longest wait comes first."""
     if wanted.quota is not None:
-        own = [line for line in lines if line.use.quota == wanted.quota]
-        members = [line for line in lines if line.use.pool == wanted.quota]
-        return [*own, *in_order(members, _WORST_FIRST, _QUOTA_KEYS)]
+        return worst_first([line for line in lines if wanted.quota in line.use.path])
     if any(wanted):
         names = {name for rows in (found.waiting, found.unready) for row in rows for name in row.quotas}
         names.update(name for task in found.running for name in now.quotas_of_holders.get(task.id, ()))
         lines = [line for line in lines if line.use.quota in names]
-    return lines if len(lines) <= CARDS else list(in_order(lines, _WORST_FIRST, _QUOTA_KEYS))
+    return lines if len(lines) <= CARDS else worst_first(lines)
+
+
+def _with_trees(lines: list[QuotaLine], wanted: Selection) -> tuple[list[QuotaLine], dict[str, list[QuotaLine]]]:
+    """The lines that get a card. All that is under a pool with departments goes into its card, as a tree."""
+    under: defaultdict[str, list[QuotaLine]] = defaultdict(list)
+    for line in lines:
+        if (top := wanted.quota or line.use.path[0]) != line.use.quota:
+            under[top].append(line)
+    trees = {top: members for top, members in under.items() if any(line.use.teams for line in members)}
+    return [line for line in lines if trees.keys().isdisjoint(line.use.pools)], trees
 
 
 def _running_keys(use: dict[str, float]) -> Keys:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live.evicted import Evicted
-from gpuledger.answers.live.queue import QuotaUse, Waiter
+from gpuledger.answers.live.queue import QuotaUse, Waiter, as_a_tree
 from gpuledger.answers.live.unready import Unready
 from gpuledger.answers.people import People, folded
 from gpuledger.answers.sql import Sort
@@ -107,6 +107,13 @@ def quota_lines(now: Now) -> list[QuotaLine]:
         QuotaLine(use, longest.get(use.quota), stuck.count(use.quota))
         for use in (now.queue.quotas if now.queue else ())
     ]
+
+
+def worst_first(lines: Sequence[QuotaLine]) -> list[QuotaLine]:
+    """As a tree, in which siblings go by their longest wait."""
+    by_name = {line.use.quota: line for line in lines}
+    waits = {name: -line.longest_wait for name, line in by_name.items() if line.longest_wait is not None}
+    return [by_name[use.quota] for use in as_a_tree((line.use for line in lines), lambda name: waits.get(name, 1))]
 
 
 def in_order(rows: Sequence[Row], sort: Sort | None, keys: Keys) -> Sequence[Row]:

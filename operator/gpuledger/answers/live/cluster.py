@@ -37,8 +37,8 @@ class LiveCluster(NamedTuple):
     state: Queue
     pods: dict[str, Pod]
     """Of each entry in the state."""
-    conditions: Mapping[str, set[str]]
-    """The types of those that the operator has set on each quota."""
+    conditions: Mapping[str, Mapping[str, str]]
+    """Those that the operator has set on each quota: the message of each type."""
     eviction: str = "on"
     """The operator's `--eviction`."""
 
@@ -94,8 +94,12 @@ async def read_snapshot(api: Api, now: float, flags: Overrides = NO_OVERRIDES) -
     for lookup, size in (await readable_sizes(api, reader, state.sizing.wanted)).items():
         state.set_size(lookup, size)
     state.restore({name: read_saved(status) for name, status in statuses.items()}, ended)
-    conditions = {name: {each["type"] for each in status.get("conditions") or ()} for name, status in statuses.items()}
+    conditions = {name: conditions_in(status) for name, status in statuses.items()}
     return LiveCluster(state, pods, conditions, settings.eviction)
+
+
+def conditions_in(status: Json) -> dict[str, str]:
+    return {each["type"]: each.get("message") or "" for each in status.get("conditions") or ()}
 
 
 async def _read_pods(api: Api, reader: PodReader, book: ClaimBook | None, state: Queue) -> AsyncIterator[Pod]:

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from gpuledger.answers.live.advice import advice_for
-from gpuledger.answers.live.cluster import LiveCluster, Names, explained
+from gpuledger.answers.live.cluster import LiveCluster, Names, conditions_in, explained
 from gpuledger.answers.live.outlook import NO_OUTLOOK
-from gpuledger.answers.live.queue import Overview, QuotaUse, Waiter, waiter_of
+from gpuledger.answers.live.queue import Overview, QuotaUse, Waiter, as_a_tree, waiter_of
 from gpuledger.answers.live.unready import unready
 from gpuledger.answers.live.why import Blocker, Why, holders_in, not_queued, timeouts_of
 from gpuledger.kube.api import NAMESPACES, QUOTAS, Api, ApiError, pod_path
@@ -58,7 +58,7 @@ async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneName
                 pods[pod.uid] = pod
     except ApiError as error:
         raise explained(error) from None
-    uses = None if quotas is None else [_use(each) for each in quotas if each.get("status")]
+    uses = None if quotas is None else as_a_tree([_use(each) for each in quotas if each.get("status")])
     return OneNamespace(name, LiveCluster(state, pods, {}), uses, await read_line(api))
 
 
@@ -102,7 +102,12 @@ def _use(body: Json) -> QuotaUse:
     figures = (status.get(key) or 0 for key in ("limitGpus", "usedGpus", "bookedGpus", "queuedPods", "queuedGpus"))
     limit, used, booked, pods, gpus = figures
     use = QuotaUse(quota.name, quota.enforced, limit, used, booked, pods, gpus, [], quota.pool)
-    return use._replace(guaranteed_gpus=status.get("guaranteedGpus"), borrowed_gpus=status.get("borrowedGpus"))
+    return use._replace(
+        guaranteed_gpus=status.get("guaranteedGpus"),
+        borrowed_gpus=status.get("borrowedGpus"),
+        pools=(status.get("tree") or quota.name).split("/")[:-1],
+        conditions=conditions_in(status),
+    )
 
 
 def _waiter(seen: OneNamespace, entry: Entry, pod: Pod, names: Names) -> Waiter:

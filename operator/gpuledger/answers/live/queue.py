@@ -1,7 +1,7 @@
 """The queue as it stands, worked out from the cluster's objects by the operator's own rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import datetime
 from typing import NamedTuple
 
@@ -20,6 +20,8 @@ from gpuledger.queue import Claim, Entry, Queue, Spot, TeamUse, Wait
 
 IF_IT_STAYS = "If it stays, see that the operator is running."
 HAS_ROOM = f"It has room, and should be released at once. {IF_IT_STAYS}"
+_TOLD_OTHERWISE = {"OverLimit", "NotStarting", "PodsTooLarge", "Reserving", "BudgetSpent"}
+"""Conditions that a quota's figures and its waiting pods show already."""
 
 
 class Waiter(NamedTuple):
@@ -53,6 +55,8 @@ class Waiter(NamedTuple):
     no_estimate_because: str | None = None
     starts_now_with: list[str] | None = None
     """GPU models that it does not accept."""
+    node_note: str | None = None
+    """What the nodes lack for it, and which are kept for it."""
 
     def waits_in(self, quota: str) -> bool:
         return quota in self.quotas
@@ -105,6 +109,20 @@ class QuotaUse(NamedTuple):
     turn: Turn | None = None
     budget: BudgetUse | None = None
     used_by_resource: Mapping[str, int] | None = None
+    pools: Sequence[str] = ()
+    """All that are above it, from the top."""
+    lacks_nodes: bool = False
+    """It is a pool of fixed nodes, and `limit_gpus` is cut to those that are usable."""
+    conditions: Mapping[str, str] | None = None
+    """The message of each, as the operator last wrote it."""
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        return (*self.pools, self.quota)
+
+    @property
+    def warnings(self) -> list[tuple[str, str]]:
+        return [each for each in (self.conditions or {}).items() if each[0] not in _TOLD_OTHERWISE]
 
     @property
     def borrowers(self) -> list[tuple[str, int]]:
@@ -154,12 +172,19 @@ def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot
             turn=_turn(state, name, spots, standing.reserved_for) if standing.teams else None,
             budget=budget_of(state, name),
             used_by_resource=standing.used_by_resource,
+            pools=standing.path[:-1],
+            lacks_nodes=standing.lacks_nodes,
+            conditions=cluster.conditions.get(name, {}),
         )
         for name, standing in explainer.standings().items()
     ]
-    quotas.sort(key=lambda use: (use.pool or use.quota, bool(use.pool), use.quota))
     waiting, uncovered = waiters(cluster, names, spots), _holdings(holders[None], names)
-    return Overview(quotas, waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))
+    return Overview(as_a_tree(quotas), waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))
+
+
+def as_a_tree(quotas: Iterable[QuotaUse], rank: Callable[[str], float] = lambda _: 0) -> list[QuotaUse]:
+    """Each pool before its members. Siblings go by their rank, and then by name."""
+    return sorted(quotas, key=lambda use: [(rank(name), name) for name in use.path])
 
 
 def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[Waiter]:
@@ -173,7 +198,8 @@ def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[W
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
         advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
-        advice = advice or explainer.node_note(pod.uid) or (_advice(state, entry, wait) if wait else None)
+        node_note = explainer.node_note(pod.uid)
+        advice = advice or node_note or (_advice(state, entry, wait) if wait else None)
         reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
         found.append(
             waiter_of(pod, entry.project, reason, message, state.now, names)._replace(
@@ -184,6 +210,7 @@ def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[W
                 claim=spot.claim,
                 kept_for=f"{keeper.namespace}/{keeper.name}" if wait and (keeper := wait.kept_for) else None,
                 advice=advice,
+                node_note=node_note,
                 quotas=entry.quotas,
             )
         )
@@ -219,7 +246,8 @@ def _advice(state: Queue, entry: Entry, wait: Wait) -> str | None:
 
 def _turn(state: Queue, pool: str, spots: Iterable[Spot], kept_for: str | None) -> Turn | None:
     for place, claim, passed_over in spots:
-        if claim and not passed_over and (team := state.entries[place.id].team) and team.quota == pool:
+        entry = state.entries[place.id]
+        if claim and not passed_over and (team := entry.team) and pool in entry.quotas:
             kept = kept_for == f"{place.namespace}/{place.name}"
             return Turn(place.namespace, place.name, place.id, team.holder, claim, kept)
     return None
