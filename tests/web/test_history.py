@@ -94,7 +94,7 @@ def test_a_task_is_split_into_its_four_phases(site):
     assert [float(bar.get("x")) / hour for bar in bars] == pytest.approx([0, 1, 2, 3], abs=0.01)
     (row,) = page.table("tasks")
     assert (row["Machine"], row["Queued"], row["Ran"], row["Cost EUR"]) == (
-        "i-n1 n1 g5.2xlarge A10G",
+        "i-n1 n1 · g5.2xlarge A10G",
         "1h",
         "1h",
         "4.00",

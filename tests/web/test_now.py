@@ -81,8 +81,8 @@ def test_the_queue_has_places_and_reasons_on_every_page(site):
 def test_with_only_a_cluster_it_lists_and_finds_what_runs_and_says_what_it_lacks(site):
     eventually(lambda: "Prometheus at" in site.page().missing, interval=0.3)  # It is not asked about brand-new tasks.
     page = site.page()
-    assert {row["Task"]: row["Machine"] for row in page.table("running")} == dict.fromkeys(
-        ("a", "b", "free"), "n1 p4d.24xlarge A100"
+    assert {row["Task"]: row["Machine"].partition(" ")[2] for row in page.table("running")} == dict.fromkeys(
+        ("a", "b", "free"), "n1 · p4d.24xlarge A100"
     )
     assert "GPULEDGER_DATABASE_URL" in page.missing
     assert "secret" not in page.missing
