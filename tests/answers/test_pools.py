@@ -44,8 +44,12 @@ def snapshot(world, **conditions):
     return LiveCluster(world.queue, {name: READER.read(body) for name, body in world.bodies.items()}, conditions)
 
 
+def why_in(cluster, body):
+    return why(cluster, live.queue(cluster).waiting, body, None, {})
+
+
 def explain(world, name, **conditions):
-    return why(snapshot(world, **conditions), world.bodies[name], None, {})
+    return why_in(snapshot(world, **conditions), world.bodies[name])
 
 
 def test_a_pod_within_its_guarantee_is_told_when_reclaim_starts_and_then_it_does():
@@ -83,7 +87,7 @@ def test_or_why_it_will_not(pool, conditions, options, expected):
 def test_a_dry_run_is_told_before_any_eviction_is_due():
     world = lent_out()
     world.create("mine", project="a")
-    outlook = why(snapshot(world)._replace(eviction="dry-run"), world.bodies["mine"], None, {}).outlook
+    outlook = why_in(snapshot(world)._replace(eviction="dry-run"), world.bodies["mine"]).outlook
     assert "Nothing is evicted for it, since the operator runs with `--eviction dry-run`" in outlook.reclaim
 
 

@@ -1,5 +1,6 @@
 """Nested pools, kept nodes and conditions, as the operator leaves them, in `gpuledger queue` and on the site."""
 
+import re
 import subprocess
 
 import pytest
@@ -48,7 +49,8 @@ def test_the_command(kubeconfig):
     assert [line[: len(LONG) + 4].rstrip() for line in printed.splitlines()[1:7]] == tree
     assert f"/large: {KEPT}" in printed
     assert f"{LONG} (GuaranteeUnmet): Pods wait for 8 GPUs" in printed
-    assert "ads (MatchesNothing)" in printed and "Next in pool main: " in printed
+    assert "ads (MatchesNothing)" in printed
+    assert re.findall(r"Next in pool (\w+)", printed) == ["main"]
     assert "    speech" in queue("--quota=main")
 
 

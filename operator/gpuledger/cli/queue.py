@@ -189,7 +189,8 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
         remark("table", _longest_wait(found.waiting))
     if found.quotas:
         print_table(_QUOTAS, found.quotas)
-        for line in (line for use in found.quotas for line in _notes_on(use)):
+        shown = {use.quota for use in found.quotas}
+        for line in (line for use in found.quotas for line in _notes_on(use, is_top=use.pool not in shown)):
             remark("table", line)
         print()
     show("table", _by_quota(found.waiting, limit), (), _WAITERS, hint)
@@ -213,8 +214,8 @@ def _note_missing_estimates(waiting: "list[Waiter]") -> None:
             note(f"Some have no start estimate: {cause}.")
 
 
-def _notes_on(use: "QuotaUse") -> Iterator[str]:
-    if use.turn:
+def _notes_on(use: "QuotaUse", *, is_top: bool) -> Iterator[str]:
+    if use.turn and is_top:
         yield _turn(use.quota, use.turn)
     if use.borrowers and use.lenders:
         unused = some_of([f"{gpus:,} of {team}" for team, gpus in use.lenders])

@@ -155,6 +155,7 @@ def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot
         if entry.uses_gpus:
             for quota in entry.quotas or (None,):
                 holders[quota].append(entry)
+    standings = explainer.standings()
     quotas = [
         QuotaUse(
             quota=name,
@@ -169,14 +170,14 @@ def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot
             guaranteed_gpus=standing.guaranteed,
             borrowed_gpus=standing.borrowed,
             teams=standing.teams,
-            turn=_turn(state, name, spots, standing.reserved_for) if standing.teams else None,
+            turn=_turn(state, name, spots, standings[standing.path[0]].reserved_for) if standing.teams else None,
             budget=budget_of(state, name),
             used_by_resource=standing.used_by_resource,
             pools=standing.path[:-1],
             lacks_nodes=standing.lacks_nodes,
             conditions=cluster.conditions.get(name, {}),
         )
-        for name, standing in explainer.standings().items()
+        for name, standing in standings.items()
     ]
     waiting, uncovered = waiters(cluster, names, spots), _holdings(holders[None], names)
     return Overview(as_a_tree(quotas), waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))

@@ -17,7 +17,8 @@ def cost_in(currency: str) -> Column:
 def state_with_reason(task: "TaskRow") -> str:
     if task.stale_since:
         return f"{task.state} (stale)"
-    return f"{task.state} ({task.why.words})" if task.why else task.state
+    words = task.why.words if task.why else task.state
+    return words if words.startswith(task.state) else f"{task.state} ({words})"
 
 
 def remark_on_prices(output: Output, tasks: "list[TaskRow]") -> None:
