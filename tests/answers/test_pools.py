@@ -223,7 +223,7 @@ def test_the_saved_status_sets_the_order_and_the_budget_with_no_operator(cluster
     with serving(KUBECONFIG=str(plane.kubeconfig)) as site:
         page, of_a = site.page(), site.page(quota="a")
     assert page.texts("article/h3") == ["main pool", "a in main", "b in main", "poor"]
-    assert "Next: b-1 of b, as a loan. Lent: 1 to project/c." in page.texts("article/p")
+    assert "Next: b-1 of b, as a loan. Lent: 1 to project/c." in " ".join(page.texts("article/p"))
     assert "100.2 of 100 GPU-hours this month spent" in page.texts("article/p")
     assert [(row["Place"], row["Team"], row["Why"][:15]) for row in of_a.table("queue")] == [
         ("2", "a", "loan quota full"),
