@@ -6,6 +6,7 @@ import pytest
 from pytest import approx
 
 from gpuledger.answers.cost.report import personal_reports, report
+from gpuledger.answers.cost.telling import notes_of
 from gpuledger.answers.cost.waste import waste
 from gpuledger.answers.sql import Scope
 from gpuledger.formats.periods import Period, month_around, month_of, period_before
@@ -144,7 +145,31 @@ def test_printed_thirds_add_up(history, gpuledger):
     assert columns(rows[:2], "cost", "rounded_cost") == [(0.333333333, 0.34), (0.333333333, 0.33)]
 
 
+def test_idle_cost_stays_with_its_kind_of_machine(history, gpuledger):
+    history.price(1)
+    history.price(8, "p5.48xlarge")
+    history.node("small", 0, 10, gpu_model="L4", capacity_type="spot")
+    history.node("large", 0, 10, gpu_model="H100", **P5)
+    history.task("a", "small", 0, 8, project="on-l4")
+    history.task("b", "large", 0, 10, project="on-h100")
+    rows = gpuledger("report", *MARCH, "--by", "project,capacity-type", "--idle", "share", "-o", "json").json
+    assert columns(rows[:2], "project", "capacity_type", "cost") == [
+        ("on-h100", "on-demand", 80),
+        ("on-l4", "spot", 10),
+    ]
+
+
+def test_a_period_from_before_the_ledger_is_not_compared_with(history, gpuledger):
+    history.price(1)
+    history.node("n", APRIL_1 - 6, APRIL_1 + 5)
+    history.task("a", "n", APRIL_1 - 6, APRIL_1 + 5)
+    printed = gpuledger("report", "--month", "2025-04", "--compare", "-o", "json")
+    assert set(columns(printed.json, "previous_cost", "previous_gpu_hours", "cost_change")) == {(None, None, None)}
+    assert "left out, since the ledger has nothing before 2025-03-31 18:00 UTC" in printed.err
+
+
 def test_the_month_before_has_a_column_that_also_adds_up(history, gpuledger):
+    history.node("long-gone", -99, -98)
     history.price(1)
     history.node("n", APRIL_1 - 6, APRIL_1 + 5)
     for id in ("old-id", "new-id"):
@@ -162,7 +187,7 @@ def test_the_month_before_has_a_column_that_also_adds_up(history, gpuledger):
     ]
     assert rows[0]["previous_since"] == "2025-03-01T00:00:00Z"
     assert "+1.00 (+50%)" in gpuledger(*asked).out
-    mailed = history.ask(personal_reports, month_of("2025-04", ""), share_idle=True, compare=True)["a@example.com"]
+    mailed = history.ask(personal_reports, month_of("2025-04", ""), idle="share", compare=True)["a@example.com"]
     assert [(line.cost, line.previous_cost) for line in mailed.every_line] == [(3.75, 2)] * 2
 
 
@@ -252,5 +277,5 @@ def test_time_whose_tasks_retention_has_deleted_is_a_gap(history):
     for cutoff in (4, 5):
         with history.database.transaction() as connection:
             delete_some_before(connection, MAIN, hour(cutoff).timestamp())
-    assert "before 2025-03-03 02:00 UTC (retention)" in history.ask(report, hours(0, 9)).notes[-1]
+    assert "before 2025-03-03 02:00 UTC (retention)" in notes_of(history.ask(report, hours(0, 9)))[-1]
     assert history.ask(report, hours(3, 9)).gaps == []

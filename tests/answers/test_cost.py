@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from gpuledger.answers.cost.report import report
+from gpuledger.answers.cost.telling import notes_of
 from gpuledger.answers.history.tasks import who
 from gpuledger.answers.sql import Scope
 from gpuledger.ledger.rows import NodeSighting, Source
@@ -125,7 +126,7 @@ def test_unpriced_is_unknown_and_totals_say_how_much(history):
         ("user-d", None, 0),
     ]
     assert (found.total.cost, found.idle.unpriced_hours, found.total.unpriced_hours) == (1, 1, 7)
-    assert any("7.00 hours" in note for note in found.notes)
+    assert any("7.00 hours" in note for note in notes_of(found))
 
 
 @pytest.mark.parametrize(

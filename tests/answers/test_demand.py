@@ -80,6 +80,52 @@ def test_a_limit_follows_edits_overrides_and_the_clusters_size(history):
     assert by_step(ask(history, "quota", 6, 8, cluster="other"), "limit_gpus") == {"share": [1], "(total)": [None]}
 
 
+def test_namesakes_that_follow_each_other_have_the_limit_of_one(history):
+    history.quota("main", 0, {"limit": 8})
+    history.quota("main", 2, None)
+    history.quota("main", 2, {"limit": 8}, source=Source("other"))
+    (line,) = ask(history, "quota", 0, 2, 4).lines
+    assert [level.limit_gpus for level in (*line.steps, line.whole)] == [8, 8, 8]
+
+
+def test_the_time_before_the_ledger_is_left_out(history):
+    history.node("n", 18, node_gpus=8)
+    history.task("a", "n", 18, gpus=8, project="a", **KNOWN)
+    found = ask(history, "project", 0, 12, 24)
+    assert (found.edges, found.total.whole.wanted_gpus) == ([hour(18), hour(24)], 8)
+    assert found.doubts == ["The ledger has nothing before 2025-03-03 18:00 UTC, so that time is left out."]
+
+    history.node("older", -99, source=Source("installed-later"), seen=20, node_gpus=4)
+    assert ask(history, "project", 0, 24, cluster="installed-later").period == hours(20, 24)
+    assert ask(history, "project", 0, 24).period == hours(18, 24)
+
+
+def test_it_says_why_gpus_waited_and_what_would_help(history, gpuledger):
+    history.node("n", node_gpus=8)
+    held = {"was_held": True, "quotas": ("main", "vision"), "wait_version": 1, "requested_gpu_models": ()}
+    history.task("a", "n", 4, 5, created_at=0, released_at=3, gpus=2, wait_reason="user-limit", **held)
+    history.task("b", None, 0, 2, wait_reason="budget", **held | {"quotas": ("main",)})
+    found = ask(history, "quota", 0, 24)
+    assert {line.label: line.waits for line in (*found.lines, found.total)} == {
+        "main": [("user-limit", 60), ("budget", 20), ("no-node", 20)],
+        "vision": [("user-limit", 75), ("no-node", 25)],
+        "(total)": [("user-limit", 60), ("budget", 20), ("no-node", 20)],
+    }
+    printed = " ".join(gpuledger("demand", "--by=quota", *DAY).out.split())
+    assert "vision user's limit 75% a higher `perUserLimit`" in printed
+
+
+def test_a_department_is_for_the_model_of_its_pool(history):
+    for model in ("a100", "h100"):
+        history.quota(model, 0, {"limit": 8, "match": {"gpuModel": model}})
+        history.quota(f"research-{model}", 0, {"limit": 8, "pool": model})
+    history.node("h", gpu_model="H100", node_gpus=8)
+    quotas = ("a100", "h100", "research-a100", "research-h100")
+    history.task("either", "h", 0, 2, requested_gpu_models=("A100", "H100"), quotas=quotas)
+    held = {line.label: line.whole.held_gpus for line in ask(history, "quota", 0, 2).lines}
+    assert held == {"h100": 1, "research-h100": 1, "a100": 0, "research-a100": 0}
+
+
 def test_a_node_is_present_while_it_is_usable_and_is_assumed_to_be_before_that_was_recorded(history):
     def sighting(name, version, at):
         return NodeSighting(name, version, name, hour(0).timestamp(), hour(at).timestamp(), G5._replace(node_gpus=4))

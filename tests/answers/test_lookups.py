@@ -3,6 +3,7 @@
 from pytest import approx
 
 from gpuledger.answers.cost.report import report
+from gpuledger.answers.cost.telling import notes_of
 from gpuledger.answers.history.runs import runs, runs_named
 from gpuledger.answers.history.search import Match, search
 from gpuledger.answers.history.tasks import running, where, who
@@ -148,7 +149,7 @@ def test_a_report_mentions_the_gaps_in_its_period(history):
 
     def reasons(since, until):
         found = history.ask(report, hours(since, until))
-        assert sum("Coverage gap" in note for note in found.notes) == len(found.gaps)
+        assert sum("Coverage gap" in note for note in notes_of(found)) == len(found.gaps)
         return [gap.reason for gap in found.gaps]
 
     assert reasons(0, 24) == ["not-yet-recording", "history-expired", "not-recording"]

@@ -55,7 +55,7 @@ def test_a_period_that_was_reported_stays_as_it_was(history, machine):
 
 
 def test_each_stretch_goes_to_its_own_line_and_the_task_counts_once(history, machine, monkeypatch):
-    monkeypatch.setattr("gpuledger.answers.cost.slices.SLICE_TASKS", 1)
+    monkeypatch.setattr("gpuledger.answers.days.SLICE_TASKS", 1)
     for project in "aba":
         history.task("t", "n", 2, created_at=1, project=project)
     history.task("t", "n", 2, 10, created_at=1, project="c")

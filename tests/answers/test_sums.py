@@ -2,14 +2,16 @@
 
 from collections import Counter
 from decimal import Decimal
+from typing import get_args
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from gpuledger.answers.cost import slices
-from gpuledger.answers.cost.keys import GROUPINGS
-from gpuledger.answers.cost.report import report, rows_of
+from gpuledger.answers import days
+from gpuledger.answers.cost.keys import GROUPINGS, IdleRule
+from gpuledger.answers.cost.report import report
+from gpuledger.answers.cost.telling import rows_of
 from gpuledger.cli.report.columns import report_columns
 from gpuledger.formats.rounding import to_cents
 from gpuledger.ledger.rows import Source
@@ -81,10 +83,10 @@ def test_lines_add_up_to_the_machines_cost_and_periods_to_their_union(history, m
     @given(st.lists(_machines, min_size=1, max_size=3), _prices, st.sampled_from(["gpu", "weights"]), _keys, st.data())
     def holds(machines, prices, split, keys, data):
         paid = write(history, machines, prices, split)
-        cut, share_idle = data.draw(st.integers(1, STEPS - 1)), data.draw(st.booleans())
+        cut, idle = data.draw(st.integers(1, STEPS - 1)), data.draw(st.sampled_from(get_args(IdleRule)))
         reports = []
         for since, until in ((0, cut), (cut, STEPS), (0, STEPS)):
-            found = history.ask(report, hours(since * STEP, until * STEP), ",".join(keys), share_idle=share_idle)
+            found = history.ask(report, hours(since * STEP, until * STEP), ",".join(keys), idle=idle)
             *lines, total = rows_of(found)
             assert (total["cost"] or 0) == approx(sum(paid[since:until]), abs=1e-6)
             for name in ("cost", "rounded_cost", "gpu_hours", "unpriced_hours"):
@@ -94,8 +96,8 @@ def test_lines_add_up_to_the_machines_cost_and_periods_to_their_union(history, m
                 assert sum(cells) == whole
             reports.append(_figures(found))
         with monkeypatch.context() as patch:
-            patch.setattr(slices, "SLICE_TASKS", 3)
-            sliced = history.ask(report, found.period, ",".join(keys), share_idle=share_idle)
+            patch.setattr(days, "SLICE_TASKS", 3)
+            sliced = history.ask(report, found.period, ",".join(keys), idle=idle)
         assert _figures(sliced) == approx(_figures(found), abs=1e-6)
         assert (sliced.total.tasks, sliced.total.mean_wait_seconds) == (total["tasks"], total["mean_wait_seconds"])
         first, second, union = reports

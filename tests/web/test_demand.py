@@ -30,6 +30,7 @@ def test_the_sample_week_has_a_chart_for_each_model_and_each_quota(site):
     assert quotas.texts("h3") == ["vision", "language", "speech"]
     assert [row["Limit"] for row in quotas.table("lines")][1:3] == ["8.00", "2.00"]
     assert len(quotas.all("svg[@role='img']")) == 4
+    assert "What would help: more GPUs or a higher limit" in quotas.texts("*[@id='total']")[0]
 
 
 def test_it_says_what_is_unknown_and_names_stay_text(site):
@@ -40,20 +41,24 @@ def test_it_says_what_is_unknown_and_names_stay_text(site):
 
 
 @pytest.mark.parametrize(
-    ("typed", "status", "words"),
+    ("asked", "status", "words"),
     [
         ({"since": "3d", "until": "1d", "step": "6h", "cluster": "sample-history"}, 200, "in steps of 6h"),
-        ({"since": "1d", "until": "3d", "step": "", "cluster": "east"}, 400, "since must come before until"),
-        ({"since": "", "until": "", "step": "1s", "cluster": ""}, 400, "at most 1,000"),
-        ({"since": HOSTILE, "until": "", "step": "", "cluster": ""}, 400, "Write how long ago"),
-        ({"since": "", "until": "", "step": "", "cluster": HOSTILE}, 200, f"in a cluster named “{HOSTILE}”"),
-        ({"since": "0001-01-02", "until": "9999-01-01", "step": "", "cluster": ""}, 200, "All GPUs"),
+        ({"month": "2025-03", "step": "1s", "cluster": ""}, 400, "at most 1,000"),
+        ({"step": "", "cluster": HOSTILE}, 200, f"in a cluster named “{HOSTILE}”"),
+        ({"since": "0001-01-02", "until": "9999-01-01", "step": "", "cluster": ""}, 200, "nothing before 2025-03-03"),
     ],
 )
-def test_the_form_keeps_what_was_typed(site, typed, status, words):
-    page = site.page("demand", status=status, by="project", **typed)
-    assert {each.get("name"): each.get("value") for each in page.all("main//input")} == typed | {"by": "project"}
+def test_the_form_keeps_the_period_and_what_was_typed(site, asked, status, words):
+    page = site.page("demand", status=status, by="project", **asked)
+    fields = {each.get("name"): each.get("value") for each in page.all("*[@id='filters']//input")}
+    assert fields == asked | {"by": "project"}
     assert words in page.texts("main")[0]
+
+
+def test_a_period_that_cannot_be_is_refused(site):
+    assert "must come before" in site.page("demand", status=400, since="1d", until="3d").texts("main")[0]
+    assert "Write how long ago" in site.page("demand", status=400, since=HOSTILE).texts("main")[0]
 
 
 def test_the_download_is_the_command_lines_csv(site, module_database_url):

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gpuledger.books.closing import close
 from gpuledger.web.rendering import UNKNOWN
 from tests.answers.history import WHOLE_G5
 from tests.web.visiting import HOSTILE, ledger, serving
@@ -18,6 +19,7 @@ APRIL_1 = 29 * 24
 def site(module_database_url):
     with ledger(module_database_url) as history:
         history.price(1)
+        history.node("long-gone", -999, -998)
         history.node("n", -72, APRIL_1)
         history.node("unpriced", APRIL_1, APRIL_1 + 1, instance_type="x9.large")
         history.quota("main", -72, {"limit": 1})
@@ -90,6 +92,42 @@ def test_keys_are_added_and_a_filtered_file_names_its_filter(site):
     assert "by-user-label-centre-only-project-vision-2025-03-01" in download.headers["Content-Disposition"]
     rows = list(csv.DictReader(io.StringIO(download.data.decode())))
     assert [(row["cost"], row["filter"]) for row in rows] == [("248.0", "project=vision")] * 2
+
+
+def test_guarantees_are_a_table_and_a_file(site):
+    page = site.page("usage", **MARCH)
+    assert [(row["Team"], row["Pool"], row["Borrowed"]) for row in page.table("guarantees")] == [
+        ("eyes", "main", "248.00")
+    ]
+    (row,) = csv.DictReader(io.StringIO(site.get(page.link("Guarantees as CSV")).data.decode()))
+    assert (row["team"], row["used_gpu_hours"]) == ("eyes", "248.0")
+    by_pool = site.page(site.page(page.link("Idle by guarantee")).link("Pool"))
+    assert cells(by_pool, "Pool", "Cost")[:2] == [("main", "248.00"), ("(none)", "124.00")]
+
+
+def test_a_closed_month_says_so_and_the_next_has_its_adjustments(site, module_database_url):
+    with ledger(module_database_url) as history:
+        with history.database.transaction() as connection:
+            close(connection, "2025-01", "Europe/Berlin", force=True)
+        history.task("late", "long-gone", -999, -998, project=HOSTILE, **WHOLE_G5)
+        try:
+            february = site.page("usage", month="2025-02", by="project")
+            january = site.page(february.link("2025-01"))
+            saved = site.get(january.link("Download CSV")).data.decode()
+        finally:
+            history.sql("DELETE FROM gpuledger.days; DELETE FROM gpuledger.statement_rows")
+    assert [(row["Project"], row["Cost"]) for row in february.table("adjustments")] == [
+        (HOSTILE, "+1.00"),
+        ("Idle machines", "-1.00"),
+    ]
+    assert (january.texts("h1"), len(january.all("*[@id='closed']"))) == (["Usage in January 2025"], 1)
+    assert cells(january, "Project", "Cost") == [("Idle machines", "1.00"), ("Total", "1.00")]
+    assert "2024-12-31T23:00:00Z" in saved
+
+
+def test_a_period_before_the_ledger_is_unknown(site):
+    page = site.page("usage", month="2025-02", compare="true")
+    assert (cells(page, "Before", "Change")[-1], "left out" in page.missing) == (("unknown", UNKNOWN), True)
 
 
 def test_the_chart_has_each_days_cost(site):

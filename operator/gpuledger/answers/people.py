@@ -37,7 +37,9 @@ class People:
         self._persons: dict[str, list[Known]] = {}
         self.names: dict[str, str] = {}
         """What to show for each id."""
+        self.by_id: dict[str, Known] = {}
         for row in rows:
+            self.by_id[row.username] = row
             self._persons.setdefault(row.email or row.name, []).append(row)
             self.names[row.username] = row.shown_as
 

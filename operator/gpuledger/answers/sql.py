@@ -51,7 +51,7 @@ def view(name: str, columns: Iterable[str]) -> TableClause:
 
 _WHOSE = ("cluster", "project", "username", "workflow", "quotas", "valid_from", "valid_until")
 _HELD = ("node_state_id", "gpus", "requests", "requested_gpu_models", "created_at", "scheduled_at", "closed_at")
-task_spans = view("task_spans", (*_WHOSE, *_HELD, "exit_code"))
+task_spans = view("task_spans", (*_WHOSE, *_HELD, "exit_code", "wait_reason"))
 """Each task, once for each stretch of time in which its owner, labels and quotas stayed the same. Sums read this."""
 
 

@@ -10,12 +10,17 @@ from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, note, print_csv, print_json, print_table, remark
 from gpuledger.formats.export import plain
 from gpuledger.formats.tables import Column
-from gpuledger.formats.wording import amount, when
+from gpuledger.formats.wording import amount, percent, when
 
 if TYPE_CHECKING:
     from gpuledger.answers.demand.lines import Demand
 
 TABLE_STEPS = 14
+_WAIT_COLUMNS = (
+    Column("WHY IT WAITED", lambda row: row[1].words),
+    Column("PART", lambda row: percent(row[1].percent), right=True),
+    Column("WHAT WOULD HELP", lambda row: row[1].help, spare=1),
+)
 
 
 def demand(
@@ -78,4 +83,7 @@ def _print_tables(found: "Demand") -> None:
     remark("table", f"The whole period, {found.period}:")
     print_table([name, *figures], [(line, line.whole) for line in lines])
     print()
+    if waits := [(line, wait) for line in lines for wait in line.waits if wait.percent >= 1]:
+        print_table([name, *_WAIT_COLUMNS], waits)
+        print()
     remark("table", f"Figures are GPUs, as means over time or as peaks. {found.meaning}")

@@ -8,6 +8,7 @@ import typer
 from gpuledger.cli import (
     bump,
     cancel,
+    close,
     collect_batch,
     compare,
     demand,
@@ -24,6 +25,7 @@ from gpuledger.cli import (
     simulate,
     stand_down,
     suggest,
+    summarise,
     ui,
     wait,
     waste,
@@ -47,6 +49,8 @@ app.command()(doctor.doctor)
 app.command()(migrate.migrate)
 app.command()(stand_down.stand_down)
 app.command()(retire.retire)
+app.command()(close.close)
+app.command()(summarise.summarise)
 app.command()(collect_batch.collect_batch)
 app.command()(wait.wait)
 app.command()(cancel.cancel)

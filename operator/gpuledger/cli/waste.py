@@ -60,10 +60,11 @@ def waste(
       gpuledger waste --gpu-below 20 --project vision --since 24h
     """
     from gpuledger.answers.cost import waste as answers
-    from gpuledger.answers.cost.report import SPLIT_MEANS
+    from gpuledger.answers.cost.telling import SPLIT_MEANS
     from gpuledger.answers.history.search import unknown_in
     from gpuledger.answers.history.tasks import running
     from gpuledger.answers.sql import Scope
+    from gpuledger.ledger.currency import read_currency
     from gpuledger.ledger.split import read_split
     from gpuledger.prometheus.client import Prometheus, PrometheusError
     from gpuledger.prometheus.usage import usage_so_far
@@ -85,14 +86,15 @@ def waste(
     below = Thresholds(gpu_below, cpu_below, memory_below)
     with reading_ledger(database_url) as connection:
         tasks = answers.waste(connection, period, scope, below=below, live=live, limit=filters.one_more(limit))
-        split, unknown = read_split(connection), None if tasks else unknown_in(connection, scope)
+        split, currency = read_split(connection), read_currency(connection)
+        unknown = None if tasks else unknown_in(connection, scope)
     hint = unknown or (
         f"No measured task from {period} is under the thresholds. Try a higher --gpu-below or a longer --since. "
         "Finished tasks are measured only if the operator has GPULEDGER_PROMETHEUS_URL."
     )
     show(output, filters.cut(tasks, limit), answers.Waste._fields, _COLUMNS, hint)
     if tasks:
-        remark(output, SPLIT_MEANS[split])
+        remark(output, f"Costs are in {currency}. {SPLIT_MEANS[split]}")
     if unmeasured:
         remark(output, f"Running tasks are left out. {unmeasured}")
     if any(task.idle_cost is None for task in tasks):

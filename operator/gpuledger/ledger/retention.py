@@ -23,28 +23,30 @@ def _deleted(table: str, fact: str) -> str:
         LIMIT :limit))"""
 
 
-# One gap a cluster covers all that is gone. A report on that time would otherwise pass it off as idle.
-_DELETE_TASKS = """
-    WITH gone AS (
-        DELETE FROM gpuledger.task_rows WHERE id = ANY (ARRAY(
-            SELECT id FROM gpuledger.task_rows WHERE cluster = :cluster AND closed_at < :cutoff
-            ORDER BY closed_at LIMIT :limit FOR UPDATE SKIP LOCKED))
-        RETURNING closed_at
-    ), gap AS (
+def _leaving_a_gap(deletion: str) -> str:
+    """One gap a cluster covers all that is gone. A report would otherwise pass that time off as idle, or as free."""
+    return f"""WITH gone(at) AS ({deletion}), gap AS (
         INSERT INTO gpuledger.gap_rows (cluster, resource, reason, started_at, ended_at)
-        SELECT :cluster, 'pods', 'retention', 'epoch', max(closed_at) FROM gone HAVING count(*) > 0
+        SELECT :cluster, 'pods', 'retention', 'epoch', max(at) FROM gone HAVING count(*) > 0
         ON CONFLICT (cluster, resource, reason, started_at)
         DO UPDATE SET ended_at = greatest(gap_rows.ended_at, excluded.ended_at))
     SELECT FROM gone"""
+
+
+# A task's team is told by the quotas as they were when it began.
+_BEFORE_ANY_TASK = """later.valid_from <= coalesce(
+    (SELECT min(created_at) FROM gpuledger.task_rows WHERE cluster = :cluster AND created_at < :cutoff), :cutoff)"""
 _DELETIONS = (
-    _DELETE_TASKS,
-    """DELETE FROM gpuledger.node_lives WHERE id = ANY (ARRAY(
-           SELECT id FROM gpuledger.node_lives n WHERE cluster = :cluster AND deleted_at < :cutoff AND NOT EXISTS (
-               SELECT FROM gpuledger.node_states s JOIN gpuledger.task_rows t ON t.node_state_id = s.id
-               WHERE s.life_id = n.id)
-           LIMIT :limit FOR UPDATE SKIP LOCKED))""",
+    _leaving_a_gap("""DELETE FROM gpuledger.task_rows WHERE id = ANY (ARRAY(
+        SELECT id FROM gpuledger.task_rows WHERE cluster = :cluster AND closed_at < :cutoff
+        ORDER BY closed_at LIMIT :limit FOR UPDATE SKIP LOCKED)) RETURNING closed_at"""),
+    _leaving_a_gap("""DELETE FROM gpuledger.node_lives WHERE id = ANY (ARRAY(
+        SELECT id FROM gpuledger.node_lives n WHERE cluster = :cluster AND deleted_at < :cutoff AND NOT EXISTS (
+            SELECT FROM gpuledger.node_states s JOIN gpuledger.task_rows t ON t.node_state_id = s.id
+            WHERE s.life_id = n.id)
+        LIMIT :limit FOR UPDATE SKIP LOCKED)) RETURNING deleted_at"""),
     "DELETE FROM gpuledger.gap_rows WHERE cluster = :cluster AND ended_at < :cutoff AND reason <> 'retention'",
-    _superseded("quota_states", "later.id = s.id AND later.version > s.version"),
+    _superseded("quota_states", f"later.id = s.id AND later.version > s.version AND {_BEFORE_ANY_TASK}"),
     _superseded("usable_gpu_states", "later.id = s.id AND later.version > s.version"),
     _superseded("setting_states", "later.cluster = s.cluster AND later.valid_from > s.valid_from"),
     _deleted("quota_states", "spec"),

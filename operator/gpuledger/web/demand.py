@@ -1,11 +1,13 @@
 """GPUs wanted, held and present over time, as charts and as CSV."""
 
+from functools import partial
+
 from aiohttp import web
 from markupsafe import Markup
 
 from gpuledger.answers.demand.lines import GROUPINGS, Demand, Line, demand, fields_of, rows_of
 from gpuledger.answers.demand.steps import edges_of
-from gpuledger.web.parameters import BadParameter, Parameters, as_bad_parameter
+from gpuledger.web.parameters import BadParameter, Parameters, as_bad_parameter, in_plain_words
 from gpuledger.web.site import csv_file, page, sources_of
 from gpuledger.web.time_chart import BLUE, INK, ORANGE, Series, time_chart
 
@@ -13,12 +15,13 @@ CHART_STEPS = 200
 
 
 async def demand_page(request: web.Request) -> web.Response:
+    given = Parameters(request)
+    paging, shown = given.paging(), partial(page, request, "demand.html", groupings=GROUPINGS, period=given.period())
     try:
-        paging, found = Parameters(request).paging(), await _demand(request)
+        found = await _demand(request)
     except BadParameter as error:
-        return await page(request, "demand.html", 400, groupings=GROUPINGS, demand=None, problem=str(error))
-    lines = paging.of_all(found.lines)
-    return await page(request, "demand.html", groupings=GROUPINGS, demand=found, lines=lines, chart=_chart)
+        return await shown(400, demand=None, problem=in_plain_words(error))
+    return await shown(demand=found, lines=paging.of_all(found.lines), chart=_chart)
 
 
 async def demand_csv(request: web.Request) -> web.Response:

@@ -1,4 +1,4 @@
-"""The time for which tasks had GPUs on a node. Budgets and reports both count this."""
+"""The time for which tasks had GPUs on a node. A budget counts this, as reports do."""
 
 from collections.abc import Collection
 from datetime import datetime
@@ -9,31 +9,24 @@ from gpuledger.model.gpus.models import model_of_product
 from gpuledger.model.pods.charge import Charge
 from gpuledger.model.requests import Request
 
-
-def held_time(columns: str, condition: str = "true") -> str:
-    """A query for `gpus`, `since` and `until`, and these columns of the task `t` and its node's state `s`."""
-    return f"""
-SELECT {columns}, coalesce(request.gpus, t.gpus) AS gpus,
-       greatest(t.scheduled_at, t.valid_from, request.since, :since) AS since,
-       least(coalesce(t.closed_at, gpuledger.silent_since(t.cluster), now()), n.replaced_at,
-             CASE WHEN t.exit_code IS NULL THEN n.deleted_at END, t.valid_until, request.until, :until) AS until
-FROM gpuledger.task_spans t
-LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
-LEFT JOIN gpuledger.node_lives n ON n.id = s.life_id
-LEFT JOIN LATERAL gpuledger.held_spans(t.requests) request ON true
-WHERE {condition} AND (:cluster IS NULL OR t.cluster = :cluster) AND t.scheduled_at < :until AND (
-    t.closed_at BETWEEN :since AND CAST(:until AS timestamptz) + '24 hours' OR t.closed_at IS NULL
-    OR (t.closed_at - t.scheduled_at > '1 day' AND t.scheduled_at < :until))
-"""
-
-
-_KIND = """t.namespace, t.project, t.quotas, (SELECT domain FROM gpuledger.task_rows WHERE id = t.id),
-       CASE WHEN s.gpu_model IS NULL THEN t.requested_gpu_models ELSE ARRAY[s.gpu_model] END AS models,
-       (SELECT jsonb_object_agg(key, t.labels -> key) FROM unnest(CAST(:keys AS text[])) key
-        WHERE t.labels ? key) AS labels"""
-_BY_KIND = f"""
-SELECT namespace, project, domain, quotas, models, labels, sum(gpus * gpuledger.span(since, until)) / 3600
-FROM ({held_time(_KIND)}) held WHERE since < until AND gpus > 0 GROUP BY 1, 2, 3, 4, 5, 6
+_BY_KIND = """
+SELECT namespace, project, domain, quotas, models, labels, sum(gpus * gpuledger.span(since, until)) / 3600 FROM (
+    SELECT t.namespace, t.project, t.quotas, (SELECT domain FROM gpuledger.task_rows WHERE id = t.id),
+           CASE WHEN s.gpu_model IS NULL THEN t.requested_gpu_models ELSE ARRAY[s.gpu_model] END AS models,
+           (SELECT jsonb_object_agg(key, t.labels -> key) FROM unnest(CAST(:keys AS text[])) key
+            WHERE t.labels ? key) AS labels,
+           coalesce(request.gpus, t.gpus) AS gpus,
+           greatest(t.scheduled_at, t.valid_from, request.since, :since) AS since,
+           least(coalesce(t.closed_at, gpuledger.silent_since(t.cluster), now()), n.replaced_at,
+                 CASE WHEN t.exit_code IS NULL THEN n.deleted_at END, t.valid_until, request.until, :until) AS until
+    FROM gpuledger.task_spans t
+    LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
+    LEFT JOIN gpuledger.node_lives n ON n.id = s.life_id
+    LEFT JOIN LATERAL gpuledger.held_spans(t.requests) request ON true
+    WHERE t.cluster = :cluster AND t.scheduled_at < :until AND (
+        t.closed_at BETWEEN :since AND CAST(:until AS timestamptz) + '24 hours' OR t.closed_at IS NULL
+        OR (t.closed_at - t.scheduled_at > '1 day' AND t.scheduled_at < :until))) held
+WHERE since < until AND gpus > 0 GROUP BY 1, 2, 3, 4, 5, 6
 """
 
 

@@ -1,6 +1,7 @@
 """What a report can be by."""
 
 import re
+from typing import Literal
 
 from gpuledger.errors import UserError
 
@@ -8,17 +9,22 @@ GROUPINGS = {
     "user": "username",
     "project": "project",
     "team": "team",
+    "pool": "pool",
     "workflow": "workflow",
     "instance-type": "instance_type",
     "gpu-model": "gpu_model",
+    "capacity-type": "capacity_type",
     "namespace": "namespace",
     "cluster": "cluster",
 }
-"""Each key, and its column in JSON and CSV. All but `team` are columns of `gpuledger.placements`."""
+"""Each key, and its column in JSON and CSV."""
+OF_QUOTAS = ("team", "pool")
+"""The others are columns of `gpuledger.placements`."""
 LABEL = "label:"
 MAX_KEYS = 10
 
 Keys = tuple[str, ...]
+IdleRule = Literal["separate", "share", "guarantee"]
 
 _LABEL_KEY = re.compile(r"([a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([A-Za-z0-9._-]{0,61}[A-Za-z0-9])?")
 

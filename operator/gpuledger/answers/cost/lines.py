@@ -1,19 +1,23 @@
-"""From sums to a report's lines: idle cost shared out, the period before, teams, and rounding. No I/O."""
+"""From sums to a report's lines: the period before, teams, adjustments, and rounding. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from math import fsum, isclose
 from typing import Any, Literal, NamedTuple
 
-from gpuledger.answers.cost.keys import Keys, label_of
-from gpuledger.answers.cost.sums import Amounts, Part, Sums
+from gpuledger.answers.cost.idle import Spent
+from gpuledger.answers.cost.keys import OF_QUOTAS, Keys, label_of
+from gpuledger.answers.cost.sums import Amounts, Part
 from gpuledger.answers.cost.teams import Team
 from gpuledger.formats.rounding import to_cents
 
-Kind = Literal["tasks", "idle", "total"]
+Kind = Literal["tasks", "idle", "adjustment", "total"]
 
 _ROUNDED = ("gpu_hours", "cost", "unpriced_hours", "idle_share", "previous_gpu_hours", "previous_cost")
 _TRACE = 0.001
+_NOISE = 1e-5
+"""Sums of the same rows differ by less when they are added up in another order."""
+_ADJUSTED = ("gpu_hours", "cost", "unpriced_hours", "idle_share")
 
 
 class Line(NamedTuple):
@@ -36,13 +40,17 @@ class Line(NamedTuple):
     """The mean over the GPU-hours that were measured."""
     idle_share: float = 0
     """The part of `cost` that is idle cost."""
-    previous_gpu_hours: float = 0
+    previous_gpu_hours: float | None = 0
     previous_cost: float | None = None
-    previous_unpriced_hours: float = 0
+    previous_unpriced_hours: float | None = 0
     team: Team | None = None
     """The team whose whole use this line is."""
     identity: Hashable = None
     """The same in every period, whichever of their ids a person used."""
+    shown_as: str | None = None
+    """The person, told apart from namesakes."""
+    adjusts: str | None = None
+    """The closed month that an adjustment is for. One with no keys is for its idle line."""
 
     @property
     def key(self) -> str | None:
@@ -52,7 +60,9 @@ class Line(NamedTuple):
     def names(self, by: Keys) -> list[str]:
         """Its keys, for people."""
         return [
-            (key == "user" and self.person) or value or ("(none)" if key == "team" or label_of(key) else "(unknown)")
+            (key == "user" and self.shown_as)
+            or value
+            or ("(none)" if key in OF_QUOTAS or label_of(key) else "(unknown)")
             for key, value in zip(by, self.keys, strict=True)
         ]
 
@@ -66,50 +76,38 @@ class Line(NamedTuple):
         return 100 * change / self.previous_cost if change is not None and self.previous_cost else None
 
 
-class Spent(NamedTuple):
-    """What one period's lines are made of."""
+def lines_of(
+    by: Keys,
+    now: Spent,
+    before: Spent | None,
+    teams: Mapping[str, Team],
+    corrected: Mapping[str, tuple[Spent, Spent]] | None = None,
+) -> list[Line]:
+    """The tasks' lines, dearest first, then idle if there is any, the adjustments, and the total.
 
-    parts: Sequence[Part] = ()
-    idle: Sequence[Amounts] = ()
-
-
-def spent(sums: Sums, *, share_idle: bool) -> Spent:
-    """To share a cluster's idle cost, each of its tasks takes a part in proportion to its own cost.
-
-    Where no task of a cluster cost anything, there is nobody to charge, and its idle cost stays apart.
+    What only the period before had gets a line too, so that its column adds up as well. None is a period before
+    that is not known. `corrected` has closed months as they were charged, and as they are now.
     """
-    if not share_idle:
-        return Spent(sums.parts, list(sums.idle.values()))
-
-    def with_share(part: Part) -> Part:
-        own, idle = part.amounts, sums.idle.get(part.team_key.cluster, Amounts())
-        fraction = own.cost / sums.cost_of_tasks[part.team_key.cluster] if own.cost else 0
-        share, unpriced = idle.cost * fraction, own.unpriced_hours + idle.unpriced_hours * fraction
-        return part._replace(amounts=own._replace(cost=own.cost + share, unpriced_hours=unpriced, idle_share=share))
-
-    left = [idle for cluster, idle in sums.idle.items() if not sums.cost_of_tasks.get(cluster)]
-    return Spent(list(map(with_share, sums.parts)), left)
-
-
-def lines_of(by: Keys, now: Spent, before: Spent, teams: Mapping[str, Team]) -> list[Line]:
-    """The tasks' lines, dearest first, then idle if there is any, and the total.
-
-    What only the period before had gets a line too, so that its column adds up as well.
-    """
-    groups, earlier = _grouped(by, now.parts), _grouped(by, before.parts)
+    if before is None:
+        unknown: dict[str, Any] = dict.fromkeys(("previous_gpu_hours", "previous_cost", "previous_unpriced_hours"))
+        return [line._replace(**unknown) for line in lines_of(by, now, Spent(), teams, corrected)]
     lines = []
-    for identity in groups | earlier:
-        own, previous = groups.get(identity, []), earlier.get(identity, [])
-        named = own or previous
-        keys = tuple(_joined(part.keys[place] for part in named) for place in range(len(by)))
-        person = min((part.person for part in named if part.person), default=None)
-        line = _line("tasks", _amounts(own), _amounts(previous))
-        team = _team_of(own, teams)
-        lines.append(line._replace(keys=keys, person=person, email=named[0].email, team=team, identity=identity))
+    for named, own, previous in _paired(by, now, before):
+        lines.append(_line(named, _amounts(own), _amounts(previous))._replace(team=_team_of(own, teams)))
     lines.sort(key=_rank)
     if now.idle or before.idle:
-        lines.append(_line("idle", now.idle, before.idle))
-    return [*lines, _line("total", [*_amounts(now.parts), *now.idle], [*_amounts(before.parts), *before.idle])]
+        lines.append(_line(Line("idle", identity="idle"), now.idle, before.idle))
+    adjustments = [line for month, pair in (corrected or {}).items() for line in _adjustments(by, month, *pair)]
+    changes = (
+        Amounts(priced=bool(line.cost), **{name: getattr(line, name) for name in _ADJUSTED}) for line in adjustments
+    )
+    total, earlier = [*_amounts(now.parts), *now.idle, *changes], [*_amounts(before.parts), *before.idle]
+    return [*lines, *adjustments, _line(Line("total", identity="total"), total, earlier)]
+
+
+def costs_of(by: Keys, parts: Iterable[Part]) -> dict[Hashable, float]:
+    """By the `identity` of their lines."""
+    return {identity: fsum(part.amounts.cost for part in own) for identity, own in _grouped(by, parts).items()}
 
 
 def as_printed(lines: Sequence[Line]) -> list[Line]:
@@ -121,15 +119,44 @@ def as_printed(lines: Sequence[Line]) -> list[Line]:
         rounded = to_cents([value or 0 for value in exact], whole or 0)
         for change, value, cents in zip(changes, [*exact, whole], [*rounded, round(whole or 0, 2)], strict=True):
             # What is not 0 keeps a trace, and so prints as "<0.01".
-            change[name] = value and (cents or min(value, _TRACE))
+            change[name] = value and (cents or min(max(value, 0), _TRACE))
     return [line._replace(**change) for line, change in zip(lines, changes, strict=True)]
+
+
+def _adjustments(by: Keys, month: str, was: Spent, now: Spent) -> list[Line]:
+    """The largest first."""
+    pairs = [(named, _amounts(own), _amounts(previous)) for named, own, previous in _paired(by, now, was)]
+    lines = []
+    for named, *sums in [*pairs, (Line("idle"), list(now.idle), list(was.idle))]:
+        new, old = map(Amounts.of, sums)
+        differences = {name: round(getattr(new, name) - getattr(old, name), 9) for name in _ADJUSTED}
+        changes: dict[str, Any] = {name: each if abs(each) > _NOISE else 0.0 for name, each in differences.items()}
+        if any(changes.values()):
+            identity = (month, named.identity)
+            lines.append(
+                named._replace(kind="adjustment", identity=identity, adjusts=month, previous_cost=0, **changes)
+            )
+    return sorted(lines, key=lambda line: (not line.keys, -abs(line.cost or 0), _rank(line)))
+
+
+def _paired(by: Keys, now: Spent, before: Spent) -> Iterator[tuple[Line, list[Part], list[Part]]]:
+    """Each line that either has, with its names alone, and its parts in both."""
+    groups, earlier = _grouped(by, now.parts), _grouped(by, before.parts)
+    for identity in groups | earlier:
+        own, previous = groups.get(identity, []), earlier.get(identity, [])
+        keys = tuple(_joined(part.keys[place] for part in own or previous) for place in range(len(by)))
+        line = Line("tasks", keys, identity=identity)
+        if "user" in by and (persons := {part.person for part in own or previous if part.person}):
+            person = min(persons, key=lambda each: each.name)
+            line = line._replace(person=person.name, email=person.email, shown_as=person.shown_as)
+        yield line, own, previous
 
 
 def _grouped(by: Keys, parts: Iterable[Part]) -> dict[Hashable, list[Part]]:
     """Ids with one address, or with one name and no address, are one person."""
     groups: dict[Hashable, list[Part]] = defaultdict(list)
     for part in parts:
-        person = ("email", part.email) if part.email else ("name", part.person) if part.person else None
+        person = part.person and ("person", part.person.email or part.person.name)
         keys = zip(by, part.keys, strict=True)
         groups[tuple(person if person and key == "user" else value for key, value in keys)].append(part)
     return groups
@@ -144,11 +171,10 @@ def _joined(values: Iterable[str | None]) -> str | None:
     return ", ".join(known) if known else None
 
 
-def _line(kind: Kind, parts: Iterable[Amounts], previous_parts: Iterable[Amounts]) -> Line:
+def _line(named: Line, parts: Iterable[Amounts], previous_parts: Iterable[Amounts]) -> Line:
     own, previous = Amounts.of(parts), Amounts.of(previous_parts)
-    return Line(
-        kind,
-        tasks=None if kind == "idle" else round(own.tasks),
+    return named._replace(
+        tasks=None if named.kind == "idle" else round(own.tasks),
         gpu_hours=own.gpu_hours,
         cost=_cost(own),
         unpriced_hours=own.unpriced_hours,
@@ -159,7 +185,6 @@ def _line(kind: Kind, parts: Iterable[Amounts], previous_parts: Iterable[Amounts
         previous_gpu_hours=previous.gpu_hours,
         previous_cost=_cost(previous),
         previous_unpriced_hours=previous.unpriced_hours,
-        identity=kind,
     )
 
 
@@ -169,8 +194,8 @@ def _cost(amounts: Amounts) -> float | None:
 
 def _team_of(parts: Sequence[Part], teams: Mapping[str, Team]) -> Team | None:
     """A budget beside a part of a team's use, or beside that of two teams, would mislead."""
-    held = [part for part in parts if part.team and part.amounts.gpu_hours]
-    names = {part.team or "" for part in held}
+    held = [part for part in parts if part.owner.team and part.amounts.gpu_hours]
+    names = {part.owner.team or "" for part in held}
     team = teams.get(names.pop()) if len(names) == 1 else None
     gpu_hours = fsum(part.amounts.gpu_hours for part in held)
     return team if team and isclose(gpu_hours, team.gpu_hours, rel_tol=1e-7, abs_tol=1e-6) else None

@@ -1,54 +1,63 @@
 """Who spent what in a period."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from sqlalchemy import Connection, func, select
 
-from gpuledger.answers.cost.keys import Keys, can_name_a_team, column_of, keys_of, label_of
-from gpuledger.answers.cost.lines import Line, Spent, as_printed, lines_of, spent
-from gpuledger.answers.cost.sums import Part, sums_of
-from gpuledger.answers.cost.teams import Team, teams, terms_of
-from gpuledger.answers.cost.terms import Terms
-from gpuledger.answers.history.gaps import Gap, gap_notes, gaps_in
+from gpuledger.answers.cost.idle import Spent
+from gpuledger.answers.cost.keys import IdleRule, Keys, can_name_a_team, keys_of
+from gpuledger.answers.cost.lines import Line, as_printed, costs_of, lines_of
+from gpuledger.answers.cost.months import Month, books_of, name_of
+from gpuledger.answers.cost.reading import Material, Reader
+from gpuledger.answers.cost.sums import Part, Question
+from gpuledger.answers.cost.teams import Guarantee, Team, guarantees, teams
+from gpuledger.answers.demand.beginning import beginning
+from gpuledger.answers.demand.steps import edges_of
+from gpuledger.answers.history.gaps import Gap, gaps_in
+from gpuledger.answers.people import people
 from gpuledger.answers.sql import EVERYONE, Scope
-from gpuledger.formats.periods import Period, minute, period_before
+from gpuledger.formats.periods import DAY, Period, period_before
+from gpuledger.ledger.currency import read_currency
 from gpuledger.ledger.split import read_split
 
-SPLIT_MEANS = {
-    "gpu": "The split is `gpu`: a GPU machine's price goes to those who hold its cards.",
-    "weights": "The split is `weights`: a machine's price is divided by the GPUs, CPU and memory that tasks request.",
-}
-IDLE_MEANS = (
-    "Idle is the part of the machines that no recorded task had requested: empty capacity, and pods that are not "
-    "recorded, such as DaemonSets and services with no GPU."
-)
-_SHARED = "Each cluster's idle cost is shared among its tasks in proportion to their cost."
-_OF_TEAMS = (
-    "A budget is in GPU-hours, and is cut to the period's part of its month or week. "
-    "Borrowed GPU-hours are those above a team's guarantee."
-)
-_FIGURES = Line._fields[Line._fields.index("tasks") : Line._fields.index("idle_share")]
-_OF_TEAM = ("budget_gpu_hours", "budget_used_percent", "borrowed_gpu_hours")
-_COMPARED = ("previous_gpu_hours", "previous_cost", "previous_unpriced_hours", "cost_change", "cost_change_percent")
+CHART_STEPS = 62
+"""Two months still have a step for each day."""
+
+
+class Step(NamedTuple):
+    """Of a chart."""
+
+    tasks: dict[Hashable, float]
+    """Cost by the `identity` of the report's lines, with no share of idle cost."""
+    idle: float
 
 
 class Report(NamedTuple):
     period: Period
+    month: Month | None
+    """If it is a month of the books, and not just that stretch of time."""
     by: Keys
     scope: Scope
     split: str
-    shares_idle: bool
-    previous: Period | None
-    """The period that it is compared with."""
+    currency: str
+    idle_rule: IdleRule
     made_at: datetime
     gaps: list[Gap]
-    previous_gaps: list[Gap]
+    edges: Sequence[datetime]
+    """Those of `steps`."""
+    previous: Period | None = None
+    """The period that it is compared with."""
+    previous_gaps: Sequence[Gap] = ()
+    ledger_began: datetime | None = None
+    """If that is too late for the period before to be known."""
     every_line: Sequence[Line] = ()
     other_teams: Sequence[Team] = ()
     """Those with a budget or in a pool whose use is not one of the lines."""
+    guarantees: Sequence[Guarantee] = ()
+    steps: Sequence[Step] = ()
 
     @property
     def lines(self) -> list[Line]:
@@ -58,7 +67,19 @@ class Report(NamedTuple):
     @property
     def idle(self) -> Line | None:
         """Only in a report on everyone, or on a whole cluster."""
-        return next((line for line in self.every_line[-2:] if line.kind == "idle"), None)
+        return next((line for line in self.every_line if line.kind == "idle"), None)
+
+    @property
+    def adjustments(self) -> list[Line]:
+        return [line for line in self.every_line if line.kind == "adjustment"]
+
+    @property
+    def adjusted(self) -> dict[str, float]:
+        """The sum of the adjustments for each closed month."""
+        sums: dict[str, float] = defaultdict(float)
+        for line in self.adjustments:
+            sums[line.adjusts or ""] += line.cost or 0
+        return sums
 
     @property
     def total(self) -> Line:
@@ -69,9 +90,18 @@ class Report(NamedTuple):
         return as_printed(self.every_line)
 
     @property
-    def is_on_everyone(self) -> bool:
-        """In all clusters, or in one."""
-        return self.scope._replace(cluster=None) == EVERYONE
+    def shares_idle(self) -> bool:
+        return self.idle_rule != "separate"
+
+    @property
+    def closed_at(self) -> datetime | None:
+        return self.month.closed_at if self.month else None
+
+    @property
+    def title(self) -> str:
+        if self.month and (self.closed_at or self.month.timezone != "UTC"):
+            return f"{self.month.name} in {self.month.timezone} ({self.period})"
+        return str(self.period)
 
     @property
     def filter(self) -> str | None:
@@ -81,39 +111,6 @@ class Report(NamedTuple):
     def has_begun(self) -> bool:
         return self.period.since < self.made_at
 
-    @property
-    def notes(self) -> list[str]:
-        """What a reader must know to trust the totals."""
-        notes = [SPLIT_MEANS[self.split], *self._idle_notes()]
-        if hours := self.total.unpriced_hours:
-            machines = " and empty machines" if self.idle or self.shares_idle else ""
-            amount = f"{max(hours, 0.01):,.2f} hours of tasks{machines}"
-            notes.append(f"{amount} are unpriced, and left out of the cost. See `gpuledger prices missing`.")
-        if self.period.since < self.made_at < self.period.until:
-            notes.append(f"The period is not over. These figures are up to {minute(self.made_at)} UTC.")
-        for place, key in enumerate(self.by):
-            if label_of(key) and self.lines and not any(line.keys[place] for line in self.lines):
-                notes.append(f"None of these tasks has the pod label {label_of(key)}.")
-        if self.other_teams or any(line.team for line in self.every_line):
-            notes.append(_OF_TEAMS)
-        return [*notes, *self._comparison_notes(), *gap_notes(self.gaps)]
-
-    def _idle_notes(self) -> Iterator[str]:
-        if self.shares_idle:
-            yield _SHARED
-            if self.idle:
-                yield "The idle line is that of clusters in which no task had a cost, so nobody shares it."
-        else:
-            yield IDLE_MEANS if self.idle else "Idle machine time is left out."
-
-    def _comparison_notes(self) -> Iterator[str]:
-        if self.previous:
-            yield f"The period before is {self.previous}."
-            if hours := self.total.previous_unpriced_hours:
-                yield f"{max(hours, 0.01):,.2f} hours of the period before are unpriced."
-            if self.previous_gaps:
-                yield "The period before has a coverage gap, so its figures may be wrong."
-
 
 def report(
     connection: Connection,
@@ -121,20 +118,28 @@ def report(
     by: str = "user",
     scope: Scope = EVERYONE,
     *,
-    share_idle: bool = False,
+    idle: IdleRule = "separate",
     compare: bool = False,
+    as_month: bool = False,
+    charted: bool = False,
 ) -> Report:
-    """`by` is one key or several, with commas between. A task counts with the part of it that lies in the period."""
-    found, terms = _begun(connection, period, by, scope, share_idle, compare), terms_of(connection)
-    now, before = _spent(connection, found, terms, personal=False)
-    known = teams(connection, terms, period, scope.cluster)
-    if not found.is_on_everyone:
-        now, before = Spent(now.parts), Spent(before.parts)
-        own = {name for part in now.parts for name in (part.team, *part.team_key.quotas)}
-        known = [team for team in known if team.name in own]
-    lines = lines_of(found.by, now, before, {team.name: team for team in known} if can_name_a_team(found.by) else {})
+    """`by` is one key or several, with commas between. A task counts with the part of it that lies in the period.
+
+    With `as_month`, the period names a month of the books, which may be closed and in another time zone.
+    With `charted`, it also has the cost step by step.
+    """
+    question = Question(keys_of(by), scope, people(connection))
+    found, now, before, corrected = _gathered(connection, period, question, idle, compare, as_month, charted)
+    known, promised = teams(now.parts, now.standings, now.budgets), guarantees(now.standings)
+    if not question.is_on_everyone:
+        own = {name for part in now.spent.parts for name in (part.owner.team, *part.owner.quotas)}
+        own |= {member.name for member in now.standings if scope == Scope(None, member.project, None, scope.cluster)}
+        known, promised = [team for team in known if team.name in own], [each for each in promised if each.team in own]
+    named = {team.name: team for team in known} if can_name_a_team(found.by) else {}
+    lines = lines_of(found.by, now.spent, before, named, corrected)
     shown = {line.team for line in lines}
-    return found._replace(every_line=lines, other_teams=[team for team in known if team not in shown])
+    others = [team for team in known if team not in shown]
+    return found._replace(every_line=lines, other_teams=others, guarantees=promised, steps=_steps(now, question, found))
 
 
 def personal_reports(
@@ -143,61 +148,80 @@ def personal_reports(
     by: str = "workflow",
     scope: Scope = EVERYONE,
     *,
-    share_idle: bool = False,
+    idle: IdleRule = "separate",
     compare: bool = False,
+    as_month: bool = False,
 ) -> dict[str | None, Report]:
     """A report for each e-mail address that had tasks, from one pass. Under None: the users who have no address."""
-    found = _begun(connection, period, by, scope, share_idle, compare)
-    now, before = map(_by_reader, _spent(connection, found, terms_of(connection), personal=True))
-    return {
-        reader: found._replace(every_line=lines_of(found.by, Spent(parts), Spent(before[reader]), {}))
-        for reader, parts in now.items()
-    }
+    question = Question(keys_of(by), scope, people(connection), personal=True)
+    found, now, before, corrected = _gathered(connection, period, question, idle, compare, as_month)
+
+    def by_reader(spent: Spent) -> dict[str | None, list[Part]]:
+        parts = defaultdict(list)
+        for part in spent.parts:
+            known = question.people.by_id.get(part.person.username) if part.person else None  # Today's address.
+            parts[known.email if known else None].append(part)
+        return parts
+
+    own, earlier = by_reader(now.spent), by_reader(before or Spent())
+    pairs = {month: (by_reader(was), by_reader(is_now)) for month, (was, is_now) in corrected.items()}
+    reports = {}
+    for reader in dict.fromkeys([*own, *(reader for pair in pairs.values() for each in pair for reader in each)]):
+        changes = {month: (Spent(was[reader]), Spent(is_now[reader])) for month, (was, is_now) in pairs.items()}
+        lines = lines_of(found.by, Spent(own[reader]), before and Spent(earlier[reader]), {}, changes)
+        if own[reader] or any(line.adjusts for line in lines):
+            reports[reader] = found._replace(every_line=lines)
+    return reports
 
 
-def rows_of(found: Report) -> list[dict[str, Any]]:
-    """For JSON and CSV. Newer fields come last, for readers that count columns."""
-    columns, people = list(map(column_of, found.by)), ("person", "email") if "user" in found.by else ()
-    period = {"since": found.period.since, "until": found.period.until, "coverage_gaps": len(found.gaps)}
-    basis = {"split": found.split, "idle": "share" if found.shares_idle else "separate", "filter": found.filter}
-    asked = [*(["idle_share"] if found.shares_idle else []), *(_COMPARED if found.previous else ())]
-    previous = {f"previous_{name}": at for name, at in found.previous._asdict().items()} if found.previous else {}
-    return [
-        {"kind": line.kind}
-        | dict(zip(columns, line.keys or [None] * len(columns), strict=True))
-        | {name: getattr(line, name) for name in (*people, *_FIGURES)}
-        | period
-        | {"rounded_cost": printed.cost and round(printed.cost, 2)}
-        | basis
-        | {name: getattr(line.team, name, None) for name in _OF_TEAM}
-        | {name: getattr(line, name) for name in asked}
-        | previous
-        for line, printed in zip(found.every_line, found.printed, strict=True)
-    ]
+def _gathered(
+    connection: Connection,
+    period: Period,
+    question: Question,
+    idle: IdleRule,
+    compare: bool,
+    as_month: bool,
+    charted: bool = False,
+) -> tuple[Report, Material, Spent | None, dict[str, tuple[Spent, Spent]]]:
+    """A report with no lines yet, and what those are made of: its period, the one before, and corrected months."""
+    books, cluster = books_of(connection), question.scope.cluster
+    made_at = connection.execute(select(func.now())).scalar_one()
+    month = books.month(name_of(period)) if as_month else None
+    period = month.period if month else period
+    split = (month and month.split) or read_split(connection)
+    currency = (month and month.currency) or read_currency(connection)
+    edges = _edges(period, made_at) if charted else []
+    found = Report(period, month, question.by, question.scope, split, currency, idle, made_at, [], edges)
+    reader = Reader(connection, books, question._replace(edges=edges), idle)
+    now, before = reader.read(month or period), Spent()
+    if not found.has_begun:
+        return found, now, before, {}
+    found, corrected = found._replace(gaps=list(now.gaps)), reader.corrections(month) if month else {}
+    if compare:
+        earlier = books.month(month.name_after(-1)) if month else period_before(period)
+        previous = earlier.period if isinstance(earlier, Month) else earlier
+        began = beginning(connection, previous, cluster, gaps_in(connection, previous, cluster))
+        if began and not (isinstance(earlier, Month) and earlier.closed_at):
+            return found._replace(previous=previous, ledger_began=began), now, None, corrected
+        material = reader.read(earlier, only_spent=True)
+        found, before = found._replace(previous=previous, previous_gaps=material.gaps), material.spent
+    return found, now, before, corrected
 
 
-def _begun(connection: Connection, period: Period, by: str, scope: Scope, share_idle: bool, compare: bool) -> Report:
-    """All but its lines."""
-    now = connection.execute(select(func.now())).scalar_one()
-    has_begun = period.since < now
-    previous = period_before(period) if compare and has_begun else None
-    gaps = gaps_in(connection, period, scope.cluster) if has_begun else []
-    previous_gaps = gaps_in(connection, previous, scope.cluster) if previous else []
-    return Report(period, keys_of(by), scope, read_split(connection), share_idle, previous, now, gaps, previous_gaps)
+def _edges(period: Period, now: datetime) -> list[datetime]:
+    """Beyond two days, a step is at least a day, which is what summaries and statements have."""
+    passed = min(period.until, now) - period.since
+    if passed.total_seconds() < 2:
+        return []
+    return edges_of(period, "1d" if 2 * DAY < passed < CHART_STEPS * DAY else None, "", about=CHART_STEPS)
 
 
-def _spent(connection: Connection, found: Report, terms: Terms, *, personal: bool) -> tuple[Spent, Spent]:
-    """In its period, and in the one before."""
-
-    def within(period: Period) -> Spent:
-        sums = sums_of(connection, period, found.by, found.scope, terms, personal=personal)
-        return spent(sums, share_idle=found.shares_idle)
-
-    return within(found.period), within(found.previous) if found.previous else Spent()
-
-
-def _by_reader(found: Spent) -> dict[str | None, list[Part]]:
-    parts = defaultdict(list)
-    for part in found.parts:
-        parts[part.reader].append(part)
-    return parts
+def _steps(now: Material, question: Question, found: Report) -> list[Step]:
+    steps = range(len(found.edges) - 1)
+    parts, idle = defaultdict(list), defaultdict[int, float](float)
+    for part in now.parts if steps else ():
+        if part.is_chosen:
+            parts[part.step].append(part)
+    for each in now.idle if question.is_on_everyone else ():
+        idle[each.step] += each.amounts.cost
+    return [Step(costs_of(question.by, parts[step]), idle[step]) for step in steps]

@@ -1,18 +1,22 @@
 """A period's tasks and machines, added up as far as a report's keys allow."""
 
-from collections.abc import Iterable
-from functools import cache
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from datetime import datetime
 from math import fsum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
-from gpuledger.answers.cost.keys import GROUPINGS, Keys, label_of
-from gpuledger.answers.cost.slices import slices_of
-from gpuledger.answers.cost.teams import TEAM_KEY, team_key_of
-from gpuledger.answers.cost.terms import TeamKey, Terms
-from gpuledger.answers.sql import Scope, task_spans, with_steps
+from gpuledger.answers.cost.facts import facts_of
+from gpuledger.answers.cost.keys import GROUPINGS, OF_QUOTAS, Keys, label_of
+from gpuledger.answers.cost.terms import Owner, TeamKey, Terms, team_key_of
+from gpuledger.answers.days import Piece, stored
+from gpuledger.answers.people import Known, People
+from gpuledger.answers.sql import EVERYONE, Scope
 from gpuledger.formats.periods import Period
+
+MachineKind = tuple[str, str | None]
+"""A cluster and a GPU model."""
 
 
 class Amounts(NamedTuple):
@@ -43,114 +47,105 @@ class Amounts(NamedTuple):
 class Part(NamedTuple):
     """Tasks that are alike in all that a report looks at."""
 
-    reader: str | None
-    """The address that is mailed about them."""
+    is_chosen: bool
+    """By the report's filter. The others count only towards shares and teams, and have no keys."""
     keys: tuple[str | None, ...]
-    person: str | None
-    email: str | None
-    team_key: TeamKey
-    team: str | None
+    person: Known | None
+    kind: MachineKind
+    owner: Owner
     amounts: Amounts
+    step: int = 0
 
 
-class Sums(NamedTuple):
-    parts: list[Part]
-    idle: dict[str, Amounts]
-    """By cluster."""
-    cost_of_tasks: dict[str, float]
-    """By cluster. It is everyone's, whatever the filter."""
+class Idle(NamedTuple):
+    kind: MachineKind
+    amounts: Amounts
+    step: int = 0
 
 
-_SWEPT = "SELECT * FROM gpuledger.span_costs(:since, :until) WHERE :since < now()"
-# Each task that held a machine or was created in the slice.
-_TASKS = """
-SELECT id, span, sum(hours) AS hours, sum(gpu_hours) AS gpu_hours, sum(cost) AS cost,
-       sum(unpriced_hours) AS unpriced_hours
-FROM (SELECT id, span, hours, gpu_hours, cost, unpriced_hours FROM swept WHERE id IS NOT NULL
-      UNION ALL
-      SELECT id, span, NULL, 0, NULL, 0 FROM chosen
-      WHERE created_at >= :since AND created_at < :until AND valid_from IS NULL) held_or_created
-GROUP BY id, span
-"""
-# A task may be in several slices and spans. It is counted in that of its creation, or else in the first.
-# For `OFFSET 0`, see `ledger.planner.fenced`.
-_DESCRIBED = f"""
-SELECT tasks.*, t.* FROM tasks, LATERAL (
-    SELECT ARRAY[{{keys}}] AS keys, CASE WHEN :by_user OR :personal THEN t.username END AS username, {TEAM_KEY},
-           s.capacity_type, u.gpu_utilisation_percent,
-           CASE WHEN t.created_at >= :first AND t.created_at < :last
-                THEN t.created_at >= :since AND t.created_at < :until AND t.valid_from IS NULL
-                ELSE greatest(t.scheduled_at, :first) >= :since AND t.span <= :first END AS counts,
-           CASE WHEN t.created_at >= :since AND t.created_at < :until AND t.valid_from IS NULL
-                THEN gpuledger.span(t.created_at, coalesce(t.started_at, t.closed_at, now())) END AS wait
-    FROM chosen t
-    LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
-    LEFT JOIN gpuledger.usage_rows u ON u.id = t.id
-    WHERE t.id = tasks.id AND t.span = tasks.span OFFSET 0) t
-"""
-_ALIKE = """
-SELECT keys, username, cluster, project, quotas, gpu_model, era,
-       ARRAY[count(*) FILTER (WHERE counts), count(hours), count(cost),
-             sum(gpu_hours), sum(cost), sum(unpriced_hours), sum(wait), count(wait),
-             sum(gpu_hours) FILTER (WHERE capacity_type = 'spot'),
-             sum(gpu_hours) FILTER (WHERE capacity_type IS NOT NULL),
-             sum(gpu_hours * gpu_utilisation_percent),
-             sum(gpu_hours) FILTER (WHERE gpu_utilisation_percent IS NOT NULL)] AS amounts
-FROM described GROUP BY keys, username, cluster, project, quotas, gpu_model, era
-"""
-_MACHINES = """
-SELECT (SELECT cluster FROM gpuledger.node_lives WHERE id = machine_id) AS cluster, id IS NULL AS is_idle,
-       count(cost) AS priced, sum(gpu_hours) AS gpu_hours, sum(cost) AS cost, sum(unpriced_hours) AS unpriced_hours
-FROM swept WHERE machine_id IS NOT NULL GROUP BY machine_id, id IS NULL
-"""
-_SUMS = """
-SELECT 'part', amounts, keys, p.name, p.email, cluster, project, quotas, gpu_model, era
-FROM alike LEFT JOIN gpuledger.person_rows p USING (username)
-UNION ALL
-SELECT CASE WHEN is_idle THEN 'idle' ELSE 'tasks' END,
-       ARRAY[0, count(*), sum(priced), sum(gpu_hours), sum(cost), sum(unpriced_hours)],
-       NULL, NULL, NULL, cluster, NULL, NULL, NULL, NULL
-FROM machines WHERE :cluster IS NULL OR cluster = :cluster GROUP BY cluster, is_idle
+class Question(NamedTuple):
+    by: Keys
+    scope: Scope
+    people: People
+    personal: bool = False
+    """Each part is one person's, whatever the keys."""
+    edges: Sequence[datetime] = ()
+    """Of the steps of a chart."""
+
+    @property
+    def is_on_everyone(self) -> bool:
+        """In all clusters, or in one."""
+        return self.scope._replace(cluster=None) == EVERYONE
+
+
+_SUMS = """{facts}
+SELECT is_idle, is_chosen, keys, whose, step, cluster, project, quotas, gpu_model, era,
+       sum(tasks + CASE WHEN at = :first THEN continued ELSE 0 END), sum(bound), sum(priced), sum(gpu_hours{exact}),
+       sum(cost{exact}), sum(unpriced_hours{exact}), sum(wait{exact}), sum(waited),
+       sum(gpu_hours{exact}) FILTER (WHERE capacity_type = 'spot'),
+       sum(gpu_hours{exact}) FILTER (WHERE capacity_type IS NOT NULL), sum(busy{exact}), sum(measured{exact})
+FROM facts,
+LATERAL (SELECT (:project IS NULL OR project = :project) AND (:workflow IS NULL OR workflow = :workflow)
+                AND (:user IS NULL OR username = :user OR username = ANY (:ids)) AS is_chosen) filtered,
+LATERAL (SELECT CASE WHEN is_chosen THEN ARRAY[{keys}] END AS keys,
+                CASE WHEN is_chosen AND :by_person THEN username END AS whose,
+                width_bucket(at, CAST(:inner_edges AS timestamptz[])) AS step) asked
+WHERE :cluster IS NULL OR cluster = :cluster
+GROUP BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10 ORDER BY 1, 2, 3, 4, 5, 6, 7, 8, 9, 10
 """
 
 
 def sums_of(
-    connection: Connection, period: Period, by: Keys, scope: Scope, terms: Terms, *, personal: bool = False
-) -> Sums:
-    """A task counts with the part of it that lies in the period."""
-    query = with_steps(
-        _SUMS,
-        chosen=scope.among(connection, task_spans),
-        swept=_SWEPT,
-        tasks=_TASKS,
-        described=_DESCRIBED.format(keys=", ".join(map(_expression, by, range(len(by))))),
-        alike=_ALIKE,
-        machines=_MACHINES,
-    )
-    labels = {f"label_{place}": label for place, key in enumerate(by) if (label := label_of(key))}
-    by_user, team_of = "user" in by, cache(terms.team_of)
-    values = {"by_user": by_user, "personal": personal, "changes": terms.changes, "cluster": scope.cluster}
-    values |= {"first": period.since, "last": period.until, **labels}
-    rows = (row for each in slices_of(connection, period) for row in connection.execute(query, values | each._asdict()))
-    sums = Sums([], {}, {})
-    for kind, figures, keys, name, email, *columns in rows:
-        amounts, team_key = Amounts(*(each or 0 for each in figures)), team_key_of(*columns)
-        if kind == "idle":
-            sums.idle[team_key.cluster] = Amounts.of([amounts, sums.idle.get(team_key.cluster, Amounts())])
-        elif kind == "tasks":
-            sums.cost_of_tasks[team_key.cluster] = amounts.cost + sums.cost_of_tasks.get(team_key.cluster, 0)
-        else:
-            team = team_of(team_key)
-            named = tuple(team if key == "team" else value for key, value in zip(by, keys, strict=True))
-            reader = email if personal else None
-            name, email = (name, email) if by_user else (None, None)
-            sums.parts.append(Part(reader, named, name, email, team_key, team, amounts))
-    return sums
+    connection: Connection,
+    period: Period,
+    pieces: Sequence[Piece],
+    question: Question,
+    terms: Terms,
+    unknown_labels: Collection[str] = (),
+) -> tuple[list[Part], list[Idle]]:
+    """`pieces` cover the period. A task counts with the part of it that lies there."""
+    by, scope, people, personal, edges = question
+    labels = {f"label_{place}": label_of(key) for place, key in enumerate(by)}
+    given = {name: None if label in unknown_labels else label for name, label in labels.items()} | scope._asdict()
+    ids = [row.username for row in people.called(scope.user)] if scope.user is not None else []
+    asked = {"ids": ids, "by_person": personal or "user" in by, "inner_edges": list(edges[1:-1])}
+    expressions = ", ".join(map(_expression, by, range(len(by))))
+    parts, idle = [], []
+    for alike, owner_of in _batches(connection, pieces, terms):
+        facts, values = facts_of(alike, period, terms.changes)
+        # A sum of floats depends on their order, and a statement must be the same to the last digit each time.
+        query = _SUMS.format(facts=facts, keys=expressions, exact="::numeric" if alike[0].statement else "")
+        rows = connection.execute(text(query), values | given | asked)
+        for is_idle, is_chosen, keys, whose, step, cluster, project, quotas, model, era, *figures in rows:
+            amounts = Amounts(*(float(each or 0) for each in figures))
+            if is_idle:
+                idle.append(Idle((cluster, model), amounts, step))
+                continue
+            owner = owner_of(TeamKey(cluster, project, tuple(quotas or ()), model, era))
+            pairs = zip(by, keys or (), strict=False)
+            named = tuple(getattr(owner, key) if key in OF_QUOTAS else value for key, value in pairs)
+            parts.append(Part(bool(is_chosen), named, people.by_id.get(whose), (cluster, model), owner, amounts, step))
+    return parts, idle
+
+
+def _batches(
+    connection: Connection, pieces: Sequence[Piece], terms: Terms
+) -> Iterator[tuple[list[Piece], Callable[[TeamKey], Owner]]]:
+    """What one query can read, and who tells its teams. A statement has its own note of those."""
+    if billed := [piece for piece in pieces if piece.statement]:
+        yield billed, dict(map(_stored_owner, stored(connection, billed, "owners"))).__getitem__
+    if summaries := [piece for piece in pieces if piece.id and not piece.statement]:
+        yield summaries, terms.owner_of
+    yield from (([piece], terms.owner_of) for piece in pieces if not piece.id)
+
+
+def _stored_owner(pair: list[list[Any]]) -> tuple[TeamKey, Owner]:
+    (cluster, project, quotas, model, era), (team, pool, covering) = pair
+    key = team_key_of(cluster, project, quotas, model, era and datetime.fromisoformat(era))
+    return key, Owner(team, pool, tuple(covering))
 
 
 def _expression(key: str, place: int) -> str:
     if label_of(key):
-        return f"nullif(t.labels ->> :label_{place}, '')"
-    if key == "team":
-        return "CAST(NULL AS text)"
-    return f"{'s' if key in ('instance-type', 'gpu-model') else 't'}.{GROUPINGS[key]}"
+        return f"nullif(labels ->> CAST(:label_{place} AS text), '')"
+    return "CAST(NULL AS text)" if key in OF_QUOTAS else GROUPINGS[key]

@@ -1,54 +1,22 @@
-"""Each team's GPU-hours in a period, against its budget and above its guarantee."""
+"""Each team's GPU-hours in a period, against its budget and its guarantee."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any, NamedTuple
 
-import orjson
-from sqlalchemy import Connection, Executable, func, select
+from sqlalchemy import Connection, case, cast, func, select
+from sqlalchemy.dialects.postgresql import ARRAY
 
-from gpuledger.answers.cost.held import held_time
-from gpuledger.answers.cost.slices import slices_of
-from gpuledger.answers.cost.terms import TeamKey, Terms, budgets, guarantees
-from gpuledger.answers.demand.limits import Spec, cluster_sizes, specs_in
-from gpuledger.answers.sql import with_steps
+from gpuledger.answers.cost.lending import Change, Hours, lending
+from gpuledger.answers.cost.sums import Part
+from gpuledger.answers.cost.terms import Budget, Terms, promises, team_key_of
+from gpuledger.answers.days import Piece, stored
+from gpuledger.answers.demand.limits import cluster_sizes
+from gpuledger.answers.demand.spans import demand_spans
 from gpuledger.formats.periods import Period
+from gpuledger.ledger.tables import TIMESTAMPTZ
 from gpuledger.model.quotas.quota import Quota
-from gpuledger.queue import PROJECT_TEAM
-
-TEAM_KEY = """t.cluster, t.project, t.quotas, s.gpu_model,
-    coalesce(width_bucket(coalesce(t.valid_from, t.scheduled_at, t.created_at), CAST(:changes AS timestamptz[])), 0)
-        AS era"""
-"""The columns of a `TeamKey`, from a task's span `t` and its machine `s`."""
-_NO_POOL = 10**9
-"""As a guarantee, it leaves nothing to borrow."""
-
-# The time for which each GPU task is charged, found by the same three indexes as in `gpuledger.costs_between`.
-_HELD = held_time(TEAM_KEY, "t.quotas <> '{}'")
-_TEAM_KEY_TEXT = "CAST((cluster, project, quotas, gpu_model, era) AS text)"
-_USE = f"""
-SELECT {_TEAM_KEY_TEXT}, cluster, project, quotas, gpu_model, era, sum(gpus * gpuledger.span(since, until)) / 3600
-FROM held WHERE since < until AND gpus > 0 GROUP BY cluster, project, quotas, gpu_model, era
-"""
-# A task adds its GPUs to its team's level for a time, and a guarantee takes its own off. What is left is borrowed.
-_CHANGES = f"""
-SELECT member, edge.at, edge.gpus
-FROM (SELECT CAST(CAST(:members AS jsonb) ->> {_TEAM_KEY_TEXT} AS integer) AS member, gpus, since, until
-      FROM held WHERE since < until AND gpus > 0 OFFSET 0) spans,
-LATERAL (VALUES (since, gpus), (until, -gpus)) edge(at, gpus)
-WHERE member IS NOT NULL
-UNION ALL
-SELECT member, at, -gpus
-FROM jsonb_to_recordset(CAST(:guarantees AS jsonb)) g(member integer, at timestamptz, gpus bigint)
-"""
-_BORROWED = """
-SELECT member, coalesce(sum(greatest(level, 0) * seconds), 0) / 3600
-FROM (SELECT member, sum(CAST(gpus AS double precision)) OVER line AS level,
-             date_part('epoch', lead(at) OVER line - at) AS seconds
-      FROM changes WINDOW line AS (PARTITION BY member ORDER BY at ROWS UNBOUNDED PRECEDING)) levels
-GROUP BY member
-"""
 
 
 class Team(NamedTuple):
@@ -62,86 +30,110 @@ class Team(NamedTuple):
     """By its tasks in the clusters that give it a budget."""
 
 
-def terms_of(connection: Connection) -> Terms:
-    now = connection.execute(select(func.now())).scalar_one()
-    return Terms(specs_in(connection, Period(datetime.fromtimestamp(0, UTC), now), None))
+class Member(NamedTuple):
+    """A team or a department."""
+
+    cluster: str
+    pool: str
+    name: str
+    gpu_model: str | None
+    """That of its quota, or of a pool above it."""
+    project: str | None
 
 
-def team_key_of(
-    cluster: str, project: str | None, quotas: list[str] | None, gpu_model: str | None, era: int
-) -> TeamKey:
-    return TeamKey(cluster, project, tuple(quotas or ()), gpu_model, era)
+Standings = dict[Member, Hours]
 
 
-def teams(connection: Connection, terms: Terms, period: Period, cluster: str | None) -> list[Team]:
+class Guarantee(NamedTuple):
+    """Figures are GPU-hours. A department's include those of its teams."""
+
+    cluster: str
+    pool: str
+    team: str
+    depth: int
+    """How many departments it is in."""
+    hours: Hours
+
+
+def standings_of(connection: Connection, pieces: Sequence[Piece], terms: Terms, cluster: str | None) -> Standings:
+    kept = ((Member(*member), Hours(*hours)) for member, hours in stored(connection, pieces, "standings"))
+    fresh = (each for piece in pieces if not piece.id for each in _worked_out(connection, piece.period, terms, cluster))
+    return _added((member, hours) for member, hours in (*kept, *fresh) if cluster in (None, member.cluster))
+
+
+def teams(parts: Iterable[Part], standings: Standings, budgets: Iterable[Budget]) -> list[Team]:
     """Those that had a budget or were in a pool, the busiest first. Namesakes in several clusters are one."""
-    specs = terms.within(period, cluster)
-    if not any(spec.quota.budget or spec.quota.pool for spec in specs):
-        return []
-    slices, shared = slices_of(connection, period), {"changes": terms.changes, "cluster": cluster}
-
-    def ask(query: Executable, **values: str) -> Iterator[Any]:
-        for each in slices:
-            yield from connection.execute(query, shared | each._asdict() | values)
-
-    used: dict[str, float] = defaultdict(float)
-    spent: dict[str, float] = defaultdict(float)
-    owners, with_budget = {}, {(spec.cluster, spec.quota.name) for spec in specs if spec.quota.budget}
-    for team_key_text, *columns, gpu_hours in ask(with_steps(_USE, held=_HELD)):
-        team_key = team_key_of(*columns)
-        team = terms.team_of(team_key)
-        owners[team_key_text] = (team_key.cluster, team)
-        for name in {quota.name for quota in terms.covering(team_key)} | ({team} if team else set()):
+    allowed, borrowed, used, spent = (defaultdict[str, float](float) for _ in range(4))
+    with_budget, by_owner = set(), defaultdict[tuple[str, Any], float](float)
+    for cluster, name, gpu_hours in budgets:
+        allowed[name] += gpu_hours
+        with_budget.add((cluster, name))
+    for member, hours in standings.items():
+        borrowed[member.name] += hours.borrowed
+    for part in parts:
+        by_owner[part.kind[0], part.owner] += part.amounts.gpu_hours
+    for (cluster, owner), gpu_hours in by_owner.items():
+        for name in {owner.team, *owner.quotas}:
             used[name] += gpu_hours
-            spent[name] += gpu_hours if (team_key.cluster, name) in with_budget else 0
-    borrowed = _borrowed(ask, period.since, list(_guarantees(connection, specs, period)), owners)
-    borrowed |= {name: gpu_hours for name, gpu_hours in used.items() if name.startswith(PROJECT_TEAM)}
-    allowed = budgets(specs, period)
+            spent[name] += gpu_hours if (cluster, name) in with_budget else 0
     percent = {name: 100 * spent[name] / budget for name, budget in allowed.items() if budget}
-    names = allowed.keys() | borrowed.keys()
-    found = (Team(name, used[name], allowed.get(name), borrowed.get(name), percent.get(name)) for name in names)
+    found = (
+        Team(name, used[name], allowed.get(name), borrowed.get(name), percent.get(name))
+        for name in {*allowed, *borrowed}
+    )
     return sorted(found, key=lambda team: (-team.gpu_hours, team.name))
 
 
-class _Guarantee(NamedTuple):
-    member: tuple[str, str]
-    """Its cluster and its name."""
-    at: datetime
-    gpus: int | None
+def guarantees(standings: Standings) -> list[Guarantee]:
+    """By cluster and pool, each department before its teams."""
+    merged = _added((member._replace(gpu_model=None, project=None), hours) for member, hours in standings.items())
+    pools = {(member.cluster, member.name): member.pool for member in merged}
+
+    def path(member: Member) -> list[str]:
+        names = [member.pool, member.name]
+        while (above := pools.get((member.cluster, names[0]))) and above not in names:
+            names.insert(0, above)
+        return names
+
+    ordered = sorted(merged, key=lambda member: (member.cluster, path(member)))
+    return [Guarantee(each.cluster, each.pool, each.name, len(path(each)) - 2, merged[each]) for each in ordered]
 
 
-def _guarantees(connection: Connection, specs: Sequence[Spec], period: Period) -> Iterator[_Guarantee]:
-    for cluster in {spec.cluster for spec in specs if spec.quota.pool}:
-        own = [spec for spec in specs if spec.cluster == cluster]
-        sizes = cluster_sizes(connection, period, cluster) if any(_has_percent(spec.quota) for spec in own) else []
-        yield from (_Guarantee((cluster, name), at, gpus) for at, name, gpus in guarantees(own, sizes))
+def _added(pairs: Iterable[tuple[Member, Hours]]) -> Standings:
+    found = defaultdict(list)
+    for member, hours in pairs:
+        found[member].append(hours)
+    return {member: Hours.of(each) for member, each in found.items()}
+
+
+def _worked_out(
+    connection: Connection, period: Period, terms: Terms, only: str | None
+) -> Iterator[tuple[Member, Hours]]:
+    specs = sorted(terms.within(period, only), key=lambda spec: spec.cluster)
+    for cluster, group in groupby(specs, lambda spec: spec.cluster):
+        own = list(group)
+        if any(spec.quota.pool for spec in own):
+            sizes = cluster_sizes(connection, period, cluster) if any(_has_percent(spec.quota) for spec in own) else []
+            for name, promise, hours in lending(promises(own, sizes), _changes(connection, period, terms, cluster)):
+                yield Member(cluster, promise.pool or "", name, promise.gpu_model, promise.project), hours
 
 
 def _has_percent(quota: Quota) -> bool:
     overridden = (limit for each in quota.overrides for limit in (each.limit, each.guaranteed))
-    return any(limit and limit.percent for limit in (quota.limit, quota.guaranteed, *overridden))
+    return any(limit and limit.percent for limit in (quota.limit, quota.guaranteed, quota.lending_limit, *overridden))
 
 
-def _borrowed(
-    ask: Callable[..., Iterator[Any]],
-    since: datetime,
-    changes: Sequence[_Guarantee],
-    owners: Mapping[str, tuple[str, str | None]],
-) -> dict[str, float]:
-    """By member. `owners` has the cluster and the team of each key, as the query spells it."""
-    members = list({change.member for change in changes})
-    if not members:
-        return {}
-    numbers: dict[tuple[str, str | None], int] = {member: number for number, member in enumerate(members)}
-    levels = dict.fromkeys(members, _NO_POOL)
-    steps = [{"member": numbers[member], "at": since, "gpus": _NO_POOL} for member in members]
-    for member, at, gpus in changes:
-        level = _NO_POOL if gpus is None else gpus
-        steps.append({"member": numbers[member], "at": at, "gpus": level - levels[member]})
-        levels[member] = level
-    team_keys = {team_key: numbers[owner] for team_key, owner in owners.items() if owner in numbers}
-    given = {"members": orjson.dumps(team_keys).decode(), "guarantees": orjson.dumps(steps).decode()}
-    borrowed: dict[str, float] = defaultdict(float)
-    for number, gpu_hours in ask(with_steps(_BORROWED, held=_HELD, changes=_CHANGES), **given):
-        borrowed[members[number][1]] += gpu_hours
-    return dict(borrowed)
+def _changes(connection: Connection, period: Period, terms: Terms, cluster: str) -> Iterator[Change]:
+    """A task that waits for any of several GPU models counts in the first of its pools."""
+    span, moments = demand_spans(period, cluster).c, cast(terms.changes, ARRAY(TIMESTAMPTZ))
+    model = case((func.cardinality(span.models) == 1, func.array_to_string(span.models, "")))
+    place = func.width_bucket(span.counts_from, moments)
+    alike = (span.project, span.quotas, model.label("model"), place.label("place"), span.gpus, span.is_held)
+    ends = (func.array_agg(func.date_part("epoch", at)) for at in (func.greatest(span.since, period.since), span.until))
+    query = select(*alike, *ends).where(span.is_held | ~func.gpuledger.is_own_wait(span.wait_reason)).group_by(*alike)
+    for project, quotas, gpu_model, changed, gpus, is_held, starts, stops in connection.execute(query):
+        era = terms.changes[changed - 1] if changed else None
+        team, pool, _ = terms.owner_of(team_key_of(cluster, project, quotas, gpu_model, era))
+        if team and pool:
+            yield from (Change(at, (team, pool), gpus, is_held) for at in starts)
+            yield from (Change(at, (team, pool), -gpus, is_held) for at in stops)

@@ -2,12 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
+from functools import cache
 from itertools import groupby
 from operator import itemgetter
 from typing import NamedTuple
 
-from gpuledger.answers.demand.limits import Spec
+from sqlalchemy import Connection
+
+from gpuledger.answers.cost.lending import Promise
+from gpuledger.answers.demand.limits import Spec, specs_in, specs_of
 from gpuledger.formats.periods import Period
 from gpuledger.model.nodes.node import Machine, Node
 from gpuledger.model.quotas.quota import Limit, Quota
@@ -21,8 +25,28 @@ class TeamKey(NamedTuple):
     project: str | None
     quotas: tuple[str, ...]
     gpu_model: str | None
-    era: int
-    """How many of `Terms.changes` came before the task was bound, or before this span of it began."""
+    era: datetime | None
+    """The last of `Terms.changes` before the task was bound, or before this span of it began."""
+
+
+class Owner(NamedTuple):
+    team: str | None = None
+    pool: str | None = None
+    """The one right above the team. Where pools nest, that is its department."""
+    quotas: tuple[str, ...] = ()
+    """All that the task counts in."""
+
+
+class Budget(NamedTuple):
+    cluster: str
+    name: str
+    gpu_hours: float
+
+
+def team_key_of(
+    cluster: str, project: str | None, quotas: list[str] | None, gpu_model: str | None, era: datetime | None
+) -> TeamKey:
+    return TeamKey(cluster, project, tuple(quotas or ()), gpu_model, era)
 
 
 class Terms:
@@ -30,6 +54,7 @@ class Terms:
         """Takes the whole history, oldest first, so that a task's team is the same in every period."""
         self.specs = specs
         self.changes = sorted({spec.period.since for spec in specs})
+        self.owner_of = cache(self._owner_of)
         self._of_quota: dict[tuple[str, str], list[Spec]] = defaultdict(list)
         self._as_pool: dict[tuple[str, str], list[Period]] = defaultdict(list)
         for spec in specs:
@@ -37,53 +62,54 @@ class Terms:
             if spec.quota.pool:
                 self._as_pool[spec.cluster, spec.quota.pool].append(spec.period)
 
-    def covering(self, team_key: TeamKey) -> list[Quota]:
-        """By name. A row also names the quotas of the other GPU models that its pod would have accepted."""
-        model = (team_key.gpu_model or "").casefold()
-        quotas = (self._quota(team_key, name) for name in sorted(team_key.quotas))
-        return [quota for quota in quotas if not model or (quota.match.gpu_model or model).casefold() == model]
+    def within(self, period: Period, cluster: str | None) -> list[Spec]:
+        return specs_in(self.specs, period, cluster)
 
-    def team_of(self, team_key: TeamKey) -> str | None:
+    def _owner_of(self, key: TeamKey) -> Owner:
         """In a pool, as the queue has it. Elsewhere the narrowest quota, and one with a budget before any other."""
-        quotas = self.covering(team_key)
-        pools = {quota.name for quota in quotas if not quota.pool}
-        if members := [quota.name for quota in quotas if quota.pool in pools]:
-            return members[0]
-        if any(self._was_pool(team_key, name) for name in pools):
-            return PROJECT_TEAM + (team_key.project or "")
+        # A row also names the quotas of the other GPU models that its pod would have accepted.
+        model, named = (key.gpu_model or "").casefold(), (self._quota(key, name) for name in sorted(key.quotas))
+        quotas = [quota for quota in named if not model or (quota.match.gpu_model or model).casefold() == model]
+        tops = {quota.name for quota in quotas if not quota.pool}
+        branches = [branch for quota in quotas if (branch := self._branch(key, quota))[-1] in tops]
+        in_pools = [branch for branch in branches if len(branch) > 1 or self._was_pool(key, branch[0])]
+        own = {quota.name for quota in quotas if any(quota.match) or not quota.pool}
+        covering = tuple(sorted(own.union(*in_pools)))
+        if in_pools:
+            name, *above = max(in_pools, key=lambda branch: (not self._was_pool(key, branch[0]), len(branch)))
+            if self._was_pool(key, name):
+                return Owner(PROJECT_TEAM + (key.project or ""), name, covering)
+            return Owner(name, above[0], covering)
         narrowest = max(
             quotas, key=lambda each: (any(each.match), bool(each.budget), each.match.specificity), default=None
         )
-        return narrowest.name if narrowest else None
+        return Owner(narrowest.name if narrowest else None, None, covering)
 
-    def within(self, period: Period, cluster: str | None) -> list[Spec]:
-        cut = (
-            spec._replace(period=Period(max(spec.period.since, period.since), min(spec.period.until, period.until)))
-            for spec in self.specs
-            if cluster in (None, spec.cluster)
-        )
-        return [spec for spec in cut if spec.period.since < spec.period.until]
+    def _branch(self, key: TeamKey, quota: Quota) -> list[str]:
+        """Its name, and that of each pool above it."""
+        names = [quota.name]
+        while quota.pool and quota.pool not in names:
+            quota = self._quota(key, quota.pool)
+            names.append(quota.name)
+        return names
 
-    def _quota(self, team_key: TeamKey, name: str) -> Quota:
+    def _quota(self, key: TeamKey, name: str) -> Quota:
         """As it was when the task was bound, or as it began if it came later."""
-        specs, at = self._of_quota.get((team_key.cluster, name)), self._moment(team_key)
-        if not specs:
+        if not (specs := self._of_quota.get((key.cluster, name))):
             return Quota(name, Limit(0))
-        return next((spec for spec in specs if spec.period.until > at), specs[-1]).quota
+        return next((spec for spec in specs if not key.era or spec.period.until > key.era), specs[-1]).quota
 
-    def _was_pool(self, team_key: TeamKey, name: str) -> bool:
-        at = self._moment(team_key)
-        return any(since <= at < until for since, until in self._as_pool.get((team_key.cluster, name), ()))
-
-    def _moment(self, team_key: TeamKey) -> datetime:
-        return self.changes[team_key.era - 1] if team_key.era else datetime.min.replace(tzinfo=UTC)
+    def _was_pool(self, key: TeamKey, name: str) -> bool:
+        periods = self._as_pool.get((key.cluster, name), ())
+        return key.era is not None and any(since <= key.era < until for since, until in periods)
 
 
-def budgets(specs: Sequence[Spec], period: Period) -> dict[str, float]:
-    """GPU-hours by quota. Each month or week gives its last budget, times the part of it that lies in the period.
+def terms_of(connection: Connection) -> Terms:
+    return Terms(specs_of(connection))
 
-    `specs` are cut to the period. Namesakes in several clusters are added up.
-    """
+
+def budgets(specs: Sequence[Spec], period: Period) -> list[Budget]:
+    """Each month or week gives its last budget, times the part of it that lies in the period. `specs` are cut to it."""
     since, until = period.since.timestamp(), period.until.timestamp()
     latest = {(spec.cluster, spec.quota.name): spec.quota.budget.per for spec in specs if spec.quota.budget}
     parts = {}
@@ -93,17 +119,12 @@ def budgets(specs: Sequence[Spec], period: Period) -> dict[str, float]:
             while at < valid.until.timestamp():
                 began, at = quota.budget.period_around(at)
                 inside = (min(at, until) - max(began, since)) / (at - began)
-                parts[quota.name, cluster, began] = quota.budget.gpu_hours * inside
-    totals: dict[str, float] = defaultdict(float)
-    for (name, _, _), gpu_hours in parts.items():
-        totals[name] += gpu_hours
-    return dict(totals)
+                parts[cluster, quota.name, began] = Budget(cluster, quota.name, quota.budget.gpu_hours * inside)
+    return list(parts.values())
 
 
-def guarantees(
-    specs: Sequence[Spec], sizes: Sequence[tuple[Period, int]]
-) -> Iterator[tuple[datetime, str, int | None]]:
-    """Each change of a member's guarantee in one cluster, by the queue's own rules. None when it leaves its pool.
+def promises(specs: Sequence[Spec], sizes: Sequence[tuple[Period, int]]) -> Iterator[tuple[float, dict[str, Promise]]]:
+    """One cluster's pools and members from each moment at which they changed, by the queue's own rules.
 
     `sizes` are the cluster's GPUs over time, which only percentages need.
     """
@@ -111,15 +132,27 @@ def guarantees(
     starts = [(at, spec.quota.name, spec.quota) for spec in specs for at in spec.turning_points]
     events: list[tuple[datetime, str | int, Quota | None]] = [*ends, *starts]
     events += [(stretch.since, gpus, None) for stretch, gpus in sizes]
-    queue, before = Queue(), dict[str, int]()
+    queue, size = Queue(), 0
     for at, together in groupby(sorted(events, key=itemgetter(0)), itemgetter(0)):
         queue.advance(at.timestamp())
         for _, subject, quota in together:
             if isinstance(subject, int):
-                queue.set_node("all", Node("", "all", 0, None, Machine(), usable_gpus=subject))
+                size = subject
+                queue.set_node("all", Node("", "all", 0, None, Machine(), usable_gpus=size))
             else:
-                queue.set_quota(subject, quota)
-        for name in before.keys() | queue.guarantees.keys():
-            if before.get(name) != queue.guarantees.get(name):
-                yield at, name, queue.guarantees.get(name)
-        before = dict(queue.guarantees)
+                # As promised: with fixed nodes the queue would shrink a guarantee to what a drain leaves.
+                queue.set_quota(subject, quota and quota._replace(nodes="Autoscaled"))
+        yield at.timestamp(), _promised(queue, size)
+
+
+def _promised(queue: Queue, size: int) -> dict[str, Promise]:
+    found: dict[str, Promise] = {}
+    for name, gpus in queue.guarantees.items():
+        branch = [quota := queue.quotas[name]]
+        while branch[-1].name in queue.guarantees:
+            branch.append(queue.quotas[branch[-1].pool or ""])
+        model = next(filter(None, (each.match.gpu_model for each in branch)), None)
+        lendable = quota.lending_limit.gpus(size) if quota.lending_limit else gpus
+        found[name] = Promise(quota.pool, gpus, lendable, model, quota.match.project)
+        found[branch[-1].name] = Promise(None, branch[-1].limit.gpus(size))
+    return found

@@ -52,7 +52,7 @@ UNION ALL
 SELECT c.hours, c.cost, live.* FROM swept c JOIN live USING (id)
 """
 _RANKED = """
-SELECT t.id, t.cluster, t.namespace, t.pod_name, t.project, t.username, p.name AS person, t.workflow, t.run_id,
+SELECT t.id, t.cluster, t.namespace, t.pod_name, t.project, t.username, p.shown_as AS person, t.workflow, t.run_id,
        t.step, t.state, t.gpus, t.cpu_cores, t.memory_bytes,
        m.gpu_utilisation_percent, m.peak_gpu_memory_bytes, m.mean_cpu_cores, m.peak_rss_bytes,
        used.cpu AS cpu_percent, used.memory AS memory_percent, m.hours, m.cost,
@@ -66,7 +66,7 @@ CROSS JOIN LATERAL (
            coalesce(s.node_gpu_cards, s.node_gpus, 0) AS node_cards
     FROM chosen t LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
     WHERE t.id = m.id OFFSET 0) t
-LEFT JOIN gpuledger.person_rows p USING (username),
+LEFT JOIN gpuledger.person_names p USING (username),
 LATERAL (SELECT CASE WHEN t.gpus > 0 THEN m.gpu_utilisation_percent END AS gpu,
                 100 * m.mean_cpu_cores / nullif(t.cpu_cores, 0) AS cpu,
                 100 * CAST(m.peak_rss_bytes AS double precision) / nullif(t.memory_bytes, 0) AS memory) used,

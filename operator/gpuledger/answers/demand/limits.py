@@ -4,17 +4,18 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from sqlalchemy import Connection, func, select, true, union_all
+from sqlalchemy import Connection, func, select, union_all
 
-from gpuledger.answers.demand.spans import ModelQuotas, known_until, machine_spans
-from gpuledger.answers.demand.steps import overlaps
+from gpuledger.answers.demand.spans import ModelQuota, ModelQuotas, known_until, machine_spans
+from gpuledger.answers.demand.steps import overlaps, seconds_within
 from gpuledger.answers.sql import view
 from gpuledger.formats.periods import Period
 from gpuledger.model.quotas.quota import Limit, Quota, read_quota
 
+_ALWAYS = Period(datetime.fromtimestamp(0, UTC), datetime(9999, 1, 1, tzinfo=UTC))
 _quota_history = view("quota_history", ("cluster", "quota", "spec", "valid_from", "valid_until"))
 
 
@@ -32,23 +33,48 @@ class Spec(NamedTuple):
         return [since, *sorted(inside)]
 
 
-def specs_in(connection: Connection, period: Period, cluster: str | None) -> list[Spec]:
-    """Oldest first, each cut to the period."""
+def specs_of(connection: Connection) -> list[Spec]:
+    """The whole history up to now, oldest first."""
     row = _quota_history.c
-    since = func.greatest(row.valid_from, period.since)
-    until = func.least(known_until(row.valid_until, row.cluster), period.until)
-    query = select(row.cluster, row.quota, row.spec, since, until).where(since < until).order_by(since)
-    rows = connection.execute(query.where(true() if cluster is None else row.cluster == cluster))
+    until = func.least(known_until(row.valid_until, row.cluster), func.now())
+    query = select(row.cluster, row.quota, row.spec, row.valid_from, until).where(row.valid_from < until)
+    rows = connection.execute(query.order_by(row.valid_from))
     return [
         Spec(owner, read_quota({"metadata": {"name": name}, "spec": spec}), Period(began, ended))
         for owner, name, spec, began, ended in rows
     ]
 
 
+def specs_in(specs: Sequence[Spec], period: Period, cluster: str | None) -> list[Spec]:
+    """Each cut to the period."""
+    cut = (
+        spec._replace(period=Period(max(spec.period.since, period.since), min(spec.period.until, period.until)))
+        for spec in specs
+        if cluster in (None, spec.cluster)
+    )
+    return [spec for spec in cut if spec.period.since < spec.period.until]
+
+
 def model_quotas(specs: Sequence[Spec]) -> ModelQuotas:
-    """By each quota's latest spec."""
-    latest = {(spec.cluster, spec.quota.name): spec.quota.match.gpu_model for spec in specs}
-    return {quota: model.lower() for quota, model in latest.items() if model}
+    """From the whole history, oldest first. A department with no `match` is for the model of its pool."""
+    latest: dict[tuple[str, str], Quota] = {}
+    changes: dict[tuple[str, str], list[tuple[datetime, str | None]]] = defaultdict(list)
+    for at, together in groupby(specs, lambda spec: spec.period.since):
+        latest |= {(spec.cluster, spec.quota.name): spec.quota for spec in together}
+        for (cluster, name), quota in latest.items():
+            above, seen = quota, {name}
+            while not any(above.match) and above.pool not in seen and (cluster, above.pool or "") in latest:
+                above = latest[cluster, above.pool or ""]
+                seen.add(above.name)
+            own = changes[cluster, name]
+            if not own or own[-1][1] != above.match.gpu_model:
+                own.append((at if own else _ALWAYS.since, above.match.gpu_model))
+    return [
+        ModelQuota(*quota, model.lower(), since, until)
+        for quota, own in changes.items()
+        for (since, model), (until, _) in pairwise([*own, (_ALWAYS.until, None)])
+        if model
+    ]
 
 
 class Limits:
@@ -56,24 +82,22 @@ class Limits:
         stretches = [(spec, *each) for spec in specs for each in _between_overrides(spec)]
         by_percent = {spec.cluster for spec, _, limit in stretches if limit.percent}
         sizes = {cluster: cluster_sizes(connection, period, cluster) for cluster in by_percent}
-        self._allowed: dict[tuple[str, str], list[tuple[Period, int]]] = defaultdict(list)
+        self._allowed: dict[str, list[tuple[Period, int]]] = defaultdict(list)
         for spec, stretch, limit in stretches:
-            self._allowed[spec.quota.name, spec.cluster] += [
+            self._allowed[spec.quota.name] += [
                 (Period(max(since, stretch.since), min(until, stretch.until)), limit.gpus(size))
                 for (since, until), size in (_during(stretch, sizes[spec.cluster]) if limit.percent else [(stretch, 0)])
             ]
 
     def means(self, edges: Sequence[datetime]) -> dict[str, dict[int, float]]:
-        """By quota and step, over the time for which it existed. Namesakes in several clusters are added up."""
-        means: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-        for (name, _), allowed in self._allowed.items():
-            gpu_seconds, existed = defaultdict[int, float](float), defaultdict[int, float](float)
+        """By quota and step, over the time for which it existed in any cluster. Namesakes are added up."""
+        means = {}
+        for name, allowed in self._allowed.items():
+            gpu_seconds, existed = defaultdict[int, float](float), seconds_within(edges, (each for each, _ in allowed))
             for period, gpus in allowed:
                 for step, seconds in overlaps(edges, period):
                     gpu_seconds[step] += gpus * seconds
-                    existed[step] += seconds
-            for step, seconds in existed.items():
-                means[name][step] += gpu_seconds[step] / seconds
+            means[name] = {step: total / existed[step] for step, total in gpu_seconds.items()}
         return means
 
 

@@ -8,12 +8,14 @@ from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Connection
 
-from gpuledger.answers.demand.limits import Limits, model_quotas, specs_in
+from gpuledger.answers.demand.beginning import beginning
+from gpuledger.answers.demand.limits import Limits, model_quotas, specs_in, specs_of
 from gpuledger.answers.demand.spans import MODEL_SEPARATOR, NO_NAME
 from gpuledger.answers.demand.steps import seconds_within
-from gpuledger.answers.demand.sweep import Sums, sweep
+from gpuledger.answers.demand.sweep import Sums, sums_by_step
+from gpuledger.answers.demand.waits import Wait, waits_of
 from gpuledger.answers.history.gaps import Gap, gap_notes, gaps_in
-from gpuledger.formats.periods import Period
+from gpuledger.formats.periods import Period, minute
 
 GROUPINGS = {"gpu-model": "gpu_model", "quota": "quota", "project": "project"}
 Kind = Literal["named", "any-model", "no-quota", "unknown", "total"]
@@ -59,6 +61,7 @@ class Line(NamedTuple):
     key: str | None
     whole: Level
     steps: list[Level]
+    waits: list[Wait]
 
     @property
     def label(self) -> str:
@@ -72,6 +75,8 @@ class Demand(NamedTuple):
     """Most wanted first."""
     total: Line
     gaps: list[Gap]
+    ledger_began: datetime | None
+    """If that was after the start of the period asked for. `edges` then leave out the time before."""
 
     @property
     def period(self) -> Period:
@@ -97,6 +102,8 @@ class Demand(NamedTuple):
     def doubts(self) -> list[str]:
         """What a reader must know to trust the figures."""
         whole, notes = self.total.whole, []
+        if self.ledger_began:
+            notes.append(f"The ledger has nothing before {minute(self.ledger_began)} UTC, so that time is left out.")
         if whole.unknown_percent:
             notes.append(f"{_share(whole.unknown_percent)} of the GPU-hours wanted have {_UNKNOWN[self.by]}.")
         if whole.assumed_percent >= 1:  # Every new node is assumed for the moment before it is first seen.
@@ -112,15 +119,21 @@ class Demand(NamedTuple):
 def demand(connection: Connection, edges: Sequence[datetime], by: str, cluster: str | None = None) -> Demand:
     """`by` is a key of GROUPINGS, and `edges` are those of the steps."""
     period = Period(edges[0], edges[-1])
-    specs = specs_in(connection, period, cluster) if by == "quota" else []
-    limits, gaps = Limits(connection, period, specs), gaps_in(connection, period, cluster)
+    gaps = gaps_in(connection, period, cluster)
+    if (began := beginning(connection, period, cluster, gaps)) and began < period.until:
+        edges, period = [began, *(at for at in edges if at > began)], Period(began, period.until)
+        gaps = [gap for gap in gaps if gap.within(period).until > began]
+    specs = specs_of(connection) if by == "quota" else []
+    limits, models = Limits(connection, period, specs_in(specs, period, cluster)), model_quotas(specs)
+    waits, all_waits = waits_of(connection, period, by, cluster, models)
     step_limits, whole_limits = limits.means(edges), limits.means(period)
     in_gaps = seconds_within(edges, (gap.within(period) for gap in gaps))
 
     sums: dict[str | None, list[Sums]] = defaultdict(lambda: [Sums()] * len(in_gaps))
     totals = [Sums()] * len(in_gaps)
-    for is_total, key, step, found in sweep(connection, edges, by, cluster, model_quotas(specs)):
-        (totals if is_total else sums[key])[step] = found
+    for is_total, key, step, found in sums_by_step(connection, edges, by, cluster, models):
+        own = totals if is_total else sums[key]
+        own[step] = Sums.of([own[step], found]) if any(own[step]) else found
     unknown = sums.get(None, [Sums()] * len(in_gaps))
     steps = list(map(_Step, edges, edges[1:], totals, unknown, in_gaps))
     whole = _Step(*period, Sums.of(totals), Sums.of(unknown), sum(in_gaps))
@@ -129,21 +142,24 @@ def demand(connection: Connection, edges: Sequence[datetime], by: str, cluster: 
         is_one_model = by == "gpu-model" and kind != "any-model" and MODEL_SEPARATOR not in (key or "")
         has_gpus, limit = kind == "total" or is_one_model, step_limits.get(key or "", {})
         levels = [step.level(own[index], has_gpus, limit.get(index)) for index, step in enumerate(steps)]
-        return Line(kind, key, whole.level(Sums.of(own), has_gpus, whole_limits.get(key or "", {}).get(0)), levels)
+        mean = whole.level(Sums.of(own), has_gpus, whole_limits.get(key or "", {}).get(0))
+        why = all_waits if kind == "total" else waits.get(NO_NAME if kind in ("any-model", "no-quota") else key, [])
+        return Line(kind, key, mean, levels, why if mean.waiting_gpus > 0 else [])
 
     lines = [line(_kind(key, by), key or None, sums[key]) for key in sums.keys() | step_limits.keys()]
     lines.sort(key=lambda each: (-each.whole.wanted_gpus, each.label))
-    return Demand(by, edges, lines, line("total", None, totals), gaps)
+    return Demand(by, edges, lines, line("total", None, totals), gaps, began)
 
 
 def fields_of(by: str) -> list[str]:
-    return ["kind", GROUPINGS[by], *Level._fields]
+    return ["kind", GROUPINGS[by], *Level._fields, "main_wait_reason"]
 
 
 def rows_of(found: Demand) -> list[dict[str, Any]]:
-    """For JSON and CSV: one for each line and step."""
+    """For JSON and CSV: one for each line and step. The reason is that of the whole period."""
     return [
         {"kind": line.kind, GROUPINGS[found.by]: line.key, **level._asdict()}
+        | {"main_wait_reason": line.waits[0].reason if line.waits else None}
         for line in (*found.lines, found.total)
         for level in line.steps
         if not found.is_empty

@@ -1,26 +1,51 @@
 """The ledger as spans of time in which some GPUs were waited for, held or present."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Select, Subquery, Text, case, false, func, null, or_, select, true, union_all
+from sqlalchemy import (
+    ColumnElement,
+    Select,
+    Subquery,
+    Text,
+    and_,
+    case,
+    false,
+    func,
+    null,
+    or_,
+    select,
+    text,
+    true,
+    union_all,
+)
 from sqlalchemy.dialects.postgresql import ARRAY, array
 from sqlalchemy.sql.expression import FromClause, cast
 
-from gpuledger.answers.sql import task_spans, view
-from gpuledger.formats.periods import Period
+from gpuledger.answers.sql import task_spans
+from gpuledger.formats.periods import DAY, Period
 from gpuledger.ledger.history import usable_gpu_states
 from gpuledger.ledger.planner import fenced
-from gpuledger.ledger.tables import node_lives, node_states
+from gpuledger.ledger.tables import TIMESTAMPTZ, node_lives, node_states
 
 NO_NAME = ""
 """The key of what asks for no model, or is under no quota. None is the key of what the ledger does not know."""
 MODEL_SEPARATOR = " or "
 
-ModelQuotas = Mapping[tuple[str, str], str]
-"""The GPU model, in lower case, of each quota that names one, by its cluster and name."""
 
-_usable_gpus = view("usable_gpus", ("cluster", "gpu_model", "gpus", "valid_from", "valid_until"))
+class ModelQuota(NamedTuple):
+    """A quota that was for one GPU model, for the tasks that came to it in that time."""
+
+    cluster: str
+    quota: str
+    model: str
+    """In lower case."""
+    since: datetime
+    until: datetime
+
+
+ModelQuotas = Sequence[ModelQuota]
 
 
 def demand_spans(period: Period, cluster: str | None) -> Subquery:
@@ -45,10 +70,18 @@ def demand_spans(period: Period, cluster: str | None) -> Subquery:
     )
     since = func.greatest(phase.c.began, task.valid_from, request.c.since).label("since")
     gpus = func.coalesce(request.c.gpus, task.gpus).label("gpus")
+    counts_from = func.greatest(phase.c.began, task.valid_from).label("counts_from")
+    # In three parts, so that each has an index that reads little, however long ago the period was.
+    overlapping = or_(
+        task.closed_at.between(period.since, cast(period.until, TIMESTAMPTZ) + DAY),
+        task.closed_at.is_(None),
+        and_(task.closed_at - task.created_at > text("'1 day'"), task.closed_at > period.since),
+    )
     return (
-        select(task.cluster, task.project, task.quotas, task.requested_gpu_models, gpus, since, phase)
+        select(*task["cluster", "project", "quotas", "requested_gpu_models", "wait_reason"], gpus, since, phase)
+        .add_columns(counts_from)
         .select_from(machines.outerjoin(request, true()).join(phase, true()))
-        .where(gpus > 0, task.created_at < period.until, _after(task.closed_at, period), _in(cluster, task_spans))
+        .where(gpus > 0, task.created_at < period.until, overlapping, _in(cluster, task_spans))
         .where(phase.c.began.is_not(None), since < phase.c.until, phase.c.until > period.since)
         .subquery("demand_spans")
     )
@@ -78,17 +111,17 @@ def _without_other_models(spans: FromClause, model_quotas: ModelQuotas) -> Colum
     span = spans.c
     models = func.coalesce(span.models, span.requested_gpu_models)
     lowered = func.string_to_array(func.lower(func.array_to_string(models, "\n")), "\n")
-    clusters, names = map(list, zip(*model_quotas, strict=True))
-    rules = func.unnest(clusters, names, list(model_quotas.values())).table_valued("cluster", "quota", "model")
+    rules = func.unnest(*map(list, zip(*model_quotas, strict=True))).table_valued(*ModelQuota._fields)
     rule = rules.render_derived().c
-    others = select(rule.quota).where(rule.cluster == span.cluster, rule.model != func.all(lowered))
+    applies = (rule.cluster == span.cluster, rule.since <= span.counts_from, span.counts_from < rule.until)
+    others = select(rule.quota).where(*applies, rule.model != func.all(lowered))
     kept = select(func.unnest(span.quotas)).correlate(spans).except_(others.correlate(spans))
     return func.array(kept.scalar_subquery())
 
 
 def machine_spans(period: Period, cluster: str | None) -> Subquery:
     """Nodes' usable GPUs. Before a node's history of those begins, or if it has none, its GPUs are taken as usable."""
-    usable = _usable_gpus.c
+    usable = _usable_states(period, cluster).c
     recorded = select(
         usable.cluster,
         usable.gpu_model,
@@ -96,10 +129,21 @@ def machine_spans(period: Period, cluster: str | None) -> Subquery:
         usable.valid_from.label("since"),
         func.least(known_until(usable.valid_until, usable.cluster), period.until).label("until"),
         false().label("is_assumed"),
-    ).where(_in(cluster, _usable_gpus))
+    )
     spans = union_all(recorded, _assumed_spans(period, cluster)).subquery()
     within = (spans.c.since < spans.c.until, spans.c.until > period.since)
     return select(spans).where(spans.c.gpus > 0, *within).subquery("machine_spans")
+
+
+def _usable_states(period: Period, cluster: str | None) -> Subquery:
+    """As in the view `usable_gpus`, which works through the whole history whatever is asked of it."""
+    life, state = node_lives.c, usable_gpu_states.c
+    ids = select(func.unnest(func.array_append(life.former_ids, life.id))).where(*_alive(period, cluster))
+    own_end = func.lead(state.valid_from).over(partition_by=state.id, order_by=state.version).label("own_end")
+    own = select(usable_gpu_states, own_end).where(state.id == func.any(func.array(ids.scalar_subquery()))).subquery().c
+    later = {"partition_by": (own.cluster, own.name), "order_by": (own.version.desc(), own.id), "rows": (None, -1)}
+    until = func.least(own.own_end, func.min(own.valid_from).over(**later)).label("valid_until")  # type: ignore[arg-type]
+    return select(*own["cluster", "gpu_model", "gpus", "valid_from"], until).where(own.gpus.is_not(None)).subquery()
 
 
 def _assumed_spans(period: Period, cluster: str | None) -> Select[Any, Any, Any, Any, Any, bool]:
@@ -116,13 +160,13 @@ def _assumed_spans(period: Period, cluster: str | None) -> Select[Any, Any, Any,
     return (
         select(life.cluster, states.c.gpu_model, states.c.node_gpus, states.c.since, end, true())
         .select_from(node_lives.join(history, true()).join(states, true()))
-        .where(_after(life.deleted_at, period), _in(cluster, node_lives))
-        .where(or_(life.created_at < period.until, life.created_at.is_(None)))
+        .where(*_alive(period, cluster))
     )
 
 
-def _after(end: ColumnElement[Any], period: Period) -> ColumnElement[bool]:
-    return or_(end > period.since, end.is_(None))
+def _alive(period: Period, cluster: str | None) -> tuple[ColumnElement[bool], ...]:
+    born, gone = node_lives.c["created_at", "deleted_at"]
+    return or_(gone > period.since, gone.is_(None)), or_(born < period.until, born.is_(None)), _in(cluster, node_lives)
 
 
 def _in(cluster: str | None, rows: FromClause) -> ColumnElement[bool]:

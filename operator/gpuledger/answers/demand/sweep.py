@@ -4,7 +4,8 @@ Each span is a change at its start and the opposite at its end. A running sum of
 any two of them, so the work grows with the rows in the period, and not with the rows times the steps.
 """
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -26,8 +27,11 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import ARRAY, array
 
+from gpuledger.answers.days import pieces_of, summaries, within
 from gpuledger.answers.demand.spans import ModelQuotas, demand_spans, keys_of, machine_spans
 from gpuledger.formats.periods import Period
+from gpuledger.ledger.days import day_demand
+from gpuledger.ledger.tables import TIMESTAMPTZ
 
 _AMOUNTS = ("wanted", "held", "present", "assumed")
 _DOUBLES = ARRAY(Double)
@@ -51,10 +55,34 @@ class Sums(NamedTuple):
         return Sums(*(sum(values) if name in _AMOUNTS else max(values) for name, values in columns))
 
 
+Swept = tuple[bool, str | None, int, Sums]
+"""Whether the line is the total, its key, the step and the sums."""
+
+
+def sums_by_step(
+    connection: Connection, edges: Sequence[datetime], by: str, cluster: str | None, model_quotas: ModelQuotas
+) -> Iterator[Swept]:
+    """As `sweep`, and from summaries where their hours lie within steps. A line's step may come in several parts."""
+    period, odd = Period(edges[0], edges[-1]), [at for at in edges if at.timestamp() % 3600]
+    pieces = pieces_of(
+        connection, period, [day for day in summaries(connection, period) if not within(day.period, odd)]
+    )
+    kept = day_demand.c
+    step = (func.width_bucket(kept.since, cast(edges, ARRAY(TIMESTAMPTZ))) - 1).label("step")
+    sums = ((func.sum if name in _AMOUNTS else func.max)(kept[name]) for name in Sums._fields)
+    query = select(kept.is_total, kept.key, step, *sums).filter_by(lines_by=by, cluster=cluster)
+    query = query.where(kept.day_id.in_([day.id for day in pieces if day.id])).group_by(kept.is_total, kept.key, "step")
+    yield from ((is_total, key, index, Sums(*sums)) for is_total, key, index, *sums in connection.execute(query))
+    for since, until in (piece.period for piece in pieces if not piece.id):
+        own, first = [since, *within(Period(since, until), edges), until], bisect_right(edges, since) - 1
+        for is_total, key, index, found in sweep(connection, own, by, cluster, model_quotas):
+            yield is_total, key, first + index, found
+
+
 def sweep(
     connection: Connection, edges: Sequence[datetime], by: str, cluster: str | None, model_quotas: ModelQuotas
-) -> list[tuple[bool, str | None, int, Sums]]:
-    """For each step of each line that has anything: whether it is the total, its key, the step and the sums."""
+) -> list[Swept]:
+    """For each step of each line that has anything."""
     offsets = [(edge - edges[0]).total_seconds() for edge in edges]
     changes = _changes(_spans(Period(edges[0], edges[-1]), by, cluster, model_quotas))
     level = _levels(changes, offsets).subquery("levels").c

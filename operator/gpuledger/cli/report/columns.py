@@ -18,11 +18,33 @@ TEAM_COLUMNS = (
     Column("USED", lambda team: percent(team.budget_used_percent), right=True, hide_empty=True),
     Column("BORROWED", lambda team: amount(team.borrowed_gpu_hours), right=True, hide_empty=True),
 )
+_GUARANTEE_COLUMNS = (
+    Column("POOL", lambda each: each.pool),
+    Column("TEAM", lambda each: "  " * each.depth + each.team),
+    Column("GUARANTEED", lambda each: amount(each.hours.guaranteed), right=True),
+    Column("USED", lambda each: amount(each.hours.used), right=True),
+    Column("LENT", lambda each: amount(each.hours.lent), right=True),
+    Column("BORROWED", lambda each: amount(each.hours.borrowed), right=True),
+    Column("OWED", lambda each: amount(each.hours.owed), right=True),
+)
+
+
+def guarantee_columns(found: "Report") -> list[Column]:
+    several = len({each.cluster for each in found.guarantees}) > 1
+    return [*([Column("CLUSTER", lambda each: each.cluster)] if several else []), *_GUARANTEE_COLUMNS]
 
 
 def report_columns(found: "Report") -> list[Column]:
     def name(place: int, line: "Line") -> str:
-        return line.names(found.by)[place] if line.kind == "tasks" else "" if place else f"({line.kind})"
+        return (
+            line.names(found.by)[place]
+            if line.keys
+            else ""
+            if place
+            else "(total)"
+            if line.kind == "total"
+            else "(idle)"
+        )
 
     def of_team(column: Column) -> Column:
         return column._replace(cell=lambda line: line.team and column.cell(line.team), spare=1)
@@ -35,6 +57,7 @@ def report_columns(found: "Report") -> list[Column]:
     ]
     return [
         *(Column(title, partial(name, place)) for place, title in enumerate(titles)),
+        Column("ADJUSTS", lambda line: line.adjusts, hide_empty=True),
         Column("ATTEMPTS", lambda line: line.tasks, right=True, spare=6),
         Column("GPU-HOURS", lambda line: amount(line.gpu_hours), right=True),
         *map(of_team, TEAM_COLUMNS[2:]),

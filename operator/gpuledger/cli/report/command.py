@@ -1,15 +1,16 @@
 """`gpuledger report`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gpuledger.answers.cost.keys import keys_of
+from gpuledger.answers.cost.keys import IdleRule, keys_of
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Format, Output, note, print_csv, print_json, print_table, remark
-from gpuledger.cli.report.columns import TEAM_COLUMNS, report_columns
+from gpuledger.cli.report.columns import TEAM_COLUMNS, guarantee_columns, report_columns
+from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
 from gpuledger.formats.tables import render
 
@@ -22,8 +23,8 @@ def report(
         list[str] | None,
         typer.Option(
             metavar="KEYS",
-            help="user (default), project, team, workflow, instance-type, gpu-model, namespace, cluster, "
-            "or label:KEY for a pod label. Put commas between several.",
+            help="user (default), project, team, pool, workflow, instance-type, gpu-model, capacity-type, namespace, "
+            "cluster, or label:KEY for a pod label. Put commas between several.",
         ),
     ] = None,
     since: filters.Since = None,
@@ -32,9 +33,16 @@ def report(
     month: filters.Month = None,
     last_month: filters.LastMonth = False,
     idle: Annotated[
-        Literal["separate", "share"],
-        typer.Option(case_sensitive=False, help="Show idle cost as a line, or share it out in proportion to cost."),
+        IdleRule,
+        typer.Option(
+            case_sensitive=False,
+            help="Show idle cost as a line, share it out by cost, or charge it to those whose guarantee lay unused.",
+        ),
     ] = "separate",
+    guarantees: Annotated[
+        bool,
+        typer.Option("--guarantees", help="Show what each team was guaranteed, used, lent, borrowed and was owed."),
+    ] = False,
     compare: Annotated[bool, typer.Option("--compare", help="Also show the period before, and the change.")] = False,
     user: filters.User = None,
     project: filters.Project = None,
@@ -52,6 +60,7 @@ def report(
       gpuledger report --by user --last-week
       gpuledger report --last-month --by team --compare
       gpuledger report --month 2026-11 --by project,label:cost-centre --idle share -o csv
+      gpuledger report --last-month --guarantees
       gpuledger report --last-week --send
     """
     from gpuledger.answers.cost import report as answers
@@ -60,7 +69,11 @@ def report(
 
     keys = ",".join(keys_of(",".join(by or ()) or ("workflow" if send else "user")))
     period = filters.period_of(since, until, last_week, default="7d", month=month, in_last_month=last_month)
-    scope, options = Scope(user, project, workflow, cluster), {"share_idle": idle == "share", "compare": compare}
+    scope = Scope(user, project, workflow, cluster)
+    options: dict[str, Any] = {"idle": idle, "compare": compare, "as_month": month is not None or last_month}
+    of_costs = {"--by": by, "--idle": idle != "separate", "--compare": compare, "--send": send}
+    if guarantees and (given := [flag for flag, value in of_costs.items() if value]):
+        raise UserError(f"--guarantees is a table of its own, in GPU-hours. Leave out {' and '.join(given)}.")
     if send:
         from gpuledger.cli.report.mail import mail_reports
 
@@ -69,11 +82,36 @@ def report(
     with reading_record(database_url) as connection:
         found = answers.report(connection, period, keys, scope, **options)
         unknown = None if found.total.tasks else unknown_in(connection, scope)
-    _print(found, output, unknown)
+    (_print_guarantees if guarantees else _print)(found, output, unknown)
+
+
+def _print_guarantees(found: "Report", output: Format, unknown: str | None) -> None:
+    from gpuledger.answers.cost.telling import GUARANTEE_FIELDS, GUARANTEES_MEAN, guarantee_rows, period_notes
+
+    if output == "json":
+        print_json(guarantee_rows(found))
+    elif output == "csv":
+        print_csv(GUARANTEE_FIELDS, plain(guarantee_rows(found)))
+    if not found.guarantees:
+        whose = f" with {found.filter}" if found.filter else ""
+        note(
+            unknown or f"No team{whose} was in a pool from {found.period}. Only a quota with a `pool` has a guarantee."
+        )
+        return
+    if output == "table":
+        _print_title(found)
+        print_table(guarantee_columns(found), found.guarantees)
+        print()
+    for text in (GUARANTEES_MEAN, *period_notes(found)):
+        remark(output, text)
+
+
+def _print_title(found: "Report") -> None:
+    remark("table", f"{found.title}, only {found.filter}" if found.filter else found.title)
 
 
 def _print(found: "Report", output: Format, unknown: str | None) -> None:
-    from gpuledger.answers.cost.report import rows_of
+    from gpuledger.answers.cost.telling import notes_of, rows_of
 
     if output == "json":
         print_json(rows_of(found))
@@ -84,7 +122,7 @@ def _print(found: "Report", output: Format, unknown: str | None) -> None:
         note(f"The period from {found.period} has not begun, so there is nothing to report.")
         return
     if output == "table":
-        remark(output, f"{found.period}, only {found.filter}" if found.filter else str(found.period))
+        _print_title(found)
         print_table(report_columns(found), found.printed)
         print()
         if found.other_teams:
@@ -96,5 +134,5 @@ def _print(found: "Report", output: Format, unknown: str | None) -> None:
     if not found.total.tasks:
         advice = "Try another period, as with --since 30d, or fewer filters."
         note(unknown or f"No task from {found.period} matches. {advice}")
-    for text in found.notes:
+    for text in notes_of(found):
         remark(output, text)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from gpuledger.answers.cost.report import Report
+from gpuledger.answers.cost.telling import notes_of
 from gpuledger.answers.history.people import people
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.output import Format, note, show
@@ -70,4 +71,4 @@ def _letter(name: str, found: Report) -> str:
     table = "\n".join(render(report_columns(found), found.printed).lines)
     only = f", with only {found.filter}" if found.filter else ""
     opening = paragraph(f"This is what your tasks used from {found.period}{only}.")
-    return "\n\n".join([paragraph(f"Hello {name},"), opening, table, *map(paragraph, found.notes)]) + "\n"
+    return "\n\n".join([paragraph(f"Hello {name},"), opening, table, *map(paragraph, notes_of(found))]) + "\n"

@@ -13,6 +13,7 @@ from gpuledger.controller.record.feeds import NodeFeed, PodFeed, QuotaFeed
 from gpuledger.controller.record.queue_settings import keep_settings_recorded
 from gpuledger.controller.record.replay import Recorder
 from gpuledger.controller.record.retention import keep_pruned
+from gpuledger.controller.record.summaries import keep_summarised
 from gpuledger.controller.record.usage import UsageCollector
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.view import View
@@ -46,6 +47,7 @@ def recording_loops(
     yield "record's beginning", keep_beginning_noted(api, writer, leads)
     yield "settings history", keep_settings_recorded(writer, settings, leads)
     yield "Jobs' deadlines", keep_deadlines_recorded(api, writer, leads)
+    yield "summaries", keep_summarised(writer)
     if settings.retention:
         yield "retention", keep_pruned(writer, settings.retention)
     if prometheus:
