@@ -58,3 +58,9 @@ apiVersion: gpuledger.io/v1
 kind: GpuQuota
 metadata: {name: search-a100}
 spec: {match: {project: search, gpuModel: A100}, pool: product-a100, guaranteed: 4, limit: 8}
+---
+# For the other models, so that no pod is released to one of those while its nodes are full.
+apiVersion: gpuledger.io/v1
+kind: GpuQuota
+metadata: {name: all}
+spec: {limit: "100%"}
