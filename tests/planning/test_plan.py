@@ -43,7 +43,8 @@ def cluster_of(quotas, pods, nodes=2, **settings):
         read[uid] = OperatorSettings().reader().read(body)
         queue.put(request_of(read[uid]))
         while release := queue.step(BEGAN + at, evict=False):
-            queue.put(release.request._replace(node_name=release.charge.node, bound_at=BEGAN, started_at=BEGAN))
+            running = release.request._replace(node_name=release.charge.node, bound_at=BEGAN, started_at=BEGAN)
+            queue.put(running if running.node_name else release.request._replace(unschedulable=True))
     queue.advance(BEGAN + 3600)
     return LiveCluster(queue, read, {}, **settings)
 
@@ -91,6 +92,13 @@ def test_what_is_due_without_the_change_is_told_apart():
     pods = [pod("a-1", 4, project="a"), pod("a-2", 4, project="a"), pod("b-1", 4, project="b")]
     plan = planned(cluster_of(pool(8, {"a": 4, "b": 4}, **RECLAIM), pods), quota("other", 99))
     assert [(row.pod, row.anyway) for row in (*plan.evicted, *plan.released)] == [("a-2", True), ("b-1", True)]
+
+
+def test_a_released_pod_with_no_node_takes_the_one_that_is_freed_for_it():
+    pods = [pod("a-1", 3, project="a"), of_a_job(pod("a-2", 3, project="a")), pod("b-1", 4, project="b")]
+    cluster = cluster_of(pool(16, {"b": 4}), pods)
+    plan = planned(cluster, quota("main", 16, **RECLAIM), quota("slow", 99, preempt={"after": "9h"}))
+    assert [(row.pod, row.for_pod, row.replacement) for row in plan.evicted] == [("a-2", "ns/b-1", "waits")]
 
 
 def test_min_runtime_and_preemption_are_waited_for():

@@ -140,6 +140,20 @@ def test_a_reclaimed_group_goes_whole_and_comes_back_whole():
     assert tries(run) == {"borrower": [(0, 1800), (2800, 10_000)], "owner": [(1800, 2800)]}
 
 
+def test_nothing_is_evicted_for_a_task_that_no_node_ever_took():
+    stuck = task("stuck", 10, 0, 6, "b", stuck=True, never_ran=True, deleted_at=5000)
+    work = on("1x8", task("borrower", 0, 7200, 4), stuck)
+    run = replay(work, policy(*pool(16, {"b": 8}, reclaim={"after": "10m"})))
+    assert tries(run) == {"borrower": [(0, 7200)], "stuck": [(None, 5000)]}
+
+
+@pytest.mark.parametrize("spread", [False, True])
+def test_a_guarantee_frees_a_node_where_small_borrowers_are_on_all(spread):
+    work = on("2x8", task("x", 0, 9000, 5), task("y", 1, 9000, 5), task("owner", 100, 60, 8, "b"))
+    run = replay(work, policy(*pool(32, {"b": 8}, reclaim={"after": "10m"}), spread=spread))
+    assert tries(run)["owner"] == [(700, 760)] and sum(each.evicted for each in run.attempts) == 1
+
+
 def test_a_preempted_task_first_has_its_min_runtime_and_then_starts_again():
     work = workload(task("low", 0, 7200, 4), task("urgent", 60, 100, 4, priority=9))
     run = replay(work, policy(quota("all", 4, preempt={"after": "1m", "minRuntime": "30m"})))

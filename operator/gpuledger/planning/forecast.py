@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gpuledger.model.requests import Request
-from gpuledger.queue import Evict, Queue
+from gpuledger.queue import Evict, Queue, Release
 
 DRAINED = "Drained"
 _REPLACEMENT = "+"
@@ -46,12 +46,9 @@ class Forecast:
         while now <= until:
             while action := queue.step(now, evict=evict):
                 if isinstance(action, Evict):
-                    winner = queue.entries.get(action.eviction.for_pod or "")
-                    for request in action.requests:
-                        self._evict(Event(request, now, action.eviction.reason, winner and winner.request))
-                else:
-                    if action.request.released_at and not action.request.started_at:
-                        self.released[action.request.id] = Event(action.request, now)
+                    self._carry_out(action)
+                elif isinstance(action, Release):
+                    self.released[action.request.id] = Event(action.request, now)
                     self._start(action.request)
             now = queue.next_due()
 
@@ -60,6 +57,13 @@ class Forecast:
         if entry and entry.uses_gpus and entry.request.node_name:
             return "starts"
         return "waits" if self._is_replaced(pod) else None
+
+    def _carry_out(self, action: Evict) -> None:
+        heir = self.queue.entries.get(action.eviction.for_pod or "")
+        for request in action.requests:
+            self._evict(Event(request, self.queue.now, action.eviction.reason, heir and heir.request))
+        if heir and heir.uses_gpus and not heir.request.counts_on:  # It is released, so the scheduler would bind it.
+            self._start(heir.request._replace(node_name=action.requests[0].node_name))
 
     def _start(self, request: Request) -> None:
         """One with no node counts as started too: an autoscaler may serve it before any time-out."""

@@ -8,6 +8,8 @@ from heapq import heappop, heappush
 from typing import NamedTuple
 
 from gpuledger.model.groups.group import Group
+from gpuledger.model.pods.constraints import Constraints
+from gpuledger.model.pods.footprint import Footprint
 from gpuledger.model.quotas.quota import Limit, Quota
 from gpuledger.model.requests import Request
 from gpuledger.planning.cluster import Cluster, models_for
@@ -19,6 +21,7 @@ Progress = Callable[[float], None]
 """Is told the part that is done, from 0 to 1."""
 
 _UNLIMITED = [Stay(ONE_LARGE_NODE, 10**12)]
+_FITS_NO_NODE = Footprint(constraints=Constraints(terms=()))
 _PATIENCE = 32 * 86400
 """With nothing running and nothing to come, what still waits after any budget's period will never start."""
 _REPORT_EVERY = 1024
@@ -166,7 +169,7 @@ class _Replay:
             return
         if request.id != key:
             request = request._replace(id=key, name=request.name or key, created_at=now)
-        pods = [request]
+        pods = [request._replace(footprint=_FITS_NO_NODE) if task.stuck else request]
         if len(sizes) > 1:
             member = request._replace(group=Group(key, len(sizes), request.gpus))
             pods = [member._replace(id=f"{key}/{at}", gpus=gpus) for at, gpus in enumerate(sizes)]
