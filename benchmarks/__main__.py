@@ -7,13 +7,27 @@ import traceback
 
 import psutil
 
-from benchmarks import backlogs, bursts, ceiling, decisions, estimates, ignored, ledger, month, nodes, scaling, sharing
+from benchmarks import (
+    backlogs,
+    bursts,
+    ceiling,
+    decisions,
+    estimates,
+    ignored,
+    ledger,
+    month,
+    nodes,
+    packing,
+    scaling,
+    sharing,
+)
 from benchmarks.results import Results
 
 PARTS = {
     "scaling": scaling.scaling,
     "decisions": decisions.decisions,
     "nodes": nodes.nodes,
+    "packing": packing.packing,
     "ceiling": ceiling.ceiling,
     "ignored": ignored.ignored,
     "depth": backlogs.depth,

@@ -584,6 +584,20 @@ spec:
                           gpus:
                             description: The recent mean.
                             type: number
+                    promises:
+                      description: The pods whose victims have gone, and for which those GPUs are kept.
+                      type: array
+                      x-kubernetes-list-type: atomic
+                      maxItems: 500
+                      items:
+                        type: object
+                        required: [uid, made_at, until, by_preemption]
+                        properties:
+                          uid: {description: The pod's UID., type: string, maxLength: 600}
+                          made_at: {description: When they were evicted in Unix time., type: number}
+                          until: {description: When the promise ends in Unix time., type: number}
+                          by_preemption: {description: Or else by reclaim., type: boolean}
+                          model: {description: The GPU model that it is to have., type: string, maxLength: 600}
                     refusals:
                       description: The pods whose eviction was refused. Their teams borrow nothing more meanwhile.
                       type: array

@@ -243,3 +243,15 @@ def test_a_preemption_within_a_teams_own_limit_holds_no_other_team():
     world.run("a", 4, priority=5)
     world.run("x", count=4)
     assert (len(world.evicted()), world.used("x")) == (1, 4)
+
+
+def test_one_users_futile_preemption_does_not_stop_anothers():
+    world = capped(3)
+    world.quota("a", **world.quotas["a"]["spec"], perUserLimit=1)
+    world.run("a", user="u", priority=9)
+    for user in "wx":
+        world.run("a", user=user)
+    world.run("a", user="u", priority=5)
+    (pod,) = world.run("a", user="v", priority=5)
+    world.wait(HOUR)
+    assert world.released_at(pod)

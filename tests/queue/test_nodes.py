@@ -418,3 +418,13 @@ def test_where_a_node_will_come_a_guarantee_is_reclaimed_by_count(nodes, evicted
     world.run("b", 4)
     world.wait(HOUR)
     assert len(world.evicted()) == evicted
+
+
+def test_a_pod_with_volumes_is_not_pinned_away_from_a_kept_node_which_it_may_need():
+    world = fixed(2)
+    world.hold("a", "n0")
+    world.hold("a", "n1", 6)
+    world.run("a", 8)
+    world.wait(RESERVE_AFTER)
+    (pod,) = world.run("a", footprint=Footprint(has_wishes=True, has_volumes=True))
+    assert (world.pins[pod], world.nominees[pod]) == ((), "n1")

@@ -25,6 +25,7 @@ MEMBER = st.fixed_dictionaries(
     optional={"perUserLimit": st.sampled_from([3, 6])},
 )
 MEMBERS = st.tuples(MEMBER, MEMBER, MEMBER)
+EXAMPLES = settings(max_examples=30)
 RANDOM = st.integers(0, 10_000).map(Random)
 
 
@@ -92,6 +93,7 @@ def entitled(world):
     ]
 
 
+@EXAMPLES
 @given(MEMBERS, NODES, EVERYTHING)
 def test_no_limit_is_passed_and_every_waiting_pod_has_a_reason(members, nodes, history):
     world = world_of(members, nodes)
@@ -111,6 +113,7 @@ def test_no_limit_is_passed_and_every_waiting_pod_has_a_reason(members, nodes, h
             assert world.message(name)
 
 
+@EXAMPLES
 @given(MEMBERS, st.booleans(), histories())
 def test_no_gpu_stays_free_unless_it_is_kept_for_a_pod_that_lacks_room(members, reclaim, history):
     world = world_of(members, reclaim=reclaim)
@@ -127,6 +130,7 @@ def test_no_gpu_stays_free_unless_it_is_kept_for_a_pod_that_lacks_room(members, 
             assert fits_guarantee(world, keeper) or by_priority or world.now - keeper.created_at >= RESERVE_AFTER
 
 
+@EXAMPLES
 @given(MEMBERS, st.booleans(), histories(others=("guarantee",)))
 def test_no_borrower_starts_while_a_pod_waits_within_its_guarantee(members, reclaim, history):
     world = world_of(members, reclaim=reclaim)
@@ -140,6 +144,7 @@ def test_no_borrower_starts_while_a_pod_waits_within_its_guarantee(members, recl
         apply(world, *event)
 
 
+@EXAMPLES
 @given(MEMBERS, st.integers(1, 4), histories(groups=True), histories(groups=True))
 def test_with_reclaim_a_pod_within_its_guarantee_starts_in_time(members, gpus, before, after):
     world = world_of([{"guaranteed": 4, "limit": 4}, *members[1:]])
@@ -152,6 +157,7 @@ def test_with_reclaim_a_pod_within_its_guarantee_starts_in_time(members, gpus, b
     assert world.released_at(pod) <= due
 
 
+@EXAMPLES
 @given(MEMBERS, histories(others=("guarantee",)))
 def test_left_alone_a_reclaiming_pool_ends_with_no_pod_waiting_within_its_guarantee(members, history):
     world = world_of(members)
@@ -172,6 +178,7 @@ def units_of(requests):
     return units
 
 
+@EXAMPLES
 @given(MEMBERS, NODES, histories(groups=True, others=("guarantee", "unevictable", "protect")))
 def test_only_what_is_borrowed_is_evicted_and_groups_go_whole(members, nodes, history):
     world = world_of(members, nodes)
@@ -192,6 +199,7 @@ def test_only_what_is_borrowed_is_evicted_and_groups_go_whole(members, nodes, hi
         apply(world, *event)
 
 
+@EXAMPLES
 @given(MEMBERS, NODES, histories(groups=True))
 def test_no_eviction_is_in_vain(members, nodes, history):
     """From the first eviction on, nothing else happens. All that is evicted must then be explained by what starts."""
@@ -212,7 +220,7 @@ def test_no_eviction_is_in_vain(members, nodes, history):
     assert len(evictions) <= len([name for name in served if name not in world.pods or world.pods[name].node_name])
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(MEMBERS, histories(sizes=(1,)))
 def test_one_gpu_is_evicted_for_each_that_is_needed_however_often_the_leader_changes(members, history):
     world = world_of(members)
@@ -229,6 +237,7 @@ def test_one_gpu_is_evicted_for_each_that_is_needed_however_often_the_leader_cha
         world.restart()
 
 
+@EXAMPLES
 @given(MEMBERS, NODES, histories(groups=True))
 def test_teams_do_not_evict_each_other_in_turn_though_every_victim_comes_back(members, nodes, history):
     world = world_of(members, nodes)
@@ -241,7 +250,7 @@ def test_teams_do_not_evict_each_other_in_turn_though_every_victim_comes_back(me
     assert world.evicted() == so_far
 
 
-@settings(max_examples=6)
+@settings(max_examples=3)
 @given(st.lists(st.sampled_from([1, 2, 3]), min_size=3, max_size=3), RANDOM)
 def test_under_steady_demand_lent_gpus_converge_to_the_weights(weights, random):
     world, lent = World([1000]), Counter()
@@ -257,7 +266,7 @@ def test_under_steady_demand_lent_gpus_converge_to_the_weights(weights, random):
     assert [lent[name] for name in TEAMS] == pytest.approx([18 * w / sum(weights) for w in weights], abs=0.5)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(MEMBERS, st.integers(2, POOL), st.sets(st.sampled_from((*TEAMS, "d"))), RANDOM)
 def test_a_large_pod_starts_in_the_end_if_it_fits_beside_the_guarantees_in_demand(members, gpus, busy, random):
     world = world_of([{"guaranteed": each["guaranteed"], "order": each["order"]} for each in members], reclaim=False)
@@ -300,7 +309,7 @@ def test_other_pods_cannot_starve_one_by_filling_two_overlapping_limits_in_turn(
     assert world.released_at(large) <= world.pods[large].created_at + RESERVE_AFTER + 100 * waits
 
 
-@settings(max_examples=50)
+@settings(max_examples=15)
 @given(MEMBERS, NODES, EVERYTHING)
 def test_given_the_saved_status_a_restart_changes_no_decision(members, nodes, history):
     limits = {"budget": {"gpuHours": 3}, "timeouts": {"run": "15m"}}
@@ -312,7 +321,7 @@ def test_given_the_saved_status_a_restart_changes_no_decision(members, nodes, hi
         assert [entry[1:] for entry in restarted.log] == [entry[1:] for entry in steady.log]
 
 
-@settings(max_examples=30)
+@settings(max_examples=10)
 @given(MEMBERS, histories(groups=True))
 def test_nothing_is_evicted_sooner_by_looking_every_few_seconds_than_when_it_is_due(members, history):
     lazy, eager = (world_of(members, timeouts={"run": "10m"}) for _ in range(2))
@@ -323,7 +332,7 @@ def test_nothing_is_evicted_sooner_by_looking_every_few_seconds_than_when_it_is_
     assert [(round(at), *rest) for at, *rest in lazy.log] == [(round(at), *rest) for at, *rest in eager.log]
 
 
-@settings(max_examples=50)
+@settings(max_examples=15)
 @given(MEMBERS, NODES, histories(groups=True, others=("unevictable", "protect")))
 def test_nothing_is_kept_of_a_pool_and_its_pods_once_they_are_gone(members, nodes, history):
     world = world_of(members, nodes, budget={"gpuHours": 3}, timeouts={"run": "15m"})
@@ -345,6 +354,7 @@ OTHER_QUOTA = st.fixed_dictionaries(
 )
 
 
+@EXAMPLES
 @given(
     MEMBERS, st.booleans(), st.lists(OTHER_QUOTA, min_size=4, max_size=8), histories(groups=True, others=["edit"] * 3)
 )

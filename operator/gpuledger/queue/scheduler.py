@@ -113,7 +113,7 @@ def evictions(snapshot: Snapshot) -> Iterator[Evict]:
 def next_due(snapshot: Snapshot) -> float:
     """After a step that did nothing: when the next might do something, though no request comes or goes."""
     state, times = snapshot.state, [snapshot.state.next_due, *snapshot.state.evidence.refused_until.values()]
-    times += (until for _, until in state.evidence.promises.values() if until > snapshot.now)
+    times += (each.until for each in state.evidence.promises.values() if each.until > snapshot.now)
     for line in state.waiting.lines_with_room():
         if line.shape.line.takes_turns and _has_free_gpus(snapshot, line):
             times.append(snapshot.now + TURN_SECONDS)

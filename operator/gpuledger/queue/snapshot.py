@@ -1,10 +1,11 @@
 """The state at one moment, with what-if changes laid over it. Every rule reads this, and none can change the state."""
 
+import math
 from collections.abc import Callable, Hashable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
-from gpuledger.model.pods.charge import Eviction
+from gpuledger.model.quotas.saved import Promise
 from gpuledger.model.requests import Request
 from gpuledger.queue.counting import Tally
 from gpuledger.queue.lanes.lane import Entry, Lane
@@ -15,7 +16,7 @@ from gpuledger.queue.state.state import State
 
 OVERDUE_SECONDS = 60
 """A pod that outstays its grace by this long hangs, and its GPUs are no longer counted on."""
-Arguments = ParamSpec("Arguments")
+Arguments = TypeVarTuple("Arguments")
 Answer = TypeVar("Answer")
 
 
@@ -110,41 +111,40 @@ class Snapshot:
         return [each for each in requests if each.eviction and each.eviction.reason == "Reclaimed"]
 
 
-def once(
-    rule: Callable[Concatenate[Snapshot, Arguments], Answer],
-) -> Callable[Concatenate[Snapshot, Arguments], Answer]:
+def once(rule: Callable[[Snapshot, *Arguments], Answer]) -> Callable[[Snapshot, *Arguments], Answer]:
     """For a rule that is asked often. It is worked out once for each snapshot, and with no what-if changes."""
 
     @wraps(rule)
-    def remembering(snapshot: Snapshot, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Any:
-        if (key := (rule, arguments, *options.items())) not in snapshot.answers:
-            snapshot.answers[key] = rule(snapshot.actual, *arguments, **options)
-        return snapshot.answers[key]
+    def remembering(snapshot: Snapshot, /, *arguments: *Arguments) -> Any:
+        key = rule, arguments
+        if (answer := snapshot.answers.get(key, key)) is key:
+            answer = snapshot.answers[key] = rule(snapshot.actual, *arguments)
+        return answer
 
     return remembering
 
 
 @once
-def promises(snapshot: Snapshot) -> dict[str, Eviction]:
+def promises(snapshot: Snapshot) -> dict[str, Promise]:
     """The requests without a node for which pods have been evicted. What those free is theirs."""
     state = snapshot.state
-    promised = {heir: eviction for heir, (eviction, until) in state.evidence.promises.items() if snapshot.now < until}
+    promised = {heir: promise for heir, promise in state.evidence.promises.items() if snapshot.now < promise.until}
     for entry in snapshot.leaving() if state.tallies.evicted_for else ():
         if (eviction := entry.request.eviction) and eviction.for_pod in state.entries:
-            promised[eviction.for_pod or ""] = eviction
-    waiting = (heir for heir, eviction in promised.items() if _can_use_it(snapshot, state.entries[heir], eviction))
-    return {heir: promised[heir] for heir in sorted(waiting, key=lambda heir: (promised[heir].at, heir))}
+            promised[eviction.for_pod or ""] = eviction.promise(math.inf)
+    waiting = (heir for heir, promise in promised.items() if _can_use_it(snapshot, state.entries[heir], promise))
+    return {heir: promised[heir] for heir in sorted(waiting, key=lambda heir: (promised[heir].made_at, heir))}
 
 
-def _can_use_it(snapshot: Snapshot, heir: Entry, eviction: Eviction) -> bool:
+def _can_use_it(snapshot: Snapshot, heir: Entry, promise: Promise) -> bool:
     for lane in heir.open_lanes:
         levels = snapshot.tree.levels(lane.key.line.team) if lane.key.line.team else ()
-        if eviction.reason == "Preempted" or any(snapshot.balance(level).fits(lane.demand) for level in levels):
+        if promise.by_preemption or any(snapshot.balance(level).fits(lane.demand) for level in levels):
             return True
     return heir.request.id in snapshot.state.tallies.without_node
 
 
 def promised_lanes(snapshot: Snapshot, heir: str) -> list[Lane]:
     return [
-        lane for lane in snapshot.state.entries[heir].open_lanes if lane.key.model == promises(snapshot)[heir].for_model
+        lane for lane in snapshot.state.entries[heir].open_lanes if lane.key.model == promises(snapshot)[heir].model
     ]

@@ -71,8 +71,8 @@ class Recall:
                 ended = {
                     row.id: row for row in rows if not (row.id in queue.entries and queue.entries[row.id].uses_gpus)
                 }
-                # Only use is made up. Back-offs have moved on since they were restored.
-                use = {name: each._replace(backoffs={}) for name, each in saved.items() if each.at}
+                # Only use is made up. Back-offs and promises have moved on since they were restored.
+                use = {name: each._replace(backoffs={}, promises={}) for name, each in saved.items() if each.at}
                 queue.restore(use, (ended | self._ended).values())
                 self._view.changed.set()
                 if recorded_until >= self._seen_since:

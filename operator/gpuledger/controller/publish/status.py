@@ -70,7 +70,7 @@ def _is_due(saved: Saved, shown: Saved, used_gpus: int) -> bool:
 
 def _urgent_part(saved: Saved) -> object:
     """What a new leader could not make up from the pods."""
-    return saved.backoffs.keys(), saved.guarantees, saved.budget_used is None
+    return saved.backoffs.keys(), saved.promises, saved.guarantees, saved.budget_used is None
 
 
 async def keep_statuses(

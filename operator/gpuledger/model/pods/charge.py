@@ -7,6 +7,7 @@ import orjson
 from gpuledger.formats.periods import LONGEST_SECONDS
 from gpuledger.model import names
 from gpuledger.model.quotas.quota import DEFAULT_MAX_GRACE, IdleRule, Timeouts
+from gpuledger.model.quotas.saved import Promise
 from gpuledger.model.values import Json, seconds, shared, whole
 
 
@@ -38,6 +39,9 @@ class Eviction(NamedTuple):
     """The UID of the pod that its GPUs are promised to."""
     for_model: str | None = None
     """The model that this pod is to have, where it has a choice."""
+
+    def promise(self, until: float) -> Promise:
+        return Promise(self.at, until, self.reason == "Preempted", self.for_model)
 
 
 class ClaimedGpus(NamedTuple):

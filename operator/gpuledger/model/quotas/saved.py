@@ -9,6 +9,15 @@ MAX_NAMES = 500
 MAX_NAME = 600
 
 
+class Promise(NamedTuple):
+    """GPUs that were freed for a pod, and are kept for it."""
+
+    made_at: float
+    until: float
+    by_preemption: bool
+    model: str | None
+
+
 class Saved(NamedTuple):
     at: float | None
     budget_used: float | None
@@ -21,6 +30,8 @@ class Saved(NamedTuple):
     guarantees_since: float | None
     refusals: Mapping[str, float]
     """The UIDs of the pods whose eviction was refused, and until when they are left alone."""
+    promises: Mapping[str, Promise]
+    """By the UID of that pod."""
 
     def to_status(self) -> Json:
         saved = {
@@ -29,6 +40,7 @@ class Saved(NamedTuple):
             "teams": [{"name": name, "gpus": gpus} for name, gpus in self.teams.items()] or None,
             "backoffs": [{"name": name, "until": _exact_time(until)} for name, until in self.backoffs.items()] or None,
             "refusals": [{"uid": uid, "until": _exact_time(at)} for uid, at in self.refusals.items()] or None,
+            "promises": [{"uid": uid, **each._asdict()} for uid, each in self.promises.items()] or None,
             "guarantees": self.guarantees,
             "guaranteesSince": _exact_time(self.guarantees_since),
         }
@@ -47,6 +59,7 @@ def read_saved(status: Json) -> Saved:
         guarantees=saved.get("guarantees"),
         guarantees_since=seconds(saved.get("guaranteesSince")),
         refusals={each.get("uid", ""): seconds(each.get("until")) or 0 for each in saved.get("refusals") or ()},
+        promises={each["uid"]: Promise._make(map(each.get, Promise._fields)) for each in saved.get("promises") or ()},
     )
 
 

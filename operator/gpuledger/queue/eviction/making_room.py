@@ -27,25 +27,20 @@ def making_room(snapshot: Snapshot) -> Iterator[Evict]:
         return
     plan, held_up, futile, served = _Plan(snapshot, needs), set[object](), set[object](), set[str]()
     for need in needs:
-        whose = need.team, need.preempts_in
+        whose = need.claim and need.team
         if need.request.id in served or whose in held_up or not plan.is_still_a_need(need):
             continue
-        # The teams of one pool that are within their own guarantees have the same victims.
-        like = (
-            need.wants,
-            need.preempts_in,
-            need.claim.quota if need.claim and need.claim == need.team else need.claim or need.team,
-        )
+        like = plan.what_decides(need)
         victims = None if like in futile else [] if plan.start_without_victims(need) else plan.choose_victims(need)
         if victims is not None:
             served.add(need.request.id)
             yield from [_eviction(snapshot, need, victims)] if victims else []
             continue
-        if need.lane and outlook(snapshot, need.wants) == "unchecked":
+        if need.lane and need.claim and outlook(snapshot, need.wants) == "unchecked":
             held_up.add(whose)  # Whatever was freed for a later one would be kept for this one.
         elif like not in futile:
             plan.keep_nodes(need)
-        futile.update([like] if not need.request.footprint.has_volumes else [])
+        futile.add(like)
 
 
 @once
@@ -80,7 +75,7 @@ def _all_needs(snapshot: Snapshot) -> list[Need]:
 def _may_evict_for(snapshot: Snapshot, need: Need) -> bool:
     state, request, promise = snapshot.state, need.request, promises(snapshot).get(need.request.id)
     if need.lane:
-        is_on_another_model = promise and promise.for_model != need.lane.key.model
+        is_on_another_model = promise and promise.model != need.lane.key.model
         return not (is_on_another_model or (need.team and pause_of(snapshot, need.team, need.lane)))
     was_in_vain = request.id in state.evidence.promises and not promise
     return not (was_in_vain or (need.team and state.memory.backoffs.get(need.team, 0) > state.now))
@@ -111,6 +106,13 @@ class _Plan:
         balances = [self._what_if.balance(account) for account in lane.key.enforced]
         is_stuck = any(each.risks_deadlock(lane.demand) or not each.could_fit(lane.demand) for each in balances)
         return not is_stuck and (not need.claim or self._what_if.balance(need.claim).fits(lane.demand))
+
+    def what_decides(self, need: Need) -> object:
+        """Needs that agree in this fail alike. Teams within their own guarantees in one pool have the same victims."""
+        claim = need.claim
+        rivals = claim.quota if claim and claim == need.team else claim or (need.preempts_in, need.team)
+        volumes = need.request.footprint.has_volumes and need.request.id
+        return need.wants, rivals, volumes, *_lacking(need.lane, {}, self._what_if)
 
     def start_without_victims(self, need: Need) -> bool:
         if _lacking(need.lane, {}, self._what_if):

@@ -63,8 +63,8 @@ class Table:
         self._missed_at[wants] = self._clock
 
     def gained_since_miss(self, wants: Hashable) -> list[str] | None:
-        """Only these nodes could have come to make a difference. None if it has not missed."""
-        if (missed_at := self._missed_at.get(wants)) is None:
+        """Only these nodes could have come to make a difference. None if it has not missed. It forgets the miss."""
+        if (missed_at := self._missed_at.pop(wants, None)) is None:
             return None
         return list(takewhile(lambda node: self._gained_at[node] > missed_at, reversed(self._gained_at)))
 
@@ -99,8 +99,8 @@ class Room:
     def fill(self, node: str, want: Want, count: int) -> list[str]:
         """Takes room for as many such pods as fit, and returns the node once for each."""
         taken: list[str] = []
-        while len(taken) < count and self.free(node).fits(want.needs):
-            self.add(node, want.takes, -1)
+        while len(taken) < count and (free := self.free(node)).fits(want.needs):
+            self._changed[node] = free.after(want.takes, -1)
             taken.append(node)
         return taken
 

@@ -39,6 +39,7 @@ def first_keeper(snapshot: Snapshot, branches: Iterable[Branch], account: Accoun
     return min((place for branch in branches for place in places(branch) if place), default=None)
 
 
+@once
 def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
     """The accounts whose room is kept for a request ahead of this lane, with that request."""
     kept, key = {}, lane.key

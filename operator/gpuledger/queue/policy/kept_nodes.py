@@ -81,7 +81,7 @@ def nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
 
 
 def room_for(snapshot: Snapshot, lane: Lane) -> Room:
-    room = snapshot.actual.room.copy()
+    room = snapshot.room.copy()
     for each in keeps_ahead_of(snapshot, lane):
         each.placement.take_from(room)
     return room

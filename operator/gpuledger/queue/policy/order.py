@@ -32,7 +32,7 @@ def rank_among_guarantees(
     """
     promise = promises(snapshot).get(place.id)
     shares = () if claim == team else rank_among_borrowers(snapshot, team)
-    return (0,) if promise and shares else shares, promise.at if promise else math.inf, place.among_teams()
+    return (0,) if promise and shares else shares, promise.made_at if promise else math.inf, place.among_teams()
 
 
 def rank_among_borrowers(snapshot: Snapshot, team: Account) -> Shares:

@@ -10,6 +10,7 @@ from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 
 
+@once
 def held_back(snapshot: Snapshot, lane: Lane) -> list[Wait]:
     return without_node(snapshot, lane) or _behind_keepers(snapshot, lane) or _behind_heirs(snapshot, lane)
 
@@ -55,7 +56,7 @@ def _taken_from(snapshot: Snapshot, keep: Keep, lane: Lane) -> list[Account]:
     if not keep.lane or lane.demand.jumps_the_line:
         return []
     shared = (each for each in lane.key.shared if each in keep.lane.key.shared and each not in snapshot.tree.all_nodes)
-    balances = ((each, snapshot.actual.balance(each)) for each in shared)
+    balances = ((each, snapshot.balance(each)) for each in shared)
     wanted = keep.lane.demand
     return [each for each, balance in balances if balance.fits(wanted) and not balance.after(lane.demand).fits(wanted)]
 

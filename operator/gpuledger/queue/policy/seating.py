@@ -48,6 +48,8 @@ def seat_for(snapshot: Snapshot, lane: Lane, request: Request) -> Seat:
     found = apart or found
     may_be_named = bool(apart and state.names_nodes and footprint.has_whole_gpus and not footprint.has_wishes)
     pin = _off_kept_nodes(snapshot, lane, found) if found and not may_be_named else ()
+    if pin and (footprint.has_volumes or footprint.depends_on_pods):  # It may need one. A name is only a hint.
+        pin, may_be_named = (), state.names_nodes
     if lane.key.model is not None:
         on_models = [state.tree.quotas[name] for name in state.entries[request.id].assignment.on_models]
         pin += pin_of(request, lane.key.model, on_models, state.fleet)

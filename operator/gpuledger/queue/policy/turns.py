@@ -90,7 +90,7 @@ def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
 
 def _preemptors(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     """What their victims have freed is their team's own, whoever's turn it would be."""
-    heirs = (heir for heir, eviction in promises(snapshot).items() if eviction.reason == "Preempted")
+    heirs = (heir for heir, promise in promises(snapshot).items() if promise.by_preemption)
     for lane in (lane for heir in heirs for lane in promised_lanes(snapshot, heir)):
         if (
             (team := lane.key.line.team)

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.pods.constraints import Constraints
+from gpuledger.model.quotas.saved import Promise
 from gpuledger.model.requests import Request
 
 
@@ -14,8 +14,8 @@ class Evidence:
         self.refused_until: dict[str, float] = {}
         """Requests whose eviction was refused, as by a disruption budget."""
         self._failing_until: dict[str, float] = {}
-        self.promises: dict[str, tuple[Eviction, float]] = {}
-        """The requests without a node whose victims have gone, and until when those GPUs are kept for them."""
+        self.promises: dict[str, Promise] = {}
+        """The requests without a node whose victims have gone. Once the time has passed, that was in vain."""
         self.seen: set[str] = set()
         """The projects and models that quotas name, and that were in the cluster at some time."""
         self.awaits_volumes = False

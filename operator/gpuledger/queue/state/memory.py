@@ -104,8 +104,10 @@ class Memory:
         spent = self.spending[name].value(now) if name in self.spending else None
         backoffs = largest("team", (each for each in self.backoffs.items() if each[1] > now))
         refusals = dict(islice(self._evidence.refused_until.items(), MAX_NAMES)) if name in self._tree.pools else {}
+        is_top = name in self._tree.pools and name not in self._tree.parents
+        promises = dict(islice(self._evidence.promises.items(), MAX_NAMES)) if is_top else {}
         users, teams = largest("user", means), largest("team", means)
-        return Saved(now, spent, users, teams, backoffs, digest, since, refusals)
+        return Saved(now, spent, users, teams, backoffs, digest, since, refusals, promises)
 
     def restore(self, saved: Mapping[str, Saved], spans: Iterable[Span], now: float) -> None:
         """Starts from what was saved, and adds all that has been held since. `spans` includes the present holders."""

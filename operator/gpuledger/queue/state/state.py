@@ -129,6 +129,8 @@ class State:
         spans = [Span(entry.request, entry.accounts) for entry in self.entries.values() if entry.uses_gpus]
         spans += [Span(each, self.assignment_of(each).accounts, each.ended_at or 0) for each in ended]
         self.memory.restore(saved, spans, self.now)
+        promises = (promise for each in saved.values() for promise in each.promises.items())
+        self.evidence.promises |= {heir: promise for heir, promise in promises if heir in self.entries}
         self.evidence.expire(self.now)
         self._review_budgets(self.memory.spending)
 
@@ -287,7 +289,7 @@ class State:
             self.memory.back_off(holder.team, self.now)
         eviction = request.eviction
         if eviction and (heir := self.entries.get(eviction.for_pod or "")) and not heir.request.node_name:
-            self.evidence.promises[heir.request.id] = eviction, self.now + PROMISE_SECONDS
+            self.evidence.promises[heir.request.id] = eviction.promise(self.now + PROMISE_SECONDS)
 
     def _review_owners(self, old: Entry | None, new: Entry | None) -> None:
         entries = [each for each in (new, old) if each]
