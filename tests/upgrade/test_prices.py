@@ -9,7 +9,7 @@ def test_an_upgrade_keeps_the_weights_and_the_previous_release_still_imports_and
     previous, current, env = unpack("0.1.0", tmp_path), Release(CHECKOUT), {"GPULEDGER_DATABASE_URL": database_url}
     previous.command("migrate", env=env)
     current.command("migrate", env=env)
-    assert query(database_url, "TABLE gpuledger.cost_settings") == [{"split": "weights"}]
+    assert query(database_url, "SELECT split FROM gpuledger.cost_settings") == [{"split": "weights"}]
     current.command("prices", "import", CASES / "own.csv", env=env)
 
     (tmp_path / "prices.csv").write_text("instance_type,region,capacity_type,price_per_hour\ng5.xlarge,,,1\n")
