@@ -34,6 +34,7 @@ PARTS = {
     "quotas": backlogs.quotas,
     "users": backlogs.users,
     "pool": backlogs.pool,
+    "fleets": backlogs.fleets,
     "storm": bursts.storm,
     "creation": bursts.creation,
     "ledger": ledger.ledger,

@@ -62,12 +62,23 @@ def pool(results):
         results.amount(f"Waiting pods rewritten as the order changed, {name}", rewritten, "pods", at_most=0)
 
 
+def fleets(results):
+    limits, seconds = [quota("cap", LIMIT)], {10: [], 1000: []}
+    with _backlog(0, limits, nodes=10) as (small, _, _), _backlog(0, limits, nodes=1000) as (large, _, _):
+        for _ in range(5):
+            for cluster, samples in zip((small, large), seconds.values(), strict=True):
+                samples += handoffs(cluster, lambda count: count < SAMPLES // 10)
+    results.ratio(
+        "Handoff on 1,000 nodes, to 10, median", *map(median_ms, reversed(seconds.values())), "ms", at_most=1.5
+    )
+
+
 @contextmanager
-def _backlog(waiting, limits, holders=LIMIT, **shape):
+def _backlog(waiting, limits, holders=LIMIT, nodes=0, **shape):
     # Each sample uses up a pod, so the stated number is still waiting at the operator's last one.
     workload = Workload("team", waiting + SAMPLES + holders, **shape)
     with fresh_cluster() as cluster:
-        cluster.nodes = [node(f"n{i}", gpus=200) for i in range(holders // 200 + 1)]
+        cluster.nodes = [node(f"n{i}", gpus=200) for i in range(nodes or holders // 200 + 1)]
         cluster.create(*cluster.nodes, *limits)
         yield cluster, *fill_queue(cluster, workload, holders)
 
