@@ -74,7 +74,7 @@ def test_a_guarantee_takes_back_what_it_lacks_once_and_the_victim_is_told_and_re
     assert [cluster.pod(name)["metadata"]["deletionGracePeriodSeconds"] for name in victims] == [1, 45]
     outlast_a_round(cluster)
     assert (leaving(cluster), cluster.held()) == (set(victims), {"owed"})
-    assert [need["uid"] for need in cluster.quota("main")["status"]["saved"]["needs"]] == [owed["metadata"]["uid"]]
+    assert owed["metadata"]["uid"] in cluster.pod("slow")["metadata"]["annotations"]["gpuledger.io/charge"]
 
     cluster.create(pod("retry", project="vision"))
     let_victims_exit(cluster)

@@ -55,7 +55,7 @@ def test_a_held_pod_shows_queued_and_why_until_a_gpu_is_freed(cluster, operator)
     lifecycle.start(cluster.api, cluster.wait_bound("b"))
     eventually(lambda: printed_statuses(cluster), {"a": "Completed", "b": "Running"})
     charge = json.loads(cluster.pod("b")["metadata"]["annotations"][names.CHARGE])
-    assert charge == {"project": "vision", "user": "admin", "uid": held["metadata"]["uid"]}
+    assert charge == {"project": "vision", "user": "admin", "uid": held["metadata"]["uid"], "node": "big"}
     assert operator.metric("gpuledger_wait_seconds_count") == waits + 1
 
 
