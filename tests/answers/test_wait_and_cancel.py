@@ -131,6 +131,14 @@ def test_only_runs_that_never_started_are_cleared(cluster, ask, full):
     assert ask(*STALE, "--project", "free", "--database-url", full).out == "There is nothing to cancel.\n"
 
 
+def test_a_project_is_that_of_the_namespace_where_it_names_one(cluster, ask):
+    cluster.kubectl("label", "namespace", cluster.namespace, f"{names.PROJECT}=capped")
+    cluster.create(job("claims", "another"))
+    pod_of(cluster, "claims")
+    assert "nothing to cancel" in ask(*STALE, "--project", "another").out
+    assert "delete Job claims" in ask(*STALE, "--project", "capped", "--dry-run").out
+
+
 def test_a_run_that_starts_while_the_question_is_open_is_left_alone(cluster, ask, monkeypatch):
     cluster.create(job("late", "free"))
     bound = cluster.wait_bound(pod_of(cluster, "late"))

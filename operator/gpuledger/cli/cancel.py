@@ -1,6 +1,7 @@
 """`gpuledger cancel`."""
 
 import os
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -100,18 +101,20 @@ def cancel(
 
 async def _plans(api: "Api", canceller: "Canceller", choice: _Choice) -> list["Plan"]:
     from gpuledger.admin.cancel import waiting_runs
-    from gpuledger.answers.live.targets import Found, listed, one_meaning, reachable
+    from gpuledger.answers.live.targets import Found, listed, one_meaning, projects_of, reachable
 
     wanted = await reachable(api, choice.wanted)
     _names, users = names_and_ids(choice.database_url if choice.user else None, choice.user)
 
+    # With all of each run's pods, whatever the filters say of them.
+    found = await listed(api, canceller.reader, wanted._replace(workflow=None))
+    projects = await projects_of(api, [each.pod for each in found]) if choice.project else {}
+
     def is_chosen(found: Found) -> bool:
         pod = found.pod
         is_theirs = choice.user is None or pod.task.username in users
-        return is_theirs and choice.project in (None, pod.task.project or pod.namespace) and wanted.covers(pod)
+        return is_theirs and choice.project in (None, projects.get(pod.uid)) and wanted.covers(pod)
 
-    # With all of each run's pods, whatever the filters say of them.
-    found = await listed(api, canceller.reader, wanted._replace(workflow=None))
     if choice.older_than is not None:
         runs = [run for run in waiting_runs(found, api.clock.now() - choice.older_than) if all(map(is_chosen, run))]
         return await _never_started(canceller, [await canceller.plan(run) for run in runs], choice.database_url)
@@ -150,7 +153,11 @@ def _shown(plans: Sequence["Plan"]) -> list["Plan"]:
 def _is_confirmed(runs: int) -> bool:
     sys.stdout.flush()
     print(f"Cancel {counted(runs, 'run')}? [y/N] ", end="", file=sys.stderr, flush=True)
-    return sys.stdin.readline().strip().lower() in ("y", "yes")
+    of_asyncio = signal.signal(signal.SIGINT, signal.default_int_handler)  # Which would wait for the answer.
+    try:
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+    finally:
+        signal.signal(signal.SIGINT, of_asyncio)
 
 
 async def _cancel_each(

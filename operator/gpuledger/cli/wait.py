@@ -1,6 +1,7 @@
 """`gpuledger wait`."""
 
 import math
+import sys
 import time
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -72,6 +73,7 @@ async def _follow(follower: "Follower", goal: Goal, until: float) -> bool:
         answered_at = time.monotonic()
         if said != (said := progress.words):
             remark("table", f"{time.strftime('%H:%M:%S')} {said}", indent=9)
+            sys.stdout.flush()
         if progress.has_started if goal == "started" else progress.has_ended:
             return True
         if progress.has_ended:

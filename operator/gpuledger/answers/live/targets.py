@@ -9,9 +9,11 @@ from urllib.parse import quote
 from gpuledger.answers.live.cluster import explained
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, printable
-from gpuledger.kube.api import PODS, Api, ApiError, pod_path
+from gpuledger.kube.api import NAMESPACES, PODS, Api, ApiError, pod_path
 from gpuledger.model.engines import NUMBER_RUNS_BY_WORKFLOW, airflow
+from gpuledger.model.namespaces import Namespace, read_namespace
 from gpuledger.model.pods.pod import Pod, PodReader
+from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json
 
 RUNS_LISTED = 10
@@ -130,6 +132,18 @@ async def listed(api: Api, reader: PodReader, wanted: Wanted, **selectors: str) 
         return [Found(pod, body) async for pod, body in pods if pod and wanted.covers(pod)]
     except ApiError as error:
         raise explained(error) from None
+
+
+async def projects_of(api: Api, pods: Sequence[Pod]) -> dict[str, str]:
+    """By UID. A label on its namespace outranks what a pod says."""
+    namespaces = dict.fromkeys((pod.namespace for pod in pods), Namespace())
+    for name in namespaces:
+        try:
+            namespaces[name] = read_namespace(await api.get(f"{NAMESPACES}/{name}"))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+    return {pod.uid: request_of(pod).project_in(namespaces[pod.namespace]) for pod in pods}
 
 
 async def find(api: Api, reader: PodReader, wanted: Wanted) -> tuple[list[Found], str | None]:
