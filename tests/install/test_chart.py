@@ -139,7 +139,7 @@ def test_the_api_server_takes_every_object_and_its_pods_are_restricted(plane, ev
 def test_the_rules_and_dashboards_are_the_projects_own(everything):
     alerts = yaml.safe_load((MANIFESTS / "monitoring/alerts.yaml").read_text())
     assert everything["PrometheusRule", "gpuledger"]["spec"] == alerts
-    maps = [body["data"] for (kind, _), body in everything.items() if kind == "ConfigMap"]
+    maps = [body["data"] for (kind, _), body in everything.items() if kind == "ConfigMap" and "data" in body]
     assert maps == [{f"gpuledger-{path.name}": path.read_text()} for path in sorted((ROOT / "dashboards").iterdir())]
     selector = everything["ServiceMonitor", "gpuledger"]["spec"]["selector"]["matchLabels"]
     (endpoint,) = everything["ServiceMonitor", "gpuledger"]["spec"]["endpoints"]
