@@ -34,6 +34,7 @@ settings:
   gateNamespaces: []
   claimsFailurePolicy: ""
   reserveAfter: ""
+  # pack, or "off" in quotes: YAML reads a bare off as false.
   placement: ""
   keepGatedReason: false
   tolerations: []

@@ -34,6 +34,7 @@ settings:
   gateNamespaces: [a, b]
   claimsFailurePolicy: Fail
   reserveAfter: "0"
+  placement: "off"
   keepGatedReason: true
   tolerations: {TAINTS}
   gpuResources: [gpu.intel.com/i915]
