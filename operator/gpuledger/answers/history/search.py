@@ -92,8 +92,10 @@ def unknown_in(connection: Connection, scope: Scope) -> str | None:
     if not any(scope):
         return None
     imported = people(connection)
-    recent = records(connection, Match, _WORKFLOWS_AND_CLUSTERS, tasks=RECENT_TASKS)
-    known = _known_names(connection, imported) | {match: {folded(match.name)} for match in recent}
+    known = _known_names(connection, imported)
+    if scope.workflow or scope.cluster:  # Dear, and a person's page asks this each time that it renews.
+        recent = records(connection, Match, _WORKFLOWS_AND_CLUSTERS, tasks=RECENT_TASKS)
+        known |= {match: {folded(match.name)} for match in recent}
     for kind, name in cast(dict[Kind, str | None], scope._asdict()).items():
         if name is not None and not _is_known(kind, name, known, imported):
             lately = "recent " if kind == "workflow" else ""
