@@ -7,9 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from gpuledger.admin.cancel import waiting_runs
 from gpuledger.answers.live import progress
+from gpuledger.answers.live.targets import Found
 from gpuledger.kube.line import LINE
 from gpuledger.model import names
+from gpuledger.model.pods.endings import is_over
+from gpuledger.model.pods.pod import PodReader
 from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.client import object_path
 from tests.support.builders import node, pod, quota
@@ -223,6 +227,14 @@ def test_flyte_is_asked_to_abort_and_a_refusal_leaves_no_record(cluster, ask, mo
         assert names.CANCELLED_BY not in cluster.pod("f1-n0-0")["metadata"].get("annotations", {})
         monkeypatch.setenv("GPULEDGER_FLYTE_TOKEN", "hunter2")
         assert ask(*STALE).code == 0
+        # Flyte shows a map or a subworkflow as RUNNING, however many of its tasks have run.
+        labels["execution-id"] = "unseen"
+        hidden = {"apiVersion": "v1", "kind": "PodTemplate", "metadata": {"name": "unseen"}}
+        hidden["template"] = job("")["spec"]["template"]
+        hidden["metadata"]["namespace"] = cluster.namespace
+        cluster.remove(cluster.pod("f1-n0-0"))
+        cluster.create(owned(pod("unseen-n0-0", project="capped", labels=labels), cluster.create(hidden)))
+        assert "unseen: An earlier pod of it may have started" in ask(*STALE).err
         server.shutdown()
     assert server.aborted == [("/api/v1/executions/vision/production/f1", {"cause": f"Cancelled by {RESEARCHER}"})]
 
@@ -252,3 +264,104 @@ def test_a_run_has_started_once_its_gpu_step_has_and_ended_after_a_quiet_time(cl
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     assert ask("wait", "9", "--for", "ended", "--timeout", "60s").code == 0
     assert "No pod or run named nine" in ask("wait", "nine", "--timeout", "0s").err
+
+
+def test_a_gpu_step_that_was_given_up_has_not_started_though_another_step_ran(cluster, ask, monkeypatch):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    cluster.create(metaflow_task("start", "10", gpus=0), metaflow_task("fit", "10"))
+    cluster.run_to_end("start")
+    follow = progress.Follower.look
+
+    async def look_and_give_up(follower):
+        seen = await follow(follower)
+        if "fit" in cluster.pods():
+            cluster.remove(cluster.pod("fit"))
+        return seen
+
+    monkeypatch.setattr(progress.Follower, "look", look_and_give_up)
+    assert "never started" in ask("wait", "10", "--timeout", "60s").err
+
+
+def test_a_run_whose_next_pod_starts_while_the_question_is_open_is_left_alone(cluster, ask, monkeypatch):
+    step = {"workflows.argoproj.io/workflow": "forks"}
+    flow = workflow(cluster, "forks")
+    cluster.create(owned(pod("left", project="capped", labels=step), flow))
+
+    class Slow:
+        def readline(self):
+            cluster.create(owned(pod("right", project="free", labels=step), flow))
+            lifecycle.start(cluster.api, cluster.wait_bound("right"))
+            return "y"
+
+    monkeypatch.setattr("sys.stdin", Slow())
+    assert "left alone" in ask(*STALE[:-1]).out
+    assert "spec" not in cluster.api.get(object_path(flow))
+
+
+def test_a_pod_that_only_hosts_a_spark_client_is_no_part_of_the_run(cluster, ask):
+    def spark(name, run, role, gpus=1):
+        return pod(name, gpus, project="capped", labels={"spark-app-selector": run, "spark-role": role})
+
+    notebook, driver = cluster.create(pod("notebook", 0)), cluster.create(spark("driver", "batch", "driver", 0))
+    cluster.create(owned(spark("e1", "client", "executor"), notebook), owned(spark("e2", "batch", "executor"), driver))
+    assert "Stop the application where its driver" in ask("cancel", "client", "--yes").err
+    assert "deletionTimestamp" not in cluster.pod("notebook")["metadata"]
+    assert "delete Pod driver\n" in ask("cancel", "batch", "--dry-run").out
+
+
+def test_the_object_at_the_top_is_deleted_even_if_it_is_over_and_has_left_its_pods(cluster, ask):
+    kinds = {"JobSet": "jobset.x-k8s.io", "RayJob": "ray.io", "RayCluster": "ray.io", "PyTorchJob": "kubeflow.org"}
+    cluster.create(*(definition(group, "v1", kind) for kind, group in kinds.items()))
+    resources = ",".join(f"{kind.lower()}s.{group}" for kind, group in kinds.items())
+    role = ("create", "role", "more", "--verb=get,delete", f"--resource={resources}")
+    eventually(lambda: cluster.kubectl(*role, check=False).returncode, 0)
+    cluster.kubectl("create", "rolebinding", "more", "--role=more", f"--user={RESEARCHER}")
+
+    def made(kind, name, owner=None, **status):
+        metadata = {"name": name, "namespace": cluster.namespace}
+        body = {"apiVersion": f"{kinds[kind]}/v1", "kind": kind, "metadata": metadata, "status": status}
+        return cluster.create(owned(body, owner) if owner else body)
+
+    tops = made("JobSet", "set"), made("RayJob", "tune", endTime="2026-01-01T00:00:00Z"), made("PyTorchJob", "torch")
+    in_set = job("set-workers-0", owner=tops[0])
+    in_set["spec"]["template"]["metadata"]["labels"]["jobset.sigs.k8s.io/jobset-name"] = "set"
+    worker = pod("worker", project="capped", labels={"ray.io/cluster": "tune-x"})
+    master = pod("master", project="capped", labels={"training.kubeflow.org/job-name": "torch"})
+    cluster.create(in_set, owned(worker, made("RayCluster", "tune-x", tops[1])), owned(master, tops[2]))
+    pod_of(cluster, "set")
+    for run, top in zip(("set", "tune-x", "torch"), tops, strict=True):
+        how = f"delete {top['kind']} {top['metadata']['name']}\n"
+        eventually(lambda run=run, how=how: how in ask("cancel", run, "--dry-run").out, timeout=10)
+        assert ask("cancel", run, "--yes").code == 0 and not cluster.api.find(object_path(top))
+
+
+def test_only_the_pods_of_what_was_ended_keep_the_record(cluster, ask, monkeypatch):
+    cluster.create(*(pod(name, project="capped", labels={names.RUN: "sweep"}) for name in ("a", "b")))
+
+    class Slow:
+        def readline(self):
+            cluster.kubectl("create", "role", "a", "--verb=delete", "--resource=pods", "--resource-name=a")
+            cluster.kubectl("create", "role", "pods", "--verb=get,list,patch", "--resource=pods")
+            for role in ("a", "pods"):
+                cluster.kubectl("create", "rolebinding", role, f"--role={role}", f"--user={RESEARCHER}")
+            cluster.kubectl("delete", "rolebinding", "edit")
+            can_i = ("auth", "can-i", "delete", f"--as={RESEARCHER}")
+            eventually(lambda: [cluster.kubectl(*can_i, f"pod/{n}", check=False).returncode for n in "ab"], [0, 1])
+            return "y"
+
+    monkeypatch.setattr("sys.stdin", Slow())
+    assert ask("cancel", "sweep").code == 1
+    assert set(cluster.pods()) == {"b"}
+    assert names.CANCELLED_BY not in cluster.pod("b")["metadata"].get("annotations", {})
+
+
+def test_a_waiting_copy_of_a_flyte_pod_does_not_speak_for_an_execution_that_runs_elsewhere():
+    labels = {"execution-id": "f1", "node-id": "n0", "project": "vision", "domain": "production"}
+    copy, original = (pod("f1-n0-0", namespace=namespace, labels=labels) for namespace in ("scratch", "vision"))
+    found = [Found(PodReader().read(body), body) for body in (copy, original | {"status": {"phase": "Running"}})]
+    assert (len(waiting_runs(found[:1], 0)), len(waiting_runs(found, 0))) == (1, 0)
+
+
+def test_a_volcano_job_is_over_by_its_state():
+    states = ({"phase": "Running"}, {"phase": "Completed"}, "ready")
+    assert [is_over({"status": {"state": state}}) for state in states] == [False, True, False]

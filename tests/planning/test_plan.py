@@ -17,6 +17,7 @@ from gpuledger.model.requests import request_of
 from gpuledger.planning.plan import Change, plan_of
 from gpuledger.queue import Queue
 from tests.planning.workloads import pool
+from tests.queue import test_company_properties as company
 from tests.support.builders import node, pod, quota
 from tests.support.waiting import consistently, eventually
 
@@ -209,3 +210,27 @@ def test_what_a_plan_predicts_is_what_happens_when_the_file_is_applied(
         consistently(seen, expected, seconds=2, interval=0.2)
         totals = {"released": totals["released"] + len(released), "evicted": totals["evicted"] + len(evicted)}
     assert min(totals.values()) >= 3, totals
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_on_departments_and_two_models_a_plan_is_what_the_queue_then_does(seed):
+    dice = random.Random(seed)
+    teams = {team: {"guaranteed": 4 * (team in "ac"), "limit": 16} for team in "abcd"}
+    shape = {"teams": teams, "limits": (16, 16), "nodes": (4, 4, 4, 4)}
+    world = company.world_of(shape, models=True, nodes="Fixed", **RECLAIM)
+    for project in "a" * 6 + "c" * 4 + "bd" * 2:
+        company.apply(world, dice.choice(["add", "add", "group"]), project, dice.choice([1, 2, 4]), dice.randrange(60))
+    world.wait(3600)
+    edits = {team: {"guaranteed": 8 * (team in "bd")} for team in "abcd"} | {"b": {"pool": "d2", "guaranteed": 4}}
+    edits |= {"d1": {"guaranteed": 4}, "d2": {"guaranteed": 12}}
+    specs = {name: world.quotas[name]["spec"] | edit for name, edit in edits.items()}
+    plan = planned(LiveCluster(world.queue, {}, {}), *(quota(name, **spec) for name, spec in specs.items()))
+
+    name_of, since = {each.id: each.name for each in world.pods.values()}, len(world.log)
+    for name, spec in specs.items():
+        world.quota(name, **spec)
+    world.queue.recount()
+    world.wait(plan.horizon_seconds)
+    happened = {(name_of[uid], what) for _, what, uid in world.log[since:]}
+    assert plan.evicted and plan.released
+    assert happened == {(row.pod, "release") for row in plan.released} | {(row.pod, row.reason) for row in plan.evicted}

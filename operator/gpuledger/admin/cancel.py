@@ -13,7 +13,7 @@ from gpuledger.errors import UserError
 from gpuledger.kube import patches
 from gpuledger.kube.api import MERGE, Api, ApiError, pod_path
 from gpuledger.model.engines import NUMBER_RUNS_BY_WORKFLOW
-from gpuledger.model.engines.flyte import Execution
+from gpuledger.model.engines.flyte import Execution, execution_of
 from gpuledger.model.pods.actions import Signature
 from gpuledger.model.pods.endings import (
     Ending,
@@ -36,8 +36,12 @@ class Plan(NamedTuple):
     pods: list[Pod]
     owners: set[Owner]
     """All that are above its pods."""
-    endings: list[Ending | Execution]
+    endings: dict[Ending | Execution, list[Pod]]
+    """With the pods that each one ends."""
     obstacle: str | None
+
+    def __str__(self) -> str:
+        return f"{self.pods[0].namespace}/{self.name}"
 
     @property
     def name(self) -> str:
@@ -66,10 +70,11 @@ def waiting_runs(found: Iterable[Found], created_before: float) -> list[list[Fou
 
 
 def _ties_of(found: Found) -> list[object]:
-    """Its owners, and its run under any user: only pods with GPUs are signed by their creator."""
+    """Its owners, its execution in any namespace, and its run under any user: only GPU pods name their creator."""
     pod, owners = found.pod, found.body["metadata"].get("ownerReferences") or ()
     workflow = pod.task.workflow if pod.task.engine in NUMBER_RUNS_BY_WORKFLOW else None
-    return [(pod.namespace, workflow, pod.task.run_id), *(each["uid"] for each in owners)]
+    run = execution_of(pod.labels) or (pod.namespace, workflow, pod.task.run_id)
+    return [run, *(each["uid"] for each in owners)]
 
 
 class Canceller:
@@ -80,15 +85,16 @@ class Canceller:
 
     async def plan(self, found: Sequence[Found]) -> Plan:
         """With neither an ending nor an obstacle, it is over already."""
-        endings, obstacles, above = dict[Ending | Execution, None](), list[str](), set[Owner]()
+        endings, obstacles, above = dict[Ending | Execution, list[Pod]](), list[str](), set[Owner]()
         for pod, body in found:
             chain = await self._owners.chain(body)
             above.update(chain[1:])
             if isinstance(ways := endings_of(pod, chain), NotFromHere):
                 obstacles.append(ways.advice)
             else:
-                endings |= dict.fromkeys(ways)
-        left = [each for each in endings if isinstance(each, Execution) or self._is_live(each.owner)]
+                for way in ways:
+                    endings.setdefault(way, []).append(pod)
+        left = {each: pods for each, pods in endings.items() if self._is_needed(each, pods)}
         for ending in () if obstacles else left:
             obstacles += filter(None, [await self._obstacle_to(ending)])
         return Plan([each.pod for each in found], above, left, next(iter(obstacles), None))
@@ -104,33 +110,41 @@ class Canceller:
                 return None
         except UserError as error:
             return plan._replace(obstacle=str(error))
-        is_retry = any(pod.task.attempt for pod in plan.pods)
-        is_unsure = is_retry or any(may_have_had_other_pods(body, plan.created_at) for body in bodies)
+        is_unsure = (
+            any(pod.task.attempt for pod in plan.pods)
+            or any(owner.uid in self._owners.forbidden for owner in plan.owners)
+            or any(may_have_had_other_pods(body, plan.created_at) for body in bodies)
+        )
         return plan._replace(obstacle=plan.obstacle or _UNSURE) if is_unsure and not ledger_agrees else plan
 
     async def cancel(self, plan: Plan, signature: Signature, *, unless_started: bool) -> bool:
         """False if it has started after all. The record is written first, as the pods are gone afterwards."""
         live = [pod for pod in plan.pods if not pod.ended]
         carriers = live or [max(plan.pods, key=lambda pod: pod.life.created_at or 0)]
-        signed, is_ended, now = list[Pod](), False, self._api.clock.now()
+        signed, spared, now = list[Pod](), {pod.uid for pod in carriers}, self._api.clock.now()
         try:
             for pod in carriers:
                 current = await self._sign(pod, signature, now)
                 signed.append(pod)
                 if unless_started and (not current or has_started(current)):
                     return False
+            left = dict(plan.endings)
             for ending in plan.endings:
                 await self._end(ending, signature)
-                is_ended = True
+                del left[ending]
+                spared = {pod.uid for pods in left.values() for pod in pods}
         finally:
-            for pod in () if is_ended else signed:
+            for pod in (each for each in signed if each.uid in spared):
                 with suppress(ApiError):
                     await self._api.patch(pod_path(pod.namespace, pod.name), patches.cancel(pod, None, now))
         return True
 
-    def _is_live(self, owner: Owner) -> bool:
-        body = self._owners.bodies.get(owner.uid)
-        return owner.uid in self._owners.forbidden or bool(body and not is_over(body))
+    def _is_needed(self, ending: Ending | Execution, pods: Sequence[Pod]) -> bool:
+        """A RayJob or an MPIJob that is over keeps its workers, and their GPUs, until it is deleted."""
+        if isinstance(ending, Execution) or ending.owner.uid in self._owners.forbidden:
+            return True
+        body = self._owners.bodies.get(ending.owner.uid)
+        return bool(body and (not is_over(body) or (ending.verb == "delete" and not all(pod.ended for pod in pods))))
 
     async def _obstacle_to(self, ending: Ending | Execution) -> str | None:
         if isinstance(ending, Execution):

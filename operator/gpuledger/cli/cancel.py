@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from gpuledger.kube.api import Api
     from gpuledger.model.pods.actions import Signature
 
+_ENDINGS_IN_A_ROW = 3
 _PLANS = (
     Column("NAMESPACE", lambda plan: plan.pods[0].namespace),
     Column("RUN", lambda plan: plan.name),
@@ -33,7 +34,7 @@ _PLANS = (
     Column("RUNNING", lambda plan: sum(pod.life.state == "running" for pod in plan.pods), right=True),
     Column("QUEUED", lambda plan: sum(pod.life.state == "queued" for pod in plan.pods), right=True),
     Column("AGE", lambda plan: span(max(time.time() - plan.created_at, 0)), right=True, spare=1),
-    Column("HOW", lambda plan: some_of(list(map(str, plan.endings)), 3)),
+    Column("HOW", lambda plan: some_of(list(map(str, plan.endings)), _ENDINGS_IN_A_ROW)),
 )
 
 
@@ -92,7 +93,10 @@ def cancel(
             if ready and not dry_run:
                 if not (yes or _is_confirmed(len(ready))):
                     raise UserError("Nothing was cancelled. To cancel without being asked, pass --yes.")
-                ready = await _cancel_each(canceller, ready, Signature(await whoami(api), why), never_started)
+                waiting = ready if never_started else None
+                if never_started and not yes:  # While the question was open, a new pod may have come and started.
+                    waiting = await _plans(api, Canceller(api, canceller.reader, flyte), choice)
+                ready = await _cancel_each(canceller, ready, Signature(await whoami(api), why), waiting)
             if left := len(plans) - len(ready):
                 raise UserError(f"{left} of {counted(len(plans), 'run')} cannot be cancelled.")
 
@@ -144,7 +148,9 @@ def _shown(plans: Sequence["Plan"]) -> list["Plan"]:
         print_table(_PLANS, ready)
     for plan in plans:
         if plan.obstacle:
-            note(f"{plan.pods[0].namespace}/{plan.name}: {plan.obstacle}")
+            note(f"{plan}: {plan.obstacle}")
+        elif len(plan.endings) > _ENDINGS_IN_A_ROW:
+            remark("table", f"{plan}: {', '.join(map(str, plan.endings))}")
     if not plans:
         remark("table", "There is nothing to cancel.")
     return ready
@@ -161,18 +167,18 @@ def _is_confirmed(runs: int) -> bool:
 
 
 async def _cancel_each(
-    canceller: "Canceller", plans: Sequence["Plan"], signature: "Signature", unless_started: bool
+    canceller: "Canceller", plans: Sequence["Plan"], signature: "Signature", waiting: Sequence["Plan"] | None
 ) -> list["Plan"]:
-    """Returns those that did not fail. One that does stops no other."""
-    done = []
+    """Returns those that did not fail. One that does stops no other. With `waiting`, only those that still wait."""
+    done, allowed = [], {ending for plan in waiting or () if not plan.obstacle for ending in plan.endings}
     for plan in plans:
-        name = f"{plan.pods[0].namespace}/{plan.name}"
         try:
-            is_cancelled = await canceller.cancel(plan, signature, unless_started=unless_started)
+            is_due = waiting is None or allowed.issuperset(plan.endings)
+            is_cancelled = is_due and await canceller.cancel(plan, signature, unless_started=waiting is not None)
         except UserError as error:
-            note(f"{name}: {error}")
+            note(f"{plan}: {error}")
             continue
-        remark("table", f"Cancelled {name}" if is_cancelled else f"{name} no longer waits, and is left alone.")
+        remark("table", f"Cancelled {plan}" if is_cancelled else f"{plan} no longer waits, and is left alone.")
         done.append(plan)
     if canceller.unrecorded:
         note(f"The ledger will show the pods as deleted, and not who cancelled them. {canceller.unrecorded}")

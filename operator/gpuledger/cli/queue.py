@@ -1,6 +1,7 @@
 """`gpuledger queue`."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -209,9 +210,9 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
 
 
 def _note_missing_estimates(waiting: "list[Waiter]") -> None:
-    for cause in dict.fromkeys(waiter.no_estimate_because for waiter in waiting):
+    for cause, pods in Counter(waiter.no_estimate_because for waiter in waiting).items():
         if cause not in (None, NO_LEDGER):
-            note(f"Some have no start estimate: {cause}.")
+            note(f"No start estimate for {counted(pods, 'pod')}: {cause}.")
 
 
 def _notes_on(use: "QuotaUse", *, is_top: bool) -> Iterator[str]:

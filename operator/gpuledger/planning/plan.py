@@ -93,12 +93,11 @@ def plan_of(cluster: LiveCluster, change: Change) -> Plan:
         pod = cluster.pods.get(uid)
         return bool(pod and (pod.controller or pod.task.engine == "job"))
 
-    evicts = cluster.eviction == "on" and not any("CannotEvict" in each for each in cluster.conditions.values())
     horizon = _horizon([*live.quotas.values(), *changed.quotas.values()])
     baseline, forecast = Forecast(live.fork(), is_replaced), Forecast(changed, is_replaced)
     forecast.drain(change.drain)
     for each in (baseline, forecast):
-        each.run(live.now + horizon, evict=evicts)
+        each.run(live.now + horizon, evict=cluster.evicts)
 
     def told(event: Event, anyway: dict[str, Event]) -> tuple[str, str, str, int, int, bool]:
         pod, after_seconds = _named(live.entries[event.request.id]), round(event.at - live.now)
@@ -120,7 +119,7 @@ def plan_of(cluster: LiveCluster, change: Change) -> Plan:
         for uid, event in forecast.evicted.items()
         if uid in live.entries
     ]
-    return Plan(list(_effects(live, changed)), released, evicted, uncovered, sorted(unmatched), horizon, evicts)
+    return Plan(list(_effects(live, changed)), released, evicted, uncovered, sorted(unmatched), horizon, cluster.evicts)
 
 
 def _apply(change: Change, queue: Queue) -> None:

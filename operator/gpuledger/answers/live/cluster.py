@@ -42,6 +42,10 @@ class LiveCluster(NamedTuple):
     eviction: str = "on"
     """The operator's `--eviction`."""
 
+    @property
+    def evicts(self) -> bool:
+        return self.eviction == "on" and not any("CannotEvict" in each for each in self.conditions.values())
+
     def entries(self) -> Iterator[tuple[Entry, Pod]]:
         return ((entry, self.pods[uid]) for uid, entry in self.state.entries.items())
 

@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from gpuledger.kube.api import Api, ApiError
-from gpuledger.model.pods.endings import SCHEDULES, Owner, controller_of
+from gpuledger.model.pods.endings import SCHEDULES, Owner, controller_of, is_only_a_host
 from gpuledger.model.values import Json
 
 _MAX_DEPTH = 8
@@ -25,8 +25,10 @@ class Owners:
         body: Json | None = pod
         self.bodies[metadata["uid"]] = pod
         while body and (owner := controller_of(body)) and owner.full_kind not in SCHEDULES and len(chain) < _MAX_DEPTH:
-            chain.append(owner)
             body = await self._read(owner)
+            if body and owner.full_kind == "Pod" and is_only_a_host(body, pod):
+                break
+            chain.append(owner)
         return chain
 
     async def path(self, owner: Owner) -> str:

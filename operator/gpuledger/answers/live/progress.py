@@ -40,6 +40,7 @@ class Follower:
         labels = (f"{key}={run_id}" for key in _RUN_LABELS if all(each.pod.labels.get(key) == run_id for each in found))
         self._selector = next(labels, "") if run_id else ""
         self._last, self._live_at, self._any_started = found, time.monotonic(), False
+        self._has_gpus = any(_asks_for_gpus(each.pod) for each in found)
 
     async def look(self) -> Progress:
         found = await listed(self._api, self._reader, self._wanted, labelSelector=self._selector)
@@ -51,8 +52,9 @@ class Follower:
             self._live_at = time.monotonic()
         has_ended = not live and (not self._run_id or await self._is_over())
         # Other engines' first steps often need no GPU, and start at once.
-        alike = has_ended or not self._run_id or self._first.task.engine == "job"
-        awaited = [pod for pod in pods if alike or pod.gpus or pod.claims]
+        self._has_gpus |= any(map(_asks_for_gpus, pods))
+        alike = not self._has_gpus and (has_ended or not self._run_id or self._first.task.engine == "job")
+        awaited = [pod for pod in pods if alike or _asks_for_gpus(pod)]
         self._any_started |= any(map(has_started, awaited))
         states = {pod.life.state for pod in awaited if not pod.ended}
         line = await read_line(self._api) if any(pod.is_gated for pod in live) else Line()
@@ -86,6 +88,10 @@ class Follower:
             pod, body = troubled or found[0]
             sentences.append(f"{pod.name}: {not_queued(body)}")
         return " ".join(filter(None, sentences))
+
+
+def _asks_for_gpus(pod: Pod) -> bool:
+    return bool(pod.gpus or pod.claims)
 
 
 def has_started(pod: Pod) -> bool:

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from gpuledger.model.engines import flyte
+from gpuledger.model.engines import flyte, read_task
 from gpuledger.model.pods.pod import Pod
+from gpuledger.model.task import PodText
 from gpuledger.model.values import Json, seconds
 
 _FIRST_POD_SECONDS = 30
@@ -74,6 +75,12 @@ def controller_of(body: Json) -> Owner | None:
     return owner and Owner(owner["apiVersion"], owner["kind"], metadata["namespace"], owner["name"], owner["uid"])
 
 
+def is_only_a_host(owning_pod: Json, pod: Json) -> bool:
+    """A notebook that has started Spark executors owns them, and is no part of their run."""
+    run_id = read_task(PodText(pod)).run_id
+    return not run_id or run_id != read_task(PodText(owning_pod)).run_id
+
+
 def endings_of(pod: Pod, chain: Sequence[Owner]) -> Sequence[Ending | flyte.Execution] | NotFromHere:
     """`chain` is the pod itself, and then each controller above it."""
     top = chain[-1]
@@ -94,10 +101,10 @@ def endings_of(pod: Pod, chain: Sequence[Owner]) -> Sequence[Ending | flyte.Exec
 def is_over(body: Json) -> bool:
     """Of a pod or of a controller, which then makes no more pods."""
     status = body.get("status") or {}
-    conditions = status.get("conditions") or ()
+    conditions, state = status.get("conditions") or (), status.get("state")
     return bool(
         any(status.get(key) for key in ("completionTime", "finishedAt", "stoppedAt", "endTime", "terminationTime"))
-        or status.get("phase") in _OVER
+        or (state if isinstance(state, dict) else status).get("phase") in _OVER  # Volcano's is in `state`.
         or any(each.get("type") in _OVER and each.get("status") == "True" for each in conditions)
     )
 

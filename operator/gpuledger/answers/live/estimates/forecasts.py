@@ -87,8 +87,8 @@ def forecasts(
         starts = {entry.request.id: experience for entry in waiting}
     else:
         tasks = {uid: task_of(pod) for uid, pod in cluster.pods.items()}
-        evicts = cluster.eviction == "on" and not any("CannotEvict" in each for each in cluster.conditions.values())
-        starts = estimate_starts(state, (each.pod_uid for each in line), tasks, experience, only, evicts=evicts)
+        order = (each.pod_uid for each in line)
+        starts = estimate_starts(state, order, tasks, experience, only, evicts=cluster.evicts)
     found = {uid: Forecast(None, each) if isinstance(each, str) else Forecast(each) for uid, each in starts.items()}
     for uid, models in starts_now_with(state, waiting).items():
         found[uid] = found.get(uid, Forecast())._replace(starts_now_with=models)
