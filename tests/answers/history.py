@@ -37,30 +37,31 @@ def _seconds(hours):
 class History:
     def __init__(self, database):
         self.database = database
-        self._versions = itertools.count(1)
+        self.versions = itertools.count(1)
 
     def node(self, name, since=0, until=None, source=MAIN, seen=None, **facts):
         machine = G5._replace(**{"instance_id": f"i-{name}", **facts})
         life = f"{source.cluster}/{name}/{since}"
         seen_at = _seconds(since if seen is None else seen)
-        sightings = [NodeSighting(life, next(self._versions), name, _seconds(since), seen_at, machine)]
+        sightings = [NodeSighting(life, next(self.versions), name, _seconds(since), seen_at, machine)]
         if until is not None:
-            sightings.append(sightings[0]._replace(version=next(self._versions), seen_at=_seconds(until), gone=True))
+            sightings.append(sightings[0]._replace(version=next(self.versions), seen_at=_seconds(until), gone=True))
         self.see(*sightings, source=source)
 
     def see(self, *sightings, source=MAIN):
         with self.database.transaction() as connection:
             write_node_rows(connection, source, [NodeRow(each, each.machine.node_gpus or 0) for each in sightings])
 
-    def quota(self, name, since, spec, source=MAIN):
+    def quota(self, name, since, spec, source=MAIN, version=None):
         """With no `spec`, it is deleted."""
-        state = State(f"{source.cluster}/{name}", next(self._versions), _seconds(since), {"name": name, "spec": spec})
+        version = version or next(self.versions)
+        state = State(f"{source.cluster}/{name}", version, _seconds(since), {"name": name, "spec": spec})
         with self.database.transaction() as connection:
             write_quotas(connection, source, [state])
 
     def task(self, id, node=None, since=0, until=None, source=MAIN, **fields):
         """Bound and started at `since`, unless it has no node."""
-        version, start, end = next(self._versions), _seconds(since), _seconds(until)
+        version, start, end = next(self.versions), _seconds(since), _seconds(until)
         state = ("running" if until is None else "succeeded") if node else ("queued" if until is None else "deleted")
         row = {"state": state, "gpus": 1, "cpu_cores": 0.0, "memory_bytes": 0, "was_held": not node}
         row |= {"created_at": start, "finished_at": end, "closed_at": end}

@@ -95,7 +95,7 @@ def test_closing_names_what_is_missing_and_goes_on_only_when_told_to(history, gp
     for arguments, cause in [
         (("2025-03", "--force"), "was closed on"),
         ((f"{datetime.now(UTC):%Y-%m}", "--force"), "has not ended"),
-        (("2025-04", "--force", "--currency=EUR"), "Pass --currency USD"),
+        (("2025-04", "--currency=EUR"), "Pass --currency USD"),
         (("2024-01",), "no task and no machine"),
         (("March",), "as 2026-11"),
         (("2025-04", "--timezone=../etc/passwd"), "Europe/Berlin"),
@@ -182,3 +182,24 @@ def test_statements_never_change_and_add_up_to_what_is_known_in_the_end(history,
     for period, figures_sent in zip(_MONTHS, sent, strict=False):
         assert printed(month(period)) == figures_sent
     assert month(month_of("2025-06", "")).adjustments == []
+
+
+def test_deleting_a_quotas_old_states_adjusts_nothing(history, gpuledger):
+    history.price(1)
+    history.node("n", 0, APRIL_1)
+    history.quota("main", 0, {"limit": 1})
+    for since, gpus in ((0, 1), (48, 0)):
+        history.quota("a", since, {"pool": "main", "match": {"project": "a"}, "limit": 1, "guaranteed": gpus})
+    gpuledger("close", "2025-03")
+    assert costs(gpuledger(*MARCH, "--idle=guarantee", "-o", "json"))[0] == ("tasks", "a", None, approx(48))
+    delete_before(history, 72)
+    assert costs(gpuledger(*APRIL, "--idle=guarantee", "-o", "json")) == [("total", None, None, 0)]
+
+
+def test_no_choice_of_currencies_leaves_a_month_that_cannot_be_closed(history, gpuledger, march):
+    history.node("later", APRIL_1 + 31 * 24, APRIL_1 + 32 * 24)
+    gpuledger("close", "2025-03")
+    refused = gpuledger("close", "2025-05", "--currency=EUR")
+    assert (refused.code, "2025-03 was closed in USD" in refused.err) == (1, True)
+    assert gpuledger("close", "2025-05", "--currency=EUR", "--force").code == 0
+    assert "10.00 EUR" in gpuledger("close", "2025-04", "--force").out

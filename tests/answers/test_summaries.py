@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from pytest import approx
 
 from gpuledger.answers import days
+from gpuledger.answers.cost import teams
+from gpuledger.answers.cost.lending import lending
 from gpuledger.answers.cost.report import report
 from gpuledger.answers.cost.telling import guarantee_rows, rows_of
 from gpuledger.answers.demand import lines
@@ -137,3 +139,38 @@ def test_the_operators_loop_and_the_command_summarise_the_days_that_are_over(his
     assert "Every day that is over has its summary" in gpuledger("summarise").out
     covered = "SELECT min(since) < now() - interval '3 days', max(until) < now() FROM gpuledger.days"
     assert (history.sql(covered), gpuledger("summarise").out[:18]) == ([(True, True)], "Summarised 0 days.")
+
+
+def test_a_quotas_state_that_comes_after_its_successor_reaches_the_days_that_its_tasks_ran_on(history):
+    history.node("n")
+    for name in ("one", "two"):
+        history.quota(name, 0, {"limit": 1})
+    in_one, in_two = ({"pool": pool, "match": {"project": "a"}, "limit": 1} for pool in ("one", "two"))
+    history.quota("a", 0, in_one)
+    delayed = next(history.versions)
+    history.quota("a", 12, in_one | {"limit": 2})
+    history.task("long", "n", 8, 60, project="a", quotas=("a", "one", "two"))
+    summarise(history, 72)
+    history.quota("a", 6, in_two, version=delayed)
+    assert [(line.key, line.gpu_hours) for line in history.ask(report, hours(0, 72), "pool").lines] == [("two", 52)]
+
+
+def test_a_busy_days_guarantees_are_worked_out_a_slice_at_a_time(history, monkeypatch):
+    """All at once would fill the operator's memory, and idle in its transaction until Postgres ends that."""
+    history.node("n")
+    history.quota("main", 0, {"limit": 1})
+    history.quota("a", 0, {"pool": "main", "match": {"project": "a"}, "limit": 1, "guaranteed": 1})
+    for at in range(1, 7):
+        history.task(str(at), "n", at, at + 1, project="a", quotas=("a", "main"))
+    sizes = []
+
+    def measured(promises, changes):
+        sizes.append(len(changes := list(changes)))
+        return lending(promises, changes)
+
+    monkeypatch.setattr(days, "SLICE_TASKS", 2)
+    monkeypatch.setattr(teams, "lending", measured)
+    summarise(history, 24)
+    assert max(sizes) == 4
+    (team,) = history.ask(report, hours(0, 24)).guarantees
+    assert (team.hours.guaranteed, team.hours.used) == (24, 6)

@@ -60,7 +60,28 @@ def test_the_tables_match_the_migrations(database_url):
     assert [each for each in changes if each[0] not in ("remove_index", "remove_fk", "remove_constraint")] == []
 
 
-def test_general_prices_move_to_the_one_store_and_the_previous_release_can_still_write_them(database_url, monkeypatch):
+def migrate_as_the_previous_release(database):
+    upgrade = command.upgrade
+    with pytest.MonkeyPatch.context() as earlier:
+        earlier.setattr(command, "upgrade", lambda config, _: upgrade(config, "0008"))
+        migrate(database)
+
+
+def test_an_upgrade_leaves_the_planner_no_empty_statistics(database_url):
+    with closing(Database(database_url)) as database:
+        migrate_as_the_previous_release(database)
+        query(
+            database_url,
+            """INSERT INTO gpuledger.task_rows (id, platform, cluster, state, version, was_held,
+                                                gpus, cpu_cores, memory_bytes, created_at, closed_at)
+               VALUES ('a', 'kubernetes', 'c', 'deleted', 1, false, 1, 1, 1, now(), now())""",
+        )
+        migrate(database)
+    filled = "SELECT null_frac FROM pg_stats_ext_exprs WHERE statistics_name = 'task_rows_life'"
+    assert query(database_url, filled) == [{"null_frac": 0}]
+
+
+def test_general_prices_move_to_the_one_store_and_the_previous_release_can_still_write_them(database_url):
     def write(price, valid_from="-infinity"):
         statement = """INSERT INTO gpuledger.price_rows VALUES ('g5.xlarge', '', 'spot', %s, %s)
                        ON CONFLICT (instance_type, region, capacity_type, valid_from)
@@ -70,11 +91,8 @@ def test_general_prices_move_to_the_one_store_and_the_previous_release_can_still
     def prices():
         return [row["price_per_hour"] for row in query(database_url, "TABLE gpuledger.prices ORDER BY valid_from")]
 
-    upgrade = command.upgrade
     with closing(Database(database_url)) as database:
-        with monkeypatch.context() as earlier:
-            earlier.setattr(command, "upgrade", lambda config, _: upgrade(config, "0008"))
-            migrate(database)
+        migrate_as_the_previous_release(database)
         write(1)
         write(2, "2025-03-01Z")
         query(database_url, "INSERT INTO gpuledger.node_lives VALUES ('a', 'kubernetes', 'c', 'n', NULL, NULL, 1)")

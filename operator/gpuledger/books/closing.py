@@ -29,7 +29,7 @@ def close(
     take_changes(connection)
     books, now = books_of(connection), connection.execute(select(func.now())).scalar_one()
     month, currency = books.month(name, timezone), currency or read_currency(connection)
-    _check(books, month, currency, now)
+    _check(month, now)
     write_currency(connection, currency)
 
     terms, period = terms_of(connection), month.period
@@ -48,13 +48,13 @@ def close(
         store_day(connection, next(iter(summaries(connection, day)), Piece(day)), of_month, terms, name)
 
     statement = report(connection, month_of(name, "The month"), "project", as_month=True)
-    if not force and (doubts := list(_doubts(statement))):
+    if not force and (doubts := list(_doubts(statement, books))):
         advice = "Mend that, or close it as it is with --force. What is mended later adjusts the next open month."
         raise UserError("\n".join([f"{name} was not closed.", *(f"- {each}" for each in doubts), advice]))
     return statement
 
 
-def _check(books: Books, month: Month, currency: str, now: datetime) -> None:
+def _check(month: Month, now: datetime) -> None:
     """What --force does not get past."""
     if month.closed_at:
         raise UserError(
@@ -67,15 +67,14 @@ def _check(books: Books, month: Month, currency: str, now: datetime) -> None:
             f"{month.name} {state} in the time zone {month.timezone}. "
             f"It can be closed from {minute(month.period.until + SETTLING)} UTC."
         )
-    for neighbour in filter(None, (books.closed.get(month.name_after(step)) for step in (-1, 1))):
-        if neighbour.currency != currency:
-            raise UserError(
-                f"{neighbour.name} was closed in {neighbour.currency}, so a statement in {currency} would not add up "
-                f"with it. gpuledger converts no price. Pass --currency {neighbour.currency}."
-            )
 
 
-def _doubts(statement: Report) -> Iterator[str]:
+def _doubts(statement: Report, books: Books) -> Iterator[str]:
+    if books.closed and (last := books.closed[max(books.closed)]).currency != statement.currency:
+        yield (
+            f"{last.name} was closed in {last.currency}, so a statement in {statement.currency} would not add up "
+            f"with it. gpuledger converts no price and no adjustment. Pass --currency {last.currency}."
+        )
     if hours := sum(line.unpriced_hours for line in statement.every_line if line.kind in ("tasks", "idle")):
         yield f"{amount(hours)} hours have no price. `gpuledger prices missing` lists the machines."
     yield from gap_notes(statement.gaps)

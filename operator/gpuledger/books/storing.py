@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select, text
 from gpuledger.answers.cost.facts import WHOSE, facts_of
 from gpuledger.answers.cost.teams import standings_of
 from gpuledger.answers.cost.terms import Terms, team_key_of
-from gpuledger.answers.days import Piece
+from gpuledger.answers.days import Piece, pieces_of
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.days import AMOUNTS, day_sums, days
 
@@ -48,7 +48,9 @@ def take_changes(connection: Connection) -> None:
 
 def store_day(connection: Connection, day: Piece, period: Period, terms: Terms, statement: str | None = None) -> int:
     """From its rows, or from its summary. Attempts are counted as for a report on `period`. Returns the new id."""
-    standings = as_json(standings_of(connection, [day], terms, None).items())
+    # In slices, since this part runs in Python: in the operator's memory, while its transaction is idle.
+    slices = [day] if day.id else pieces_of(connection, day.period, ())
+    standings = as_json(standings_of(connection, slices, terms, None).items())
     new = insert(days).values(**day.period._asdict(), statement=statement, standings=standings)
     day_id: int = connection.execute(new.returning(days.c.id)).scalar_one()
     facts, values = facts_of([day], period, terms.changes)

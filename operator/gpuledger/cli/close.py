@@ -22,7 +22,9 @@ def close(
     currency: Annotated[
         str | None, typer.Option(metavar="CODE", help="What the prices are in. Default: `gpuledger prices currency`.")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Close it despite unpriced hours or coverage gaps.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Close it despite unpriced hours, coverage gaps or a change of currency.")
+    ] = False,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Store a month's statement for good. Later corrections appear as adjustments in the next open month.

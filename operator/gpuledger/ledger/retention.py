@@ -9,10 +9,12 @@ BATCH_ROWS = 1000
 
 
 def _superseded(table: str, follows: str) -> str:
-    return f"""DELETE FROM gpuledger.{table} WHERE ctid = ANY (ARRAY(
+    """It returns the time until which each state held."""
+    return f"""DELETE FROM gpuledger.{table} s WHERE ctid = ANY (ARRAY(
         SELECT ctid FROM gpuledger.{table} s WHERE cluster = :cluster AND valid_from < :cutoff AND EXISTS (
             SELECT FROM gpuledger.{table} later WHERE {follows} AND later.valid_from < :cutoff)
-        ORDER BY valid_from LIMIT :limit))"""
+        ORDER BY valid_from LIMIT :limit))
+        RETURNING (SELECT min(valid_from) FROM gpuledger.{table} later WHERE {follows})"""
 
 
 def _deleted(table: str, fact: str) -> str:
@@ -33,6 +35,7 @@ def _leaving_a_gap(deletion: str) -> str:
     SELECT FROM gone"""
 
 
+_NEXT_VERSION = "later.id = s.id AND later.version > s.version"
 # A task's team is told by the quotas as they were when it began.
 _BEFORE_ANY_TASK = """later.valid_from <= coalesce(
     (SELECT min(created_at) FROM gpuledger.task_rows WHERE cluster = :cluster AND created_at < :cutoff), :cutoff)"""
@@ -46,8 +49,8 @@ _DELETIONS = (
             WHERE s.life_id = n.id)
         LIMIT :limit FOR UPDATE SKIP LOCKED)) RETURNING deleted_at"""),
     "DELETE FROM gpuledger.gap_rows WHERE cluster = :cluster AND ended_at < :cutoff AND reason <> 'retention'",
-    _superseded("quota_states", f"later.id = s.id AND later.version > s.version AND {_BEFORE_ANY_TASK}"),
-    _superseded("usable_gpu_states", "later.id = s.id AND later.version > s.version"),
+    _leaving_a_gap(_superseded("quota_states", f"{_NEXT_VERSION} AND {_BEFORE_ANY_TASK}")),
+    _leaving_a_gap(_superseded("usable_gpu_states", _NEXT_VERSION)),
     _superseded("setting_states", "later.cluster = s.cluster AND later.valid_from > s.valid_from"),
     _deleted("quota_states", "spec"),
     _deleted("usable_gpu_states", "gpus"),
