@@ -174,3 +174,12 @@ def test_a_busy_days_guarantees_are_worked_out_a_slice_at_a_time(history, monkey
     assert max(sizes) == 4
     (team,) = history.ask(report, hours(0, 24)).guarantees
     assert (team.hours.guaranteed, team.hours.used) == (24, 6)
+
+
+def test_a_machine_that_is_seen_to_end_twice_is_present_as_long_with_summaries_as_without(history):
+    history.node("n", 0, 12)
+    history.node("n", 0, 36, seen=18)
+    history.task("a", "n", 0, 1)
+    before = history.ask(lines.demand, hours(0, 48), "project").total.whole.present_gpus
+    summarise(history, 48)
+    assert before == history.ask(lines.demand, hours(0, 48), "project").total.whole.present_gpus == 12 / 48

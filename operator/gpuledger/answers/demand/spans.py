@@ -142,7 +142,9 @@ def _usable_states(period: Period, cluster: str | None) -> Subquery:
     own_end = func.lead(state.valid_from).over(partition_by=state.id, order_by=state.version).label("own_end")
     own = select(usable_gpu_states, own_end).where(state.id == func.any(func.array(ids.scalar_subquery()))).subquery().c
     later = {"partition_by": (own.cluster, own.name), "order_by": (own.version.desc(), own.id), "rows": (None, -1)}
-    until = func.least(own.own_end, func.min(own.valid_from).over(**later)).label("valid_until")  # type: ignore[arg-type]
+    # A node is read only for periods in which it lived, so no state may count beyond its end.
+    gone = select(life.deleted_at).where(life.id == own.id).scalar_subquery()
+    until = func.least(own.own_end, gone, func.min(own.valid_from).over(**later)).label("valid_until")  # type: ignore[arg-type]
     return select(*own["cluster", "gpu_model", "gpus", "valid_from"], until).where(own.gpus.is_not(None)).subquery()
 
 
