@@ -94,7 +94,7 @@ def test_no_limit_at_any_level_is_passed_and_what_waits_has_a_true_reason(compan
         for pod in map(world.pods.get, world.gated()):
             waits = explainer.verdict(pod.id).waits
             assert waits and explainer.message(pod.id, waits[0])
-            assert bool(explainer.node_note(pod.id)) == any(wait.on_nodes for wait in waits)
+            assert explainer.node_note(pod.id) or not waits[0].on_nodes
             assert not (pod.group and any(each.group == pod.group for each in running))
             if {wait.reason for wait in waits} == {"no-node"} and not pod.group:
                 assert not any(world.can_take(node, pod) for node in world.nodes)

@@ -48,6 +48,7 @@ def test_where_nodes_are_fixed_a_pod_waits_for_one_and_holds_no_quota():
     first, *_ = scatter(world)
     (large,) = world.run("a", 8)
     assert (world.reason(large), world.standing("main").used) == ("no-node", 4)
+    assert world.explain().node_note(large) == "No node has 8 free."
     assert world.message(large) == 'Waiting for a node with room for 8 GPUs, among the fixed nodes of GpuQuota "main".'
     world.delete(first)
     assert world.settle() == [large]
@@ -157,7 +158,7 @@ def test_one_node_is_kept_for_a_large_pod_and_small_ones_fill_the_others():
     on_first = [world.hold("a", "n0") for _ in range(2)]
     world.hold("a", "n1", 7)
     (large,) = world.run("a", 8)
-    assert world.explain().node_note(large) == "No node has 8 free."
+    assert (world.reason(large), world.explain().node_note(large)) == ("full", None)
     world.wait(RESERVE_AFTER)
     assert world.explain().node_note(large) == "No node has 8 free; n0 is kept for it, and has 2 pods left."
     passing, held = world.run("a", count=2)

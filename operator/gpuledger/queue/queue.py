@@ -108,11 +108,11 @@ class Queue:
         """Takes what a fork needs, which is quick. What it returns builds the fork, in any thread."""
         state, now, entries, loads = self._state, self.now, dict(self.entries), dict(self.on_nodes)
         quotas, namespaces, nodes = dict(self.declared_quotas), dict(state.assignments.namespaces), dict(self.nodes)
-        sizes, seen = dict(self.sizing.answers), self.seen.copy()
+        sizes, seen, enforce = dict(self.sizing.answers), self.seen.copy(), state.assignments.enforce
         memory = {name: saved for name in self.quotas if (saved := self.save(name))}
 
         def build() -> Queue:
-            fork = Queue(reserve_after=state.reserve_after, enforce=state.assignments.enforce)
+            fork = Queue(reserve_after=state.reserve_after, enforce=enforce, names_nodes=state.names_nodes)
             fork.advance(now)
             for name, quota in quotas.items():
                 fork.set_quota(name, quota)

@@ -199,7 +199,7 @@ def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[W
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
         advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
-        node_note = explainer.node_note(pod.uid) if wait and wait.on_nodes else None
+        node_note = explainer.node_note(pod.uid)
         advice = advice or node_note or (_advice(state, entry, wait) if wait else None)
         reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
         found.append(

@@ -102,6 +102,7 @@ def why(cluster: LiveCluster, line: list[Waiter], body: Json, job: Json | None, 
     if not waiter:
         return Why(metadata["namespace"], metadata["name"], False, not_queued(body), None, [], [], [], [], outlook)
     waits = explainer.verdict(waiter.pod_uid).waits
+    waits = (*waits[:1], *(wait for wait in waits[1:] if wait.reason != "no-node"))  # A full quota has full nodes.
     account = waits[0].account if waits else None
     before = line[: line.index(waiter)] if account and waiter.position else []
     return Why(

@@ -15,6 +15,8 @@ _WORDS = {"cpu": "CPU", "memory": "memory", "pods": "room for one more pod"}
 def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
     if not (wait := next((each for each in verdict.waits if each.on_nodes), None)):
         return None
+    if wait is not verdict.waits[0] and entry.request.id not in _keeps_by_id(snapshot):
+        return None  # Nodes are full when their quota is, so that alone is no news.
     if wait.kept_for:
         nodes = _nodes_of(_keeps_by_id(snapshot)[wait.kept_for.id])
         return f"The free room on {some_of(nodes)} is kept for {wait.kept_for.namespace}/{wait.kept_for.name}."
