@@ -74,7 +74,7 @@ def pytest_configure(config):
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """The slow folders first, so that no worker is left alone with a long file at the end."""
-    slow = ["faults", "sandbox", "upgrade", "install", "controller", "web", "planning", "answers"]
+    slow = ["faults", "sandbox", "upgrade", "install", "controller", "web", "planning", "queue", "answers"]
     for item in items:
         if {"plane", "postgres"} & set(item.fixturenames) or item.path.parent.name in ("faults", "sandbox", "install"):
             item.add_marker("servers")

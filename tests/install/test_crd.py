@@ -98,10 +98,10 @@ def test_every_field_is_stored_and_shown(cluster):
 
     assert (stored["spec"], stored["status"], stored["metadata"]["generation"]) == (body["spec"], status, 1)
     header, row = (line.split() for line in cluster.kubectl("get", "gq", "-o", "wide").stdout.splitlines())
-    assert header[:6] == cluster.kubectl("get", "gq").stdout.splitlines()[0].split()
-    assert header[:6] == ["NAME", "PROJECT", "LIMIT", "USED", "QUEUED", "AGE"]
+    assert header[:7] == cluster.kubectl("get", "gq").stdout.splitlines()[0].split()
+    assert header[:7] == ["NAME", "PROJECT", "LIMIT", "USED", "QUEUED", "AGE", "TREE"]
     assert row[:5] + row[6:] == ["vision", "vision", "6", "7", "3", "Observe", "user.a", "H100", "4", "50%", "5", "1"]
-    assert header[13:] == ["POOL", "GUARANTEED", "BORROWED"]
+    assert header[14:] == ["POOL", "GUARANTEED", "BORROWED", "NODES"]
 
 
 def test_kubectl_explain_has_words_for_every_field(plane):

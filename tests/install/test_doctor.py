@@ -64,7 +64,7 @@ def test_a_sound_install_and_then_what_a_team_forgets(cluster, doctor, ask, data
             running.export(name, 1, pod="a")
         running.scraped(1)
         sound = doctor(database, prometheus)
-    assert len(sound) == 14
+    assert len(sound) == 15
     assert [told for told in sound.values() if not told.startswith("ok")] == []
     assert cluster.pods() == {}
 

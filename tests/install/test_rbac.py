@@ -69,7 +69,11 @@ def test_the_eviction_overlay_adds_only_what_evicting_takes(cluster, install):
     install(OVERLAYS / "eviction")
     eventually(
         lambda: rights(cluster.plane, f"{HOME_NAMESPACE}/gpuledger", "default") - before,
-        each("pods/eviction", "create") | each("poddisruptionbudgets", "list"),
+        each("pods/eviction", "create")
+        | each("poddisruptionbudgets", "list")
+        | each("persistentvolumeclaims", "get")
+        | each("persistentvolumes", "get")
+        | each("storageclasses", "get"),
     )
 
 

@@ -96,6 +96,8 @@ class Fleet:
 
     def forget(self) -> None:
         self._reaches.clear()
+        for table in (self.now, self.once_tasks_end):
+            table.missed_at.clear()
         self._has_forgotten, self._nodes_remembered = True, 0
 
     def allowed(self, want: Want) -> set[str]:

@@ -41,15 +41,13 @@ class Table:
         self._clock = 0
         self._gained_at: dict[str, int] = {}
         """When each node last gained room, the latest last."""
-        self._missed_at: dict[Hashable, int] = {}
+        self.missed_at: dict[Hashable, int] = {}
 
     def set_node(self, node: str, free: Free | None, kinds_of_gpu: tuple[str, ...] = ()) -> None:
         self._gained_at.pop(node, None)
         self._relist(node, free, kinds_of_gpu)
         if free is not None:
             self._clock = self._gained_at[node] = self._clock + 1
-        elif not self.free:
-            self._missed_at.clear()
 
     def add(self, node: str, quantities: Quantities, sign: int) -> None:
         if node in self.free:
@@ -58,13 +56,13 @@ class Table:
             )
 
     def note_miss(self, wants: Hashable) -> None:
-        if len(self._missed_at) >= MAX_MISSES:
-            self._missed_at.clear()
-        self._missed_at[wants] = self._clock
+        if len(self.missed_at) >= MAX_MISSES:
+            self.missed_at.clear()
+        self.missed_at[wants] = self._clock
 
     def gained_since_miss(self, wants: Hashable) -> list[str] | None:
         """Only these nodes could have come to make a difference. None if it has not missed. It forgets the miss."""
-        if (missed_at := self._missed_at.pop(wants, None)) is None:
+        if (missed_at := self.missed_at.pop(wants, None)) is None:
             return None
         return list(takewhile(lambda node: self._gained_at[node] > missed_at, reversed(self._gained_at)))
 

@@ -120,6 +120,7 @@ class State:
         self._review(self._take_out(request_id), None)
         if not self.entries:
             self.assignments.forget()
+            self.fleet.forget()
 
     def restore(self, saved: Mapping[str, Saved], ended: Iterable[Request]) -> None:
         """Sets the memory to what was saved, and adds what the holders, and the `ended` ones, have used since."""
