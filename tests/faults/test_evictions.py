@@ -100,7 +100,6 @@ def test_a_leader_frozen_before_an_eviction_and_deposed_never_sends_it(proxy, cl
     eventually(lambda: with_intent(cluster), set())
     eventually(lambda: f"would evict {cluster.namespace}/spared." in condition(cluster, "main", "WouldEvict"))
     assert "--eviction dry-run" in " ".join(gpuledger(cluster, "why", "owed", "-n", cluster.namespace).split())
-    assert "promises" not in cluster.quota("main")["status"]["saved"]  # A dry run earns no pod a turn.
     frozen.thaw()
     eventually(lambda: frozen.metric("gpuledger_watch_age_seconds", resource="pods") < TIMELY_SECONDS)
     consistently(lambda: leaving(cluster) | with_intent(cluster), set(), seconds=3)

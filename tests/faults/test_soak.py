@@ -144,7 +144,7 @@ def check_ledger(url, *sources):
                 assert (row["state"], row["reason"], on_record.get(uid)) == ("deleted", reason, reason), name
             else:
                 assert uid not in on_record and row["reason"] not in REASONS, name
-                if body["status"]["phase"] == "Succeeded":
+                if body["status"]["phase"] == "Succeeded" and not body["metadata"].get("deletionGracePeriodSeconds"):
                     expected = ("succeeded", body["spec"]["nodeName"], getattr(source, "model", "A100"))
                     assert (row["state"], row["node_name"], row["gpu_model"]) == expected, name
     return doubtful

@@ -255,3 +255,10 @@ def test_one_users_futile_preemption_does_not_stop_anothers():
     (pod,) = world.run("a", user="v", priority=5)
     world.wait(HOUR)
     assert world.released_at(pod)
+
+
+def test_a_project_whose_only_pod_has_ended_is_no_typing_error():
+    world = World()
+    world.quota("a", 1, match={"project": "a"})
+    world.delete(world.add("a"))
+    assert world.explain().unmatched() == {}

@@ -54,6 +54,8 @@ class QuotaTree:
         self.reclaiming: dict[str, Reclaim] = {}
         """The pools in which loans are taken back, by their own rule or by one above them."""
         self.preempts = False
+        self.projects: set[str | None] = set()
+        """Those that quotas name."""
         self.nodes: dict[str, Nodes] = {}
         self.all_nodes: dict[Account, int] = {}
         """The quotas whose limit is at least the usable GPUs of their fixed nodes, with those GPUs."""
@@ -86,6 +88,7 @@ class QuotaTree:
             self.pools[pool] = self._pool(pool, frozenset(members[pool]))
         rules = {pool: [each.reclaim for each in self.lineage(pool) if each.reclaim] for pool in self.pools}
         self.reclaiming = {pool: each[0] for pool, each in rules.items() if each}
+        self.projects = {each.match.project for each in quotas.values()}
         self.preempts = any(each.preempt for each in quotas.values())
         vars(self).pop("nested_members", None)
         return self.review()

@@ -74,6 +74,8 @@ class State:
         old, old_pools, old_departments = tree.quotas.get(name), tree.pools, tree.without_match
         changed = tree.set_quota(name, quota, self.now)
         self.assignments.forget()
+        if not tree.quotas:
+            self.evidence.seen.clear()
         moved = [each for each in (old, quota) if each and assigning_terms(old) != assigning_terms(quota)]
         pools = {pool for pool, _ in old_pools.items() ^ tree.pools.items()} | (old_departments ^ tree.without_match)
         moved += [tree.quotas[pool] for pool in pools if pool in tree.quotas]
@@ -130,6 +132,8 @@ class State:
         spans = [Span(entry.request, entry.accounts) for entry in self.entries.values() if entry.uses_gpus]
         spans += [Span(each, self.assignment_of(each).accounts, each.ended_at or 0) for each in ended]
         self.memory.restore(saved, spans, self.now)
+        for span in spans:
+            self._note_seen(span.request)
         promises = (promise for each in saved.values() for promise in each.promises.items())
         self.evidence.promises |= {heir: promise for heir, promise in promises if heir in self.entries}
         self.evidence.expire(self.now)
@@ -202,6 +206,8 @@ class State:
 
     def _count(self, request: Request) -> None:
         old = self._take_out(request.id)
+        if not old:
+            self._note_seen(request)
         # An ended member still tells how much of its group's booking is spent.
         if request.stage != "ended" or request.charged_group or request.group_without_gpus:
             self._review(old, self._enter(request))
@@ -282,6 +288,11 @@ class State:
                 self._review_budgets([account.quota])
         if (old and old.request.may_have_owner) or (new and new.request.may_have_owner):
             self._review_owners(old, new)
+
+    def _note_seen(self, request: Request) -> None:
+        """A team's pods may all have ended by the time that anyone asks whether its quota matches any."""
+        if (project := self.assignments.scope_of(request).project) in self.tree.projects:
+            self.evidence.seen.add(f"project/{project}")
 
     def _note_gone(self, holder: Entry) -> None:
         request = holder.request
