@@ -5,6 +5,7 @@ import runpy
 from unittest.mock import patch
 
 import sqlglot
+from alembic.script import ScriptDirectory
 from mkdocs.exceptions import PluginError
 
 from gpuledger.bundled import MIGRATIONS
@@ -13,7 +14,7 @@ PRIVATE = {"task_spans"}
 
 
 def columns_by_view():
-    with patch("alembic.op") as op, patch("alembic.context"):
+    with patch("alembic.op") as op, patch("alembic.context", script=ScriptDirectory(str(MIGRATIONS))):
         for path in sorted((MIGRATIONS / "versions").glob("[0-9]*.py")):
             runpy.run_path(str(path))["upgrade"]()
     script = re.sub(r"--.*", "", ";".join(str(call.args[0]) for call in op.execute.call_args_list))

@@ -39,6 +39,7 @@ def doctor(ask, cluster):
 
 
 def test_a_sound_install_and_then_what_a_team_forgets(cluster, doctor, ask, database_url, tmp_path):
+    cluster.new_namespace({"gpuledger.io/project": "vision"})
     machine = cluster.create(node("n1"))
     cluster.create(quota("vision", 4, match={"project": "vision"}))
     cluster.start_operator(database_url=database_url)

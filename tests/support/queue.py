@@ -28,7 +28,12 @@ def wait_status(cluster, quota, **expected):
 
 
 def wait_conditions(cluster, quota, *kinds):
-    eventually(lambda: {each["type"] for each in wait_status(cluster, quota)["conditions"]}, set(kinds))
+    """Besides MatchesNothing, which any team has until its first pod."""
+
+    def probe():
+        return {each["type"] for each in wait_status(cluster, quota)["conditions"]} - {"MatchesNothing"}
+
+    eventually(probe, set(kinds))
 
 
 def printed_statuses(cluster):

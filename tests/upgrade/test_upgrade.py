@@ -134,7 +134,8 @@ def as_known_to(old, new, ticking=()):
         return {k: old[k] if k in ticking else as_known_to(old[k], new[k], ticking) for k in old if k in new}
     if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
         return [as_known_to(*pair, ticking) for pair in zip(old, new, strict=True)]
-    return new
+    # JSON has nine decimals, and a sum that is made in another order can round the other way.
+    return old if isinstance(old, float) and new == pytest.approx(old, rel=0, abs=1.5e-9) else new
 
 
 def assert_rows_kept(before, after):
