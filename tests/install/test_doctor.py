@@ -83,7 +83,7 @@ def test_a_sound_install_and_then_what_a_team_forgets(cluster, doctor, ask, data
     cluster.remove(rival)
     assert found["resource-quotas"].startswith(f"warning: {other}/old:")
     assert found["coverage"].startswith("warning: No quota covers 2 GPUs in use: speech (2).")
-    assert found["quotas"].startswith("warning: Not as written: typo (PoolMissing).")
+    assert found["quotas"].startswith("warning: Not as written: typo (MatchesNothing), typo (PoolMissing).")
     assert "typo would evict" in found["rights"] and "eviction.enabled" in found["rights"]
     assert found["database"].startswith("problem: Its schema is 0002")
     assert found["prometheus"].startswith("problem: Prometheus at")
