@@ -31,14 +31,24 @@ def build_all():
         built = cached(name.partition(":")[0], inputs, partial(_build_on_base, base, dockerfile, name))
         shutil.copy(built / "image.tar", ARCHIVES / f"{built.name}.tar")
     shutil.rmtree(SCRATCH / "buildah", ignore_errors=True)
-    install = ["install", "--no-cache-dir", f"--target={METAFLOW_PACKAGE}", ROOT / "metaflow-gpuledger"]
-    run(sys.executable, "-m", "pip", *install)
+    # Cached, since pip needs the network to build it, and a run inside another has none.
+    package = ROOT / "metaflow-gpuledger"
+    installed = cached(package.name, _contents([package]), partial(_install, package))
+    shutil.copytree(installed, METAFLOW_PACKAGE)
+
+
+def _install(package, folder):
+    run(sys.executable, "-m", "pip", "install", "--no-cache-dir", f"--target={folder}", package)
 
 
 def _sources():
     """Everything that the build reads, so that a change to the tests alone needs no new image."""
     names = re.findall(r"^!(.+)$", (ROOT / ".dockerignore").read_text(), re.MULTILINE)
-    paths = sorted(path for name in names for path in (ROOT / name, *(ROOT / name).rglob("*")))
+    return _contents(ROOT / name for name in names)
+
+
+def _contents(tops):
+    paths = sorted(path for top in tops for path in (top, *top.rglob("*")))
     return [(path, path.read_bytes()) for path in paths if path.is_file() and "__pycache__" not in path.parts]
 
 
