@@ -204,9 +204,10 @@ def test_a_metaflow_control_pod_books_for_workers_that_come_later(cluster):
 def test_the_booking_of_a_pytorchjob_whose_workers_never_come_lapses(cluster):
     environment = {"env": [{"name": "PET_NNODES", "value": "2:4"}]}
     master = pod("master", labels={"training.kubeflow.org/job-name": "bert"}, container=environment)
-    cluster.create(quota("cap", 2), master, pod("other"))
+    cluster.create(quota("cap", 2), master)
+    cluster.wait_bound("master")  # Until its PyTorchJob has been looked up, a later pod may pass it.
+    cluster.create(pod("other"))
     wait_queued(cluster, "other")
-    cluster.wait_bound("master")
     long_ago = f"{datetime.now(UTC) - timedelta(minutes=10):%Y-%m-%dT%H:%M:%SZ}"
     cluster.api.patch(
         pod_path(cluster.namespace, "master"), {"metadata": {"annotations": {names.RELEASED_AT: long_ago}}}
