@@ -11,6 +11,9 @@ import yaml
 
 from gpuledger.cli.main import app
 from gpuledger.controller.health import metrics as collectors
+from gpuledger.model.gpus.models import MODEL_LABELS
+from gpuledger.model.nodes.clouds import _CAPACITY_LABELS
+from gpuledger.model.pods.pod import PodReader
 
 ROOT = Path(__file__).parents[2]
 
@@ -107,6 +110,22 @@ def alerts():
         for rule in group["rules"]
     )
     return _table(("Alert", "Severity", "For", "Fires when"), rows)
+
+
+def capacity_labels():
+    return _listed("Labels", _CAPACITY_LABELS)
+
+
+def model_labels():
+    return _listed("Labels", MODEL_LABELS)
+
+
+def kept_annotations():
+    return _listed("Annotations", sorted(PodReader()._kept))
+
+
+def _listed(title, names):
+    return f"**{title}:** " + ", ".join(f"`{name}`" for name in names)
 
 
 def _plain(text):
