@@ -63,8 +63,8 @@ def victims_ms(count):
     releases(state)
     for index in range(gpus, gpus + count):
         state.put(request(index, project="b", group=Group("g", count))._replace(gpus=8))
-    assert len(next(state.evictions_due()).requests) == gpus
-    return repeated_ms(lambda: next(state.evictions_due()), times=3)
+    assert len(next(state.explain().evictions_due()).requests) == gpus
+    return repeated_ms(lambda: next(state.explain().evictions_due()), times=3)
 
 
 def without_gpus(results):

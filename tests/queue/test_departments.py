@@ -35,6 +35,15 @@ def test_a_department_has_its_members_pods_and_its_limit_caps_them():
     assert world.standing("a").path == ("main", "research", "a")
 
 
+def test_a_department_with_no_team_has_no_pods():
+    world = company(limit=5)
+    for team in "abc":
+        world.delete_quota(team)
+    world.run("x", count=12)
+    assert (world.used("x"), world.standing("research").used) == (12, 0)
+    assert world.explain().unmatched() == {"research": "It has no `match`, and no quota names it as its pool."}
+
+
 def test_a_guarantee_is_lent_to_siblings_first():
     world = company()
     filler = world.run("other", count=24)

@@ -271,7 +271,7 @@ def test_removing_a_time_out_or_only_observing_calls_it_off(spec):
     pods = world.run("a")
     world.quota("cap", 2, **spec)
     world.wait(2 * HOUR)
-    reported = [request.id for request, _ in world.queue.timed_out_under_observation()]
+    reported = [request.id for request, _ in world.queue.explain().timed_out_under_observation()]
     assert (world.evicted(), reported) == ([], pods if spec else [])
 
 
@@ -360,7 +360,7 @@ def test_what_has_been_due_longest_is_evicted_first():
     for _ in range(2):
         world.run("c")
         world.wait(AFTER)
-    due = [(each.eviction.reason, len(each.requests)) for each in world.queue.evictions_due()]
+    due = [(each.eviction.reason, len(each.requests)) for each in world.queue.explain().evictions_due()]
     assert due == [("RunTimeout", 1), ("Reclaimed", 8), ("RunTimeout", 1)]
 
 
@@ -372,7 +372,7 @@ def test_nothing_is_reclaimed_that_a_later_time_out_frees():
     world.run("b")
     world.evicts = False
     world.wait(800)
-    assert [[each.id for each in due.requests] for due in world.queue.evictions_due()] == [[old]]
+    assert [[each.id for each in due.requests] for due in world.queue.explain().evictions_due()] == [[old]]
 
 
 def test_asking_what_would_be_evicted_changes_no_order():
@@ -386,7 +386,7 @@ def test_asking_what_would_be_evicted_changes_no_order():
         world.wait(1)
         world.run("b", name="newer")
         world.wait(AFTER)
-        assert not asks or list(world.queue.evictions_due())
+        assert not asks or list(world.queue.explain().evictions_due())
         world.team("c", 1)
         world.delete(*borrowers[:2])
         return world.settle()
@@ -400,9 +400,9 @@ def test_a_quota_that_is_deleted_while_its_pods_time_out_calls_the_evictions_off
     world.evicts = False
     world.run("a", count=3)
     world.wait(61)
-    assert len(list(world.queue.evictions_due())) == 3
+    assert len(list(world.queue.explain().evictions_due())) == 3
     world.delete_quota("cap")
-    assert list(world.queue.evictions_due()) == []
+    assert list(world.queue.explain().evictions_due()) == []
 
 
 def test_a_pod_whose_claim_another_uses_is_no_victim():

@@ -314,10 +314,10 @@ def test_nothing_is_evicted_for_a_pod_whose_affinity_to_other_pods_leaves_its_fi
 def test_a_pod_with_volumes_reclaims_only_where_they_are():
     world = pool()
     older, _ = scatter(world)
-    assert world.queue.volumes_to_look_up() == []
+    world.queue.await_volumes()
     (pod,) = world.run("b", 8, footprint=Footprint(has_volumes=True))
     world.wait(HOUR)
-    assert (world.evicted(), world.queue.volumes_to_look_up()) == ([], [pod])
+    assert (world.evicted(), world.explain().volumes_to_look_up()) == ([], [pod])
     world.queue.set_volumes(pod, [Constraints(terms=((Requirement("name", "In", ("n0",)),),))])
     world.wait(HOUR)
     assert world.evicted() == [older]

@@ -4,6 +4,7 @@ Other packages use only the names below: `Queue`, and the records that it takes 
 """
 
 from gpuledger.model.operator_settings import DEFAULT_RESERVE_AFTER
+from gpuledger.queue.actions import Recharge, Release
 from gpuledger.queue.eviction.evictions import Evict
 from gpuledger.queue.explain.explainer import Explainer, Prospect
 from gpuledger.queue.explain.lineup import Claim, Spot
@@ -14,7 +15,6 @@ from gpuledger.queue.policy.verdict import LACK_OF_ROOM, Reason, Verdict, Wait
 from gpuledger.queue.queue import Queue
 from gpuledger.queue.quotas.accounts import PROJECT_TEAM, Account
 from gpuledger.queue.quotas.nesting import MAX_DEPTH
-from gpuledger.queue.scheduler import Recharge, Release
 
 __all__ = [
     "DEFAULT_RESERVE_AFTER", "LACK_OF_ROOM", "MAX_DEPTH", "PROJECT_TEAM", "STUCK_SECONDS", "Account", "Claim", "Entry",

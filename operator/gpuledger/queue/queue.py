@@ -1,19 +1,16 @@
 """What the operator, the commands, the site and the simulator see of the queue."""
 
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 
 from gpuledger.model.operator_settings import DEFAULT_RESERVE_AFTER
-from gpuledger.model.pods.charge import Eviction
 from gpuledger.model.pods.constraints import Constraints
 from gpuledger.model.pods.footprint import Occupant
 from gpuledger.model.quotas.quota import Reclaim
 from gpuledger.model.quotas.saved import Saved
-from gpuledger.model.requests import GroupKey, Request
+from gpuledger.model.requests import GroupKey
 from gpuledger.queue import scheduler
 from gpuledger.queue.eviction.evictions import Evict, must_finish, unfinished
-from gpuledger.queue.eviction.making_room import due_needs
-from gpuledger.queue.eviction.timeouts import timed_out_under_observation
 from gpuledger.queue.explain.explainer import Explainer
 from gpuledger.queue.lanes.lane import Entry
 from gpuledger.queue.scheduler import Action
@@ -60,7 +57,7 @@ class Queue:
     def step(self, now: float, *, evict: bool = True) -> Action | None:
         """Returns the next thing to do, and counts it as done. If it fails, put its requests back as they are."""
         self.advance(now)
-        action = scheduler.next_action(self._state, evict=evict)
+        action = scheduler.next_action(Snapshot(self._state), evict=evict)
         for request in action.requests if isinstance(action, Evict) else [action.request] if action else ():
             self.put(request)
         return action
@@ -70,13 +67,6 @@ class Queue:
 
     def explain(self) -> Explainer:
         return Explainer(self._snapshot())
-
-    def evictions_due(self) -> Iterator[Evict]:
-        """What steps would evict now. It changes nothing."""
-        return scheduler.evictions(self._snapshot())
-
-    def timed_out_under_observation(self) -> Iterator[tuple[Request, Eviction]]:
-        return timed_out_under_observation(self._snapshot().state)
 
     @property
     def reclaiming(self) -> Mapping[str, Reclaim]:
@@ -89,12 +79,9 @@ class Queue:
     def pool_of(self, quota: str) -> str | None:
         return self._state.tree.parents.get(quota)
 
-    def volumes_to_look_up(self) -> list[str]:
-        """From the first call on, nothing is evicted for these requests before `set_volumes`."""
-        evidence = self._state.evidence
-        evidence.awaits_volumes = True
-        requests = (need.request for need in due_needs(self._snapshot()))
-        return [each.id for each in requests if each.footprint.has_volumes and each.id not in evidence.volumes]
+    def await_volumes(self) -> None:
+        """From now on, nothing is evicted for a request with volumes before `set_volumes`."""
+        self._state.evidence.awaits_volumes = True
 
     def set_volumes(self, request_id: str, volumes: list[Constraints]) -> None:
         if request_id in self.entries:

@@ -67,9 +67,8 @@ class Attempt:
     def _is_still_due(self) -> bool:
         """The writes may have taken seconds, in which a pod can start, end or be given up."""
         self.withdraw(self._evict.requests)
-        is_due = any(
-            {each.id for each in due.requests} == self._pods.keys() for due in self._view.queue.evictions_due()
-        )
+        due = self._view.queue.explain().evictions_due()
+        is_due = any({request.id for request in each.requests} == self._pods.keys() for each in due)
         self._assume()
         return is_due
 

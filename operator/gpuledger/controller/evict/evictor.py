@@ -57,6 +57,7 @@ class Evictor:
         self._reported: set[str] = set()
         self._looked_up_at: dict[str, float] = {}
         self.writes_land_by = 0.0
+        view.queue.await_volumes()
 
     async def run(self) -> None:
         pause: float = ROUND_SECONDS
@@ -65,12 +66,12 @@ class Evictor:
             await self._check_right()
             if not self._leader.active:
                 continue
-            await self._look_up_volumes()
             began_at = time.perf_counter()
             is_due = self._survey()
             pause = max(ROUND_SECONDS, (time.perf_counter() - began_at) / _PLANNING_SHARE)
             if is_due or any(self._view.queue.unfinished_evictions()):
                 await self._evict(self._leader.term)
+            await self._look_up_volumes()
 
     @property
     def _evicts(self) -> bool:
@@ -86,7 +87,6 @@ class Evictor:
     async def _look_up_volumes(self) -> None:
         """A few in each round, those that were tried longest ago first."""
         queue, pods = self._view.queue, self._view.pods.by_uid
-        self._looked_up_at = {uid: self._looked_up_at.get(uid, 0) for uid in queue.volumes_to_look_up()}
         for uid in sorted(self._looked_up_at, key=self._looked_up_at.__getitem__)[:LOOKUPS_A_ROUND]:
             self._looked_up_at[uid] = time.monotonic()
             with reported("evict"):
@@ -94,13 +94,14 @@ class Evictor:
                     queue.set_volumes(uid, volumes)
 
     def _survey(self) -> bool:
-        """Reports what would be evicted and is not. Returns whether an eviction is due."""
-        queue = self._view.queue
-        spared = list(queue.timed_out_under_observation())
+        """Notes the volumes to look up, and reports what would be evicted and is not. Returns whether any is due."""
+        moment = self._view.queue.explain()
+        self._looked_up_at = {uid: self._looked_up_at.get(uid, 0) for uid in moment.volumes_to_look_up()}
+        spared = list(moment.timed_out_under_observation())
         if self._only_reports:
-            spared += [(request, evict.eviction) for evict in queue.evictions_due() for request in evict.requests]
+            spared += [(request, evict.eviction) for evict in moment.evictions_due() for request in evict.requests]
         self._report(spared)
-        first = next(queue.evictions_due(), None) if self._evicts else None
+        first = next(moment.evictions_due(), None) if self._evicts else None
         return self._evicted.rate_allows(len(first.requests)) if first else False
 
     def _report(self, spared: list[tuple[Request, Eviction]]) -> None:

@@ -15,8 +15,9 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import find, keep
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.nodes.wants import Wants
-from gpuledger.queue.policy.kept_nodes import Round, keeps
+from gpuledger.queue.policy.kept_nodes import keeps
 from gpuledger.queue.policy.nodes import outlook
+from gpuledger.queue.policy.order import Round
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import OVERDUE_SECONDS, Snapshot, once, promises
 
@@ -94,9 +95,9 @@ class _Plan:
         for entry in leaving:
             self._what_if.evict(entry)
         own = {need.request.id for need in needs}
-        for each in keeps(snapshot):
-            if each.rank.round == Round.UNDER_WAY and each.rank.place.id not in own:
-                each.placement.take_from(self._what_if.room)
+        for keeper, placement in keeps(snapshot).values():
+            if keeper.rank.round == Round.UNDER_WAY and keeper.place.id not in own:
+                placement.take_from(self._what_if.room)
         self._victims: dict[object, list[Victim]] = {}
 
     def is_still_a_need(self, need: Need) -> bool:

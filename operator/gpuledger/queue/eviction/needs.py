@@ -13,9 +13,9 @@ from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.keeping import keeps_from, kept_from
-from gpuledger.queue.policy.kept_nodes import released_without_nodes
+from gpuledger.queue.policy.node_keepers import released_without_nodes
 from gpuledger.queue.policy.nodes import outlook_of
-from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_guarantees
+from gpuledger.queue.policy.order import Rank, place_in_line, rank_of
 from gpuledger.queue.policy.turns import Team, is_barred, teams_in
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once
@@ -42,21 +42,18 @@ class Need(NamedTuple):
 @once
 def guaranteed_needs(snapshot: Snapshot, pool: str) -> list[Need]:
     """Of a pool at the top, whether they are due or not, in the order in which they will be served."""
-    state = snapshot.state
-    graces = (
-        rule.max_grace for name, rule in snapshot.tree.reclaiming.items() if snapshot.tree.pools[name].top == pool
-    )
-    soon = Snapshot(state, ahead=min([EXIT_SECONDS, *graces]))
+    pools = snapshot.tree.pools
+    graces = (rule.max_grace for name, rule in snapshot.tree.reclaiming.items() if pools[name].top == pool)
+    soon = Snapshot(snapshot.state, ahead=min([EXIT_SECONDS, *graces]))
 
-    def rank(need: Need) -> tuple[Shares, float, Place]:
-        assert need.team and need.claim
-        return rank_among_guarantees(snapshot, need.team, need.claim, place_of(need.request))
+    def rank(need: Need) -> Rank:
+        return rank_of(snapshot, place_of(need.request), need.team, need.claim)
 
     teams = (_needs_of(soon, team, lanes) for team in teams_in(soon, pool) if (lanes := _guaranteed_lanes(soon, team)))
     return [*_released_needs(snapshot, pool), *merge(*teams, key=rank)]
 
 
-def urgent_needs(snapshot: Snapshot) -> Iterator[Need]:
+def urgent_needs(snapshot: Snapshot) -> list[Need]:
     """Those that have holders of a lower priority beside them, whether they are due or not."""
     state, found = snapshot.state, []
     for lane in state.waiting.lanes.values() if snapshot.tree.preempts else ():
@@ -65,18 +62,13 @@ def urgent_needs(snapshot: Snapshot) -> Iterator[Need]:
         if not assignment.preempting or lane.behind or lane.is_dormant or lane.key.is_gathering:
             continue
         quota, team = snapshot.tree.quotas[assignment.preempting[0]], assignment.line.team
-        lower = sum(
-            gpus
-            for priority, gpus in _gpus_by_priority(snapshot, quota.name, team).items()
-            if priority < request.priority
-        )
+        held = _gpus_by_priority(snapshot, quota.name, team)
+        lower = sum(gpus for priority, gpus in held.items() if priority < request.priority)
         if quota.preempt and lower and not (kept_from(snapshot, lane) or (team and is_barred(snapshot, team, lane))):
-            for place in lane.places.islice(stop=1 if lane.key.group else lower // lane.key.gpus + 1):
+            for place in _front(lane, lower):
                 due_at = place.created_at + quota.preempt.after
-                found.append(
-                    (place, Need(state.entries[place.id].request, lane.wants, lane, team, due_at, None, quota.name))
-                )
-    return (need for _, need in sorted(found, key=lambda each: each[0]))
+                found.append(Need(state.entries[place.id].request, lane.wants, lane, team, due_at, None, quota.name))
+    return sorted(found, key=lambda need: place_of(need.request))
 
 
 def reclaims_from(state: State, claim: Account, since: float) -> float:
@@ -131,16 +123,16 @@ def _is_possible(snapshot: Snapshot, lane: Lane) -> bool:
     return outlook_of(snapshot, lane.demand) != "never" or bool(snapshot.state.fleet.models_for(lane.key.want))
 
 
-def _front(snapshot: Snapshot, team: Team, lane: Lane) -> Iterator[Place]:
-    """As many of a lane's requests as a guarantee could hold, and the next, which may keep the rest of it."""
-    room = max(snapshot.balance(level).free for level in team.levels)
-    return lane.places.islice(stop=1 if lane.key.group else max(room, 0) // lane.key.gpus + 1)
+def _front(lane: Lane, gpus: int) -> Iterator[Place]:
+    """As many of a lane's requests as these GPUs could serve, and the next, which may keep the rest of them."""
+    return lane.places.islice(stop=1 if lane.key.group else max(gpus, 0) // lane.key.gpus + 1)
 
 
 def _needs_of(snapshot: Snapshot, team: Team, lanes: set[Lane]) -> Iterator[Need]:
     """Releases the team's line on paper, for as long as it fits a guarantee and the team's own limits."""
     what_if, kept, account = snapshot.what_if(), dict[Account, Place](), team.account
-    line = ((place, lane) for lane in walk(team.branches) for place in _front(snapshot, team, lane))
+    room = max(snapshot.balance(level).free for level in team.levels)
+    line = ((place, lane) for lane in walk(team.branches) for place in _front(lane, room))
     in_line = ((place_in_line(snapshot, lane, place), lane) for place, lane in line)
     for place, lane in sorted(in_line, key=lambda each: each[0]):
         demand, claim = lane.demand, claim_of(what_if, account, lane.demand)

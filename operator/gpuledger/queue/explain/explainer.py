@@ -1,9 +1,15 @@
 """The questions that people ask of the queue."""
 
+from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from gpuledger.queue.eviction.making_room import making_room
+from gpuledger.model.pods.charge import Eviction
+from gpuledger.model.requests import Request
+from gpuledger.queue.eviction.due import evictions_due
+from gpuledger.queue.eviction.evictions import Evict
+from gpuledger.queue.eviction.making_room import due_needs, making_room
 from gpuledger.queue.eviction.needs import Pause, pause_of, reclaims_from
+from gpuledger.queue.eviction.timeouts import timed_out_under_observation
 from gpuledger.queue.explain.lineup import Claim, Spot, line_up
 from gpuledger.queue.explain.names import seen_names, unmatched
 from gpuledger.queue.explain.nodes import node_note
@@ -62,6 +68,17 @@ class Explainer:
         """For `Queue.seen`, so that a team which is idle over a restart does not look like a typing error."""
         return seen_names(self._snapshot, quota)
 
+    def evictions_due(self) -> Iterator[Evict]:
+        """What steps would evict now."""
+        return evictions_due(self._snapshot)
+
+    def timed_out_under_observation(self) -> Iterator[tuple[Request, Eviction]]:
+        return timed_out_under_observation(self._state)
+
+    def volumes_to_look_up(self) -> list[str]:
+        requests, known = (need.request for need in due_needs(self._snapshot)), self._state.evidence.volumes
+        return [each.id for each in requests if each.footprint.has_volumes and each.id not in known]
+
     def claim_of_holder(self, entry: Entry) -> Claim | None:
         """`loan` while its team is above its guarantee, since any of the team's pods can then be taken."""
         if not entry.team:
@@ -83,7 +100,7 @@ class Explainer:
                 break
             if claim == "guarantee" and not passed_over:
                 what_if.free(other.accounts, -other.request.gpus)
-        waits = check_lane(entry.lane.deciding, what_if).waits if entry.lane else ()
+        waits = check_lane(what_if, entry.lane.deciding).waits if entry.lane else ()
         return any(wait.on_nodes or (wait.lacks and wait.account in shared) for wait in waits)
 
     def prospect(self, entry: Entry, team: Account) -> Prospect:

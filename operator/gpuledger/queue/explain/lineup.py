@@ -9,15 +9,15 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.check import check_lane
-from gpuledger.queue.policy.order import Shares, place_in_line, rank_among_borrowers, rank_among_guarantees
+from gpuledger.queue.policy.order import Rank, place_in_line, rank_of, rank_under_way
 from gpuledger.queue.policy.turns import keeper_over, turns_in
 from gpuledger.queue.policy.verdict import HOPELESS
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.snapshot import Snapshot, once
 
 Claim = Literal["guarantee", "loan"]
-_GUARANTEES, _LOANS = 1, 2
-"""The numbers of those rounds."""
+_UNDER_WAY, _GUARANTEES, _LOANS = 0, 1, 2
+"""The numbers of those passes over a line."""
 
 
 class Spot(NamedTuple):
@@ -35,7 +35,7 @@ class _Unit(NamedTuple):
     places: list[Place]
 
 
-_Ranked = tuple[tuple[int, Shares, float, Place], list[Spot]]
+_Ranked = tuple[int, Rank, list[Spot]]
 
 
 @once
@@ -58,8 +58,8 @@ def line_up(snapshot: Snapshot) -> list[Spot]:
         has_free_gpus = isinstance(pool, str) and snapshot.balance(Account(pool)).free > 0
         first = _first_in(snapshot, str(pool)) if has_free_gpus else None
         # A merge compares only the heads, so each team keeps its own order.
-        turns = sorted(merge(*teams), key=lambda ranked: not first or ranked[1][0].place.id != first.id)
-        lines.append([spot for _, spots in turns for spot in spots])
+        turns = sorted(merge(*teams), key=lambda ranked: not first or ranked[-1][0].place.id != first.id)
+        lines.append([spot for *_, spots in turns for spot in spots])
     return list(merge(*lines, key=lambda spot: spot.place))
 
 
@@ -77,32 +77,30 @@ def _on_paper(what_if: Snapshot, line: Line, units: list[_Unit]) -> Iterator[_Ra
 
     def may_start(lane: Lane) -> bool:
         """Once the pool, or outside pools the FairShare quota, has room."""
-        awaited, waits = lane.key.shared or [Account(line.fair or "")], check_lane(lane.deciding, what_if).waits
+        awaited, waits = lane.key.shared or [Account(line.fair or "")], check_lane(what_if, lane.deciding).waits
         return all((each.account in awaited or each.on_nodes) and each.reason not in HOPELESS for each in waits)
 
     def may_borrow(lane: Lane) -> bool:
         return not team or fits_beside_guarantees(what_if, team, lane.demand)
 
-    rounds: list[Callable[[Lane], bool]] = [
+    passes: list[Callable[[Lane], bool]] = [
         lambda lane: lane.demand.jumps_the_line and may_start(lane),
         lambda lane: bool(claim(lane)) and may_start(lane),
         lambda lane: may_borrow(lane) and may_start(lane),
         may_borrow,
         lambda _: True,
     ]
-    for number, accepts in enumerate(rounds):
+    for number, accepts in enumerate(passes):
         left = []
         for unit in _by_turn(what_if, line, units):
             if not accepts(unit.lane):
                 left.append(unit)
                 continue
-            within, rank = claim(unit.lane), (Shares(), 0.0, unit.places[0].among_teams())
-            if team and within and number == _GUARANTEES:
-                rank = rank_among_guarantees(what_if, team, within, unit.places[0])
-            elif team and number >= _LOANS:
-                rank = rank_among_borrowers(what_if, team), *rank[1:]
+            within, first = claim(unit.lane), unit.places[0]
+            rank = rank_of(what_if, first, team, within if number == _GUARANTEES else None)
             told: Claim | None = team and ("guarantee" if within else "loan")
-            yield (number, *rank), [Spot(place, told, number > _LOANS) for place in unit.places]
+            spots = [Spot(place, told, number > _LOANS) for place in unit.places]
+            yield number, rank_under_way(first) if number == _UNDER_WAY else rank, spots
             what_if.release(unit.lane)
         units = sorted(left, key=lambda unit: unit.places[0])
 

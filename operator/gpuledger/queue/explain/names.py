@@ -11,11 +11,14 @@ _MOST_SHOWN = 3
 
 def unmatched(snapshot: Snapshot) -> dict[str, str]:
     present, found = _present(snapshot), {}
+    pools = {quota.pool for quota in snapshot.tree.quotas.values()}
     for name, quota in snapshot.tree.quotas.items():
         unseen = [each for each in _named_by(quota.match) if not _is_seen(snapshot, *each)]
         if sum(kind == "namespace" for kind, _ in unseen) < len(quota.match.namespaces):  # One of them is enough.
             unseen = [each for each in unseen if each[0] != "namespace"]
-        if unseen:
+        if name in snapshot.tree.without_match and name not in pools:
+            found[name] = "It has no `match`, and no quota names it as its pool."
+        elif unseen:
             found[name] = " ".join(_told(kind, value, present[kind]) for kind, value in unseen[:_MOST_SHOWN])
     return found
 

@@ -3,7 +3,7 @@
 from gpuledger.formats.wording import counted, some_of
 from gpuledger.model.nodes.node import PORT
 from gpuledger.queue.lanes.lane import Entry, Lane
-from gpuledger.queue.policy.kept_nodes import Keep, keeps
+from gpuledger.queue.policy.kept_nodes import keeps
 from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.policy.passing import guarantee_elsewhere
 from gpuledger.queue.policy.verdict import Verdict
@@ -15,10 +15,10 @@ _WORDS = {"cpu": "CPU", "memory": "memory", "pods": "room for one more pod"}
 def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
     if not (wait := next((each for each in verdict.waits if each.on_nodes), None)):
         return None
-    if wait is not verdict.waits[0] and entry.request.id not in _keeps_by_id(snapshot):
+    if wait is not verdict.waits[0] and entry.request.id not in keeps(snapshot):
         return None  # Nodes are full when their quota is, so that alone is no news.
     if wait.kept_for:
-        nodes = _nodes_of(_keeps_by_id(snapshot)[wait.kept_for.id])
+        nodes = sorted(keeps(snapshot)[wait.kept_for.id].placement.nodes)
         return f"The free room on {some_of(nodes)} is kept for {wait.kept_for.namespace}/{wait.kept_for.name}."
     lanes = [lane.deciding for lane in entry.open_lanes]
     lane = next((each for each in lanes if outlook_of(snapshot, each.demand) == "later"), None)
@@ -30,21 +30,12 @@ def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
         who = "No nodes could take all of its group" if lanes[0].key.group else "No node could take it"
         return f"{who}, even once all tasks had ended. Check its requests, selectors and tolerations."
     first = lane.first().id if lane.key.group else entry.request.id
-    if not (keep := _keeps_by_id(snapshot).get(first)):
+    if not (keep := keeps(snapshot).get(first)):
         return f"{_lack(snapshot, lane)}."
-    nodes, state = _nodes_of(keep), snapshot.state
+    nodes, state = sorted(keep.placement.nodes), snapshot.state
     left = counted(sum(pod in state.entries for node in nodes for pod in state.fleet.on_node[node]), "pod")
     are, have = ("is", "has") if len(nodes) == 1 else ("are", "have")
     return f"{_lack(snapshot, lane)}; {some_of(nodes)} {are} kept for it, and {have} {left} left."
-
-
-@once
-def _keeps_by_id(snapshot: Snapshot) -> dict[str, Keep]:
-    return {each.rank.place.id: each for each in keeps(snapshot)}
-
-
-def _nodes_of(keep: Keep) -> list[str]:
-    return sorted({node for _, node in keep.placement.pods})
 
 
 @once

@@ -128,10 +128,10 @@ def _keeper_of(snapshot: Snapshot, name: str) -> tuple[Place | None, bool]:
 def _keepers_of_nodes(snapshot: Snapshot) -> dict[str, tuple[Place, bool]]:
     """By the quotas that fix their nodes."""
     found: dict[str, tuple[Place, bool]] = {}
-    for rank, _, _ in reversed(keeps(snapshot)):
-        for lane in snapshot.state.entries[rank.place.id].open_lanes:
+    for keeper, _ in reversed(keeps(snapshot).values()):
+        for lane in snapshot.state.entries[keeper.place.id].open_lanes:
             if outlook(snapshot, lane.wants) == "later":
-                found |= dict.fromkeys(lane.key.hardware, (rank.place, rank.is_guaranteed))
+                found |= dict.fromkeys(lane.key.hardware, (keeper.place, keeper.is_guaranteed))
     return found
 
 
@@ -167,10 +167,8 @@ def _survey_lanes(state: State) -> tuple[Counter[str], dict[str, float]]:
 
 
 def _stuck(state: State) -> defaultdict[str, list[Request]]:
-    stuck, entries = (
-        defaultdict(list),
-        map(state.entries.__getitem__, state.tallies.not_started - state.tallies.leaving),
-    )
+    stuck = defaultdict(list)
+    entries = map(state.entries.__getitem__, state.tallies.not_started - state.tallies.leaving)
     for entry in sorted(entries, key=lambda entry: (entry.request.holds_since, entry.request.id)):
         request = entry.request
         if (request.node_name and request.obstacle) or state.now - request.holds_since >= STUCK_SECONDS:

@@ -20,9 +20,11 @@ _NOT_IN_LINE = {
 
 def message_for(state: State, entry: Entry, wait: Wait) -> str:
     if not (entry.lane and (account := wait.account)):
-        return _NOT_IN_LINE[wait.reason].format(obstacle=entry.request.obstacle, gpus=_gpus(entry.request.gpus))
+        return _NOT_IN_LINE[wait.reason].format(
+            obstacle=entry.request.obstacle, gpus=counted(entry.request.gpus, "GPU")
+        )
     lane = entry.lane.deciding
-    asked, group = _gpus(lane.demand.whole), lane.key.group
+    asked, group = counted(lane.demand.whole, "GPU"), lane.key.group
     if group and lane.demand.whole > lane.demand.gpus:
         asked += f' for group "{group.name[:100]}" of {lane.size} pods'
     if wait.reason == "no-node":
@@ -90,7 +92,3 @@ def _stuck_rollout(state: State, lane: Lane) -> str:
                 " ones are ready. Set maxSurge: 0 and maxUnavailable: 1 in its strategy, or have the limit raised."
             )
     return ""
-
-
-def _gpus(count: int) -> str:
-    return "1 GPU" if count == 1 else f"{count} GPUs"

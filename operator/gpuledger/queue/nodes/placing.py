@@ -24,6 +24,10 @@ class Placement(NamedTuple):
     pods: list[tuple[Want, str]]
     within: str | None = None
 
+    @property
+    def nodes(self) -> set[str]:
+        return {node for _, node in self.pods}
+
     def node_of(self, want: Want) -> str:
         return next(node for each, node in self.pods if each == want)
 

@@ -9,21 +9,21 @@ from gpuledger.queue.policy.turns import is_barred, keeper_over
 from gpuledger.queue.policy.verdict import HOPELESS, LACK_OF_ROOM, Reason, Verdict, Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance
-from gpuledger.queue.snapshot import Snapshot
+from gpuledger.queue.snapshot import Snapshot, once
 
 
 def check(request: Request, snapshot: Snapshot) -> Verdict:
     """A request fares as the first of its lane does, and a group that has not started as its first member does."""
     if request.stage in ("other-gate", "claim", "refused"):
         return Verdict((Wait(request.stage),))
-    verdicts = [check_lane(lane.deciding, snapshot) for lane in snapshot.state.entries[request.id].open_lanes]
+    verdicts = [check_lane(snapshot, lane.deciding) for lane in snapshot.state.entries[request.id].open_lanes]
     if any(verdict.fits for verdict in verdicts):  # It needs room under only one model.
         return Verdict()
     verdicts.sort(key=lambda verdict: verdict.waits[0].reason in HOPELESS)
     return Verdict(tuple(dict.fromkeys(wait for verdict in verdicts for wait in verdict.waits)))
 
 
-def check_lane(lane: Lane, snapshot: Snapshot) -> Verdict:
+def check_lane(snapshot: Snapshot, lane: Lane) -> Verdict:
     if lane.key.is_gathering:
         return Verdict((Wait("gathering"),))
     team = lane.key.line.team
@@ -42,6 +42,9 @@ def check_lane(lane: Lane, snapshot: Snapshot) -> Verdict:
     if team and not any(account in full for account in lane.key.pools) and not lane.demand.jumps_the_line:
         waits += _out_of_turn(snapshot, lane, team)
     return Verdict(tuple(waits))
+
+
+verdict_on = once(check_lane)
 
 
 def _hopeless(lane: Lane, balances: dict[Account, Balance]) -> tuple[Wait, ...]:

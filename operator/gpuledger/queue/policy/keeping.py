@@ -3,7 +3,7 @@
 Such a request is a keeper. Nothing is set apart for it: a later request just may not take room that it needs.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from gpuledger.queue.lanes.index import Branch, walk
@@ -111,10 +111,8 @@ def _has_cause(snapshot: Snapshot, branch: Branch, balance: Balance) -> bool:
     return branch.crossed or not balance.fits(demand) or outlook_of(snapshot, demand) == "later"
 
 
-def in_order(
-    snapshot: Snapshot, branches: list[Branch], closed_to: Callable[[Lane], Iterable[Account]] | None = None
-) -> Iterable[Lane]:
+def in_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:
     """The lanes below these branches of one line. It may leave out those from which room is plainly kept."""
     if branches and branches[0].shape.line.fair:
         return sorted(walk(branches), key=lambda lane: place_in_line(snapshot, lane))
-    return walk(branches, closed_to or (lambda lane: kept_from(snapshot, lane)))
+    return walk(branches, lambda lane: kept_from(snapshot, lane))

@@ -1,6 +1,10 @@
-"""Who is ahead: of the requests in a line, and of the teams in a pool."""
+"""Who is ahead: of the requests in a line, and of the teams in a pool.
 
-import math
+Releases, kept nodes, reclaim and the places in line that people see all go by this.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
 
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
@@ -9,6 +13,26 @@ from gpuledger.queue.snapshot import Snapshot, promises
 
 _DIGITS = 8
 """Two histories that differ only by rounding, as across a restart, must come to one order."""
+
+
+class Round(IntEnum):
+    UNDER_WAY = 0
+    """It or its group has been released, or it replaces a pod."""
+    PROMISED = 1
+    """Pods were evicted for it. What they free is not for an older one that has only just come to fit."""
+    GUARANTEED = 2
+    WITHIN_DEPARTMENT = 3
+    """It borrows, within the guarantee of a department."""
+    OTHER = 4
+
+
+class Rank(NamedTuple):
+    """The least goes first."""
+
+    round: Round
+    score: tuple[float, ...]
+    """When it was promised its room, or else what it has borrowed."""
+    place: Place
 
 
 def place_in_line(snapshot: Snapshot, lane: Lane, place: Place | None = None) -> Place:
@@ -20,22 +44,22 @@ def place_in_line(snapshot: Snapshot, lane: Lane, place: Place | None = None) ->
     return place.with_share(round(snapshot.share(user), _DIGITS))
 
 
-Shares = tuple[float, ...]
+def rank_of(snapshot: Snapshot, place: Place, team: Account | None, claim: Account | None) -> Rank:
+    """`claim` is the guarantee that it is within."""
+    if promise := promises(snapshot).get(place.id):
+        return Rank(Round.PROMISED, (promise.made_at,), place.among_teams())
+    if not team:
+        return Rank(Round.OTHER, (), place)
+    if claim == team:
+        return Rank(Round.GUARANTEED, (), place.among_teams())
+    return Rank(Round.WITHIN_DEPARTMENT if claim else Round.OTHER, borrowed_by(snapshot, team), place.among_teams())
 
 
-def rank_among_guarantees(
-    snapshot: Snapshot, team: Account, claim: Account, place: Place
-) -> tuple[Shares, float, Place]:
-    """By age. But what was evicted for one pod is not for an older one that has only just come to fit.
-
-    Those that borrow within their department's guarantee come after those within their own team's.
-    """
-    promise = promises(snapshot).get(place.id)
-    shares = () if claim == team else rank_among_borrowers(snapshot, team)
-    return (0,) if promise and shares else shares, promise.made_at if promise else math.inf, place.among_teams()
+def rank_under_way(place: Place) -> Rank:
+    return Rank(Round.UNDER_WAY, (), place.among_teams())
 
 
-def rank_among_borrowers(snapshot: Snapshot, team: Account) -> Shares:
-    """Where two teams' branches part, the side that has borrowed least for its weight is ahead."""
+def borrowed_by(snapshot: Snapshot, team: Account) -> tuple[float, ...]:
+    """For its weight, and from the top down, so that two teams are judged where their branches part."""
     tree = snapshot.tree
     return tuple(round(snapshot.share(level) / tree.weight_of(level), _DIGITS) for level in reversed(tree.levels(team)))

@@ -3,9 +3,10 @@
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.policy.borrowing import claim_of
-from gpuledger.queue.policy.kept_nodes import Keep, keeps_ahead_of, nodes_for
+from gpuledger.queue.policy.kept_nodes import keeps_ahead_of, nodes_for
+from gpuledger.queue.policy.node_keepers import Contender
 from gpuledger.queue.policy.nodes import outlook_of
-from gpuledger.queue.policy.verdict import Reason, Wait
+from gpuledger.queue.policy.verdict import Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 
@@ -38,31 +39,29 @@ def _behind_keepers(snapshot: Snapshot, lane: Lane) -> list[Wait]:
     fixing = snapshot.tree.fixing(lane.key.hardware) if outlook_of(snapshot, lane.demand) == "now" else None
     if not (fixing or (lane.key.line.pool and promises(snapshot))):
         return []
-    ahead = keeps_ahead_of(snapshot, lane)
+    ahead, pool = keeps_ahead_of(snapshot, lane), lane.key.line.pool
     if nodes_for(snapshot, lane):
-        kept = ((each, account) for each in ahead for account in _taken_from(snapshot, each, lane))
-        return [Wait(_reason(each), account, kept_for=each.rank.place) for each, account in kept][:1]
+        return [_behind(keeper, account) for keeper, _ in ahead for account in _taken_from(snapshot, keeper, lane)][:1]
+    if not fixing:
+        ahead = [each for each in ahead if each.keeper.line.pool == pool and not each.keeper.lane]
     allowed = snapshot.state.fleet.allowed(lane.key.want)
-    ahead = ahead if fixing else [each for each in ahead if each.rank.line.pool == lane.key.line.pool and not each.lane]
-    in_the_way = [each for each in ahead if any(node in allowed for _, node in each.placement.pods)]
-    account = Account(fixing.name if fixing else lane.key.line.pool or "")
-    return [
-        Wait(_reason(each), account, 0, each.rank.place, True) for each in (in_the_way or (ahead if fixing else []))[:1]
-    ]
+    in_the_way = [each for each in ahead if not allowed.isdisjoint(each.placement.nodes)]
+    account = Account(fixing.name if fixing else pool or "")
+    return [_behind(keeper, account, on_nodes=True) for keeper, _ in in_the_way or (ahead if fixing else [])][:1]
 
 
-def _taken_from(snapshot: Snapshot, keep: Keep, lane: Lane) -> list[Account]:
+def _taken_from(snapshot: Snapshot, keeper: Contender, lane: Lane) -> list[Account]:
     """While it waits for a node, it keeps the room that it has in its departments."""
-    if not keep.lane or lane.demand.jumps_the_line:
+    if not keeper.lane or lane.demand.jumps_the_line:
         return []
-    shared = (each for each in lane.key.shared if each in keep.lane.key.shared and each not in snapshot.tree.all_nodes)
-    balances = ((each, snapshot.balance(each)) for each in shared)
-    wanted = keep.lane.demand
+    shared = (each for each in lane.key.shared if each in keeper.lane.key.shared)
+    balances = ((each, snapshot.balance(each)) for each in shared if each not in snapshot.tree.all_nodes)
+    wanted = keeper.lane.demand
     return [each for each, balance in balances if balance.fits(wanted) and not balance.after(lane.demand).fits(wanted)]
 
 
-def _reason(keep: Keep) -> Reason:
-    return "guarantee" if keep.rank.is_guaranteed else "reserved"
+def _behind(keeper: Contender, account: Account, *, on_nodes: bool = False) -> Wait:
+    return Wait("guarantee" if keeper.is_guaranteed else "reserved", account, kept_for=keeper.place, on_nodes=on_nodes)
 
 
 def _behind_heirs(snapshot: Snapshot, lane: Lane) -> list[Wait]:

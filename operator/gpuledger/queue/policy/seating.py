@@ -7,7 +7,7 @@ from gpuledger.model.requirements import Requirement
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import Placement, areas, find
 from gpuledger.queue.policy.borrowing import claim_of
-from gpuledger.queue.policy.check import check_lane
+from gpuledger.queue.policy.check import verdict_on
 from gpuledger.queue.policy.kept_nodes import keeps_ahead_of, nodes_for, room_for
 from gpuledger.queue.policy.turns import turns_in
 from gpuledger.queue.snapshot import Snapshot
@@ -30,7 +30,7 @@ def best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
     def may_go(lane: Lane) -> bool:
         is_first = lane.first() == fitting.first() and not lane.behind
         has_turn = not lane.key.line.pool or turns_in(snapshot, lane.key.line.pool).next is lane
-        return lane is fitting or (is_first and has_turn and check_lane(lane, snapshot).fits)
+        return lane is fitting or (is_first and has_turn and verdict_on(snapshot, lane).fits)
 
     def drawbacks(lane: Lane) -> tuple[bool, bool, int]:
         is_guaranteed = lane.key.line.team and claim_of(snapshot, lane.key.line.team, lane.demand)
@@ -72,8 +72,8 @@ def _apart_from_replicas(snapshot: Snapshot, lane: Lane, service: GroupKey | Non
 
 def _off_kept_nodes(snapshot: Snapshot, lane: Lane, found: Placement) -> tuple[Requirement, ...]:
     """The scheduler would choose the emptiest node, which is the one that is kept for another."""
-    kept = {node for each in keeps_ahead_of(snapshot, lane) for _, node in each.placement.pods}
-    fleet, own = snapshot.state.fleet, {node for _, node in found.pods}
-    labels = (fleet.nodes[node].machine.node_labels or {} for node in (kept - own) & fleet.allowed(lane.key.want))
+    fleet = snapshot.state.fleet
+    kept = {node for each in keeps_ahead_of(snapshot, lane) for node in each.placement.nodes} - found.nodes
+    labels = (fleet.nodes[node].machine.node_labels or {} for node in kept & fleet.allowed(lane.key.want))
     hosts = sorted(each[HOSTNAME] for each in labels if HOSTNAME in each)
     return (Requirement(HOSTNAME, "NotIn", tuple(hosts)),) if hosts else ()

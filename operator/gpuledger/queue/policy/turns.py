@@ -1,7 +1,7 @@
 """Whose turn it is in a pool, with all its departments."""
 
 from collections.abc import Iterator
-from itertools import groupby
+from heapq import heapify, heappop, heappush
 from typing import NamedTuple
 
 from gpuledger.queue.lanes.index import Branch
@@ -15,7 +15,7 @@ from gpuledger.queue.policy.borrowing import (
     lacking_pool,
 )
 from gpuledger.queue.policy.keeping import first_keeper, in_order, kept_from
-from gpuledger.queue.policy.order import place_in_line, rank_among_borrowers, rank_among_guarantees
+from gpuledger.queue.policy.order import borrowed_by, place_in_line, rank_of
 from gpuledger.queue.policy.passing import held_back
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
@@ -68,9 +68,7 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     # 2. Requests within their team's guarantee, and then within a department's. Freed GPUs are kept for them at once.
     for levels in (slice(1), slice(1, None)):
         guaranteed = [turn for team in teams for claim in team.levels[levels] if (turn := team.guaranteed_turn(claim))]
-        guaranteed.sort(
-            key=lambda turn: rank_among_guarantees(snapshot, turn.team, turn.claim or turn.team, turn.place)
-        )
+        guaranteed.sort(key=lambda turn: rank_of(snapshot, turn.place, turn.team, turn.claim))
         if guaranteed and not snapshot.being_reclaimed(pool):  # What was evicted for the first is not for another.
             yield from (turn for turn in guaranteed if turn.lane)
         yield from guaranteed
@@ -79,9 +77,21 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     yield from _oldest_first([team.incomplete_turn() for team in with_owners])
 
     # 4. Borrowers, by what their departments and teams have borrowed.
-    ranks = {team: rank_among_borrowers(snapshot, team.account) for team in teams}
-    for _, equals in groupby(sorted(teams, key=ranks.__getitem__), key=ranks.__getitem__):
-        yield from _oldest_first([team.borrowing_turn() for team in equals])
+    yield from _borrowers(snapshot, teams)
+
+
+def _borrowers(snapshot: Snapshot, teams: "list[Team]") -> Iterator[Turn]:
+    """A team stands at its oldest request until that comes to the top. Only then is its turn worked out."""
+    heap = [(borrowed_by(snapshot, team.account), team.oldest(), index) for index, team in enumerate(teams)]
+    heapify(heap)
+    turns: dict[int, Turn] = {}
+    while heap:
+        borrowed, _, index = heappop(heap)
+        if index in turns:
+            yield turns[index]
+        elif turn := teams[index].borrowing_turn():
+            turns[index] = turn
+            heappush(heap, (borrowed, turn.place.among_teams(), index))
 
 
 def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
@@ -92,14 +102,12 @@ def _preemptors(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     """What their victims have freed is their team's own, whoever's turn it would be."""
     heirs = (heir for heir, promise in promises(snapshot).items() if promise.by_preemption)
     for lane in (lane for heir in heirs for lane in promised_lanes(snapshot, heir)):
-        if (
-            (team := lane.key.line.team)
-            and lane.key.line.pool == pool
-            and not (lane.behind or is_barred(snapshot, team, lane))
-        ):
-            has_room = all(balance.fits(lane.demand) for balance in snapshot.balances(lane).values())
-            if has_room and not (kept_from(snapshot, lane) or held_back(snapshot, lane)):
-                yield Turn(team, lane.first(), lane)
+        team = lane.key.line.team
+        if not team or lane.key.line.pool != pool or lane.behind or is_barred(snapshot, team, lane):
+            continue
+        has_room = all(balance.fits(lane.demand) for balance in snapshot.balances(lane).values())
+        if has_room and not (kept_from(snapshot, lane) or held_back(snapshot, lane)):
+            yield Turn(team, lane.first(), lane)
 
 
 def is_barred(snapshot: Snapshot, team: Account, lane: Lane) -> bool:
@@ -118,19 +126,21 @@ class Team:
         self._snapshot, self.account, self.branches = snapshot, account, branches
         self.levels = snapshot.tree.levels(account)
 
+    def oldest(self) -> Place:
+        return min(branch.first().among_teams() for branch in self.branches)
+
     def booked_turn(self) -> Turn | None:
         return self._first([each for each in self.branches if each.shape.demand.jumps_the_line and self._fits(each)])
 
     def guaranteed_turn(self, claim: Account) -> Turn | None:
-        if not (first := self._first(self.within(claim))) or not first.lane:
+        if not ((branches := self.within(claim)) and (first := self._first(branches)) and first.lane):
             return None
         if (keeper := self.keeper_of(claim)) and keeper.place < first.place:
             return keeper._replace(claim=claim)
         if fits_pool(self._snapshot, self.account, first.lane.demand):
             return first._replace(claim=claim)
-        return Turn(
-            self.account, first.place, None, lacking_pool(self._snapshot, self.account, first.lane.demand), claim
-        )
+        kept_in = lacking_pool(self._snapshot, self.account, first.lane.demand)
+        return Turn(self.account, first.place, None, kept_in, claim)
 
     def incomplete_turn(self) -> Turn | None:
         return self._keeper([each for each in self.branches if each.shape.demand.completes_group])
@@ -160,10 +170,10 @@ class Team:
     def _first(self, branches: list[Branch]) -> Turn | None:
         """The first of these from which no room is kept, and that lacks nothing, or lacks room by count."""
         snapshot = self._snapshot
-        for lane in in_order(snapshot, branches) if branches else ():
-            if not kept_from(snapshot, lane) and (
-                lacking_pool(snapshot, self.account, lane.demand) or not held_back(snapshot, lane)
-            ):
+        for lane in in_order(snapshot, branches):
+            if kept_from(snapshot, lane):
+                continue
+            if lacking_pool(snapshot, self.account, lane.demand) or not held_back(snapshot, lane):
                 return Turn(self.account, place_in_line(snapshot, lane), lane)
         return None
 

@@ -42,6 +42,10 @@ class Assignment(NamedTuple):
     preempting: tuple[str, ...] = ()
     """The enforced quotas with `preempt`, the narrowest first."""
 
+    def also_in(self, other: "Assignment") -> "Assignment":
+        """For one that waits under several models, and so shows as queued in the quotas of each."""
+        return self._replace(totals=tuple(dict.fromkeys(self.totals + other.totals)))
+
     def charge_for(self, request: Request) -> Charge:
         """What is fixed on the request at its release."""
         member = self.line.team.member if self.line.team else None

@@ -1,5 +1,6 @@
 """Which quota is in which pool, as far as their `pool` fields make a tree."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
@@ -28,9 +29,13 @@ def misfit_of(quota: Quota, quotas: Mapping[str, Quota]) -> Misfit | None:
 
 
 def departments_without_match(quotas: Mapping[str, Quota]) -> set[str]:
-    """They have their members' pods, and not all that there are."""
-    named = (quotas[each.pool] for each in quotas.values() if each.pool and each.pool in quotas)
-    return {each.name for each in named if each.pool and each.match == Match()}
+    """They have their members' pods, and not all that there are.
+
+    So has one with no members yet, or it would take the pods of the others in its pool.
+    """
+    members = Counter(each.pool for each in quotas.values() if each.pool in quotas)
+    nested = (each for each in quotas.values() if each.pool and each.match == Match())
+    return {each.name for each in nested if members[each.name] or members[each.pool] > 1}
 
 
 def covering(matched: list[Quota], without_match: set[str], quotas: Mapping[str, Quota]) -> list[Quota]:

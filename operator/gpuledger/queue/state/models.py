@@ -9,9 +9,22 @@ from gpuledger.model.requests import Request
 from gpuledger.model.requirements import Requirement
 from gpuledger.queue.nodes.fleet import Fleet
 from gpuledger.queue.nodes.wants import want_of
+from gpuledger.queue.quotas.assignments import Assignment, Assignments
+from gpuledger.queue.quotas.tree import QuotaTree
 
 
-def choices_of(request: Request, on_models: list[Quota], fleet: Fleet) -> list[str]:
+def assignments_by_model(
+    request: Request, named: Assignment, assignments: Assignments, tree: QuotaTree, fleet: Fleet
+) -> tuple[dict[str | None, Assignment], tuple[str | None, ...]]:
+    """One for each lane that it waits in, the likeliest first. Also the models in the order of its preference."""
+    on_models = [tree.quotas[name] for name in named.on_models]
+    if not (on_models and (choices := tuple(_choices_of(request, on_models, fleet)))):
+        return {None: named}, (None,)
+    by_model = ((model, assignments.of(request, (model,))) for model in choices)
+    return dict(sorted(by_model, key=lambda each: not any(map(tree.limit, each[1].teams)))), choices
+
+
+def _choices_of(request: Request, on_models: list[Quota], fleet: Fleet) -> list[str]:
     """In the order of its preference. With none, it goes by the models that it names.
 
     A model that no node has is a choice only with cause to think that one will come. Pinned to any other, the pod

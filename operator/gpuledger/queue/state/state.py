@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import reduce
 
 from gpuledger.model.groups.sizes import Size
 from gpuledger.model.namespaces import Namespace
@@ -14,7 +15,7 @@ from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.groups.bookings import Member, Site
 from gpuledger.queue.groups.holds import Holds
 from gpuledger.queue.groups.sizing import Lookup, Sizing
-from gpuledger.queue.lanes.lane import Entry, Lane, lane_key
+from gpuledger.queue.lanes.lane import Entry, lane_key
 from gpuledger.queue.lanes.places import place_of
 from gpuledger.queue.lanes.waiting import Waiting
 from gpuledger.queue.nodes.fleet import Fleet, Load
@@ -25,7 +26,7 @@ from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.quotas.tree import QuotaTree
 from gpuledger.queue.state.evidence import Evidence
 from gpuledger.queue.state.memory import Memory, Span
-from gpuledger.queue.state.models import choices_of
+from gpuledger.queue.state.models import assignments_by_model
 from gpuledger.queue.state.tallies import Tallies
 
 PROMISE_SECONDS = 60
@@ -251,23 +252,15 @@ class State:
         return entry
 
     def _line_up(self, request: Request, named: Assignment) -> Entry:
-        on_models = [self.tree.quotas[name] for name in named.on_models]
-        if not (on_models and (models := tuple(choices_of(request, on_models, self.fleet)))):
-            return Entry(request, named, lanes=(self._join_lane(request, named, None, (None,)),))
-        assignments = {model: self.assignment_on(request, model) for model in models}
-        likeliest = sorted(models, key=lambda model: not any(map(self.tree.limit, assignments[model].teams)))
-        lanes = tuple(self._join_lane(request, assignments[model], model, models) for model in likeliest)
-        totals = tuple(dict.fromkeys(total for model in likeliest for total in assignments[model].totals))
-        return Entry(request, assignments[likeliest[0]]._replace(totals=totals), lanes=lanes)
-
-    def _join_lane(
-        self, request: Request, assignment: Assignment, model: str | None, choices: tuple[str | None, ...]
-    ) -> Lane:
-        key = lane_key(request, place := place_of(request), assignment, self.tree, model, choices)
-        if key.enforced and request.group:
-            key = self.sizing.add(request, request.group, key, self.now)
-            self._due_at(self.sizing.gathering.get(request.id, math.inf))
-        return self.waiting.add(place, key)
+        by_model, choices = assignments_by_model(request, named, self.assignments, self.tree, self.fleet)
+        place, lanes = place_of(request), []
+        for model, assignment in by_model.items():
+            key = lane_key(request, place, assignment, self.tree, model, choices)
+            if key.enforced and request.group:
+                key = self.sizing.add(request, request.group, key, self.now)
+                self._due_at(self.sizing.gathering.get(request.id, math.inf))
+            lanes.append(self.waiting.add(place, key))
+        return Entry(request, reduce(Assignment.also_in, by_model.values()), lanes=tuple(lanes))
 
     def _review(self, old: Entry | None, new: Entry | None) -> None:
         """Brings all else up to date with one request, as it was counted and as it is now."""

@@ -1,0 +1,150 @@
+"""The requests that have room kept for them on nodes."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gpuledger.queue.counting import Tally
+from gpuledger.queue.lanes.lane import Entry, Lane
+from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.nodes.wants import Want, Wants, want_of
+from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, lacking_pool
+from gpuledger.queue.policy.keeping import in_order, keeps_from, kept_from
+from gpuledger.queue.policy.nodes import outlook, outlook_of
+from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_of, rank_under_way
+from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
+from gpuledger.queue.state.state import State
+
+MAX_SIZES = 16
+"""For more, too many nodes would stand half empty at once."""
+
+
+class Contender(NamedTuple):
+    """A request that wants nodes. Lines and pools share nodes, so any two of these can be compared."""
+
+    rank: Rank
+    line: Line
+    place: Place
+    in_line: Place
+    wants: Wants
+    lane: Lane | None = None
+    """None for pods that are released, or are yet to be created."""
+
+    @property
+    def is_guaranteed(self) -> bool:
+        return bool(self.line.team) and Round.PROMISED <= self.rank.round <= Round.WITHIN_DEPARTMENT
+
+    def is_ahead_of(self, other: "Contender") -> bool:
+        if self.rank.round != other.rank.round or self.rank.round <= Round.PROMISED:
+            return self.rank < other.rank
+        if self.line == other.line:
+            return self.in_line < other.in_line
+        if self.line.pool and self.line.pool == other.line.pool:
+            return self.rank < other.rank
+        return self.place < other.place
+
+
+def head_of(snapshot: Snapshot, lane: Lane) -> Contender:
+    place, team = lane.first(), lane.key.line.team
+    if lane.demand.jumps_the_line:
+        rank = rank_under_way(place)
+    else:
+        # The requests of a lane are alike, so its first takes the room that was promised to any of them.
+        heirs = (snapshot.state.entries[heir] for heir in promises(snapshot) if lane in promised_lanes(snapshot, heir))
+        ranked = next((place_of(heir.request) for heir in heirs), place)
+        rank = rank_of(snapshot, ranked, team, team and claim_of(snapshot, team, lane.demand))
+    return Contender(rank, lane.key.line, place, place_in_line(snapshot, lane), lane.wants, lane)
+
+
+@once
+def node_keepers(snapshot: Snapshot) -> list[Contender]:
+    """Of the requests of one size that merely wait, only the first. The next would not be served before it anyway."""
+    found, sizes = dict[str, Contender](), set[object]()
+    waiting = sorted(_first_in_each_branch(snapshot), key=lambda keeper: keeper.rank)
+    for keeper in (*_under_way(snapshot), *_promised(snapshot), *waiting):
+        wants = keeper.wants
+        size = keeper.line.pool, wants.first.constraints, wants.first.models, *((w.gpus, n) for w, n in wants.pods)
+        is_next = size not in sizes and len(sizes) < MAX_SIZES
+        if keeper.place.id not in found and (keeper.rank.round <= Round.PROMISED or is_next):
+            found[keeper.place.id] = keeper
+            sizes.add(size)
+    return sorted(found.values(), key=lambda keeper: keeper.rank.round)
+
+
+def released_without_nodes(state: State) -> list[tuple[Entry, Wants]]:
+    """Each pod, or the first of those of one group."""
+    together = defaultdict(list)
+    for entry in sorted(map(state.entries.__getitem__, state.tallies.without_node), key=lambda e: place_of(e.request)):
+        together[entry.request.charged_group or entry.request.id].append(entry)
+    found = []
+    for entries in together.values():
+        pods: Tally[Want] = Tally()
+        pods.add((_want_of(each) for each in entries), 1)
+        found.append((entries[0], _wants_like(entries[0], pods)))
+    return found
+
+
+def _under_way(snapshot: Snapshot) -> Iterator[Contender]:
+    """Released pods that have found no node, and the members of started groups that are yet to be created."""
+    state = snapshot.state
+    found = [each for each in released_without_nodes(state) if _is_sure_to_use_it(snapshot, each[0])]
+    for key in state.holds.due:
+        if (booking := state.holds[key].open) and key not in state.waiting.of_owner:
+            last = state.entries[booking.last_member]
+            if last.request.gpus and (count := booking.booking.left // last.request.gpus):
+                found.append((last, _wants_like(last, {_want_of(last): count})))
+    for entry, wants in found:
+        place = place_of(entry.request)
+        if place.id in promises(snapshot):
+            yield Contender(rank_of(snapshot, place, None, None), entry.assignment.line, place, place, wants)
+        elif outlook(snapshot, wants) != "unchecked":
+            yield Contender(rank_under_way(place), Line(), place, place, wants)
+
+
+def _promised(snapshot: Snapshot) -> Iterator[Contender]:
+    for heir in promises(snapshot):
+        place = place_of(snapshot.state.entries[heir].request)
+        for lane in promised_lanes(snapshot, heir):
+            yield Contender(rank_of(snapshot, place, None, None), lane.key.line, place, place, lane.wants, lane)
+
+
+def _first_in_each_branch(snapshot: Snapshot) -> Iterator[Contender]:
+    for top in snapshot.state.waiting.lines_with_room():
+        for line in top.passing() if top.shape.line.pool else [top]:
+            for branch in line.passing():
+                # One that has a node needs only its turn. The rest of its group may still lack theirs.
+                prospect = outlook_of(snapshot, demand := branch.shape.demand)
+                if prospect == "later" or (prospect == "now" and demand.completes_group):
+                    free = (lane for lane in in_order(snapshot, [branch]) if not kept_from(snapshot, lane))
+                    if (lane := next(free, None)) and (keeper := _as_keeper(snapshot, lane)):
+                        yield keeper
+
+
+def _as_keeper(snapshot: Snapshot, lane: Lane) -> Contender | None:
+    """One that is neither guaranteed nor under way keeps nodes when it would keep GPUs."""
+    team = lane.key.line.team
+    if team and lacking_pool(snapshot, team, lane.demand):  # It keeps room by count first.
+        return None
+    if (head := head_of(snapshot, lane)).rank.round != Round.OTHER:
+        return head
+    account = team or Account(lane.key.line.fair or lane.key.hardware[0])
+    place, in_line = (keeps_from(snapshot, each, account) for each in (head.place, head.in_line))
+    if place and in_line and (not team or fits_beside_guarantees(snapshot, team, lane.demand)):
+        return head._replace(place=place, in_line=in_line)
+    return None
+
+
+def _is_sure_to_use_it(snapshot: Snapshot, entry: Entry) -> bool:
+    footprint = entry.request.footprint
+    return entry.request.id in promises(snapshot) or not (footprint.depends_on_pods or footprint.has_volumes)
+
+
+def _want_of(holder: Entry) -> Want:
+    return want_of(holder.request, holder.request.charge and holder.request.charge.model)
+
+
+def _wants_like(holder: Entry, pods: dict[Want, int]) -> Wants:
+    within = holder.request.charge and holder.request.charge.within
+    topology = holder.request.footprint.topology if within else None
+    return Wants(tuple(pods.items()), holder.assignment.hardware, topology=topology, within=within)
