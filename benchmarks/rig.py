@@ -12,9 +12,10 @@ from gpuledger.bundled import MANIFESTS
 from gpuledger.kube import patches
 from gpuledger.kube.api import PAGE_SIZE, PODS, status_path
 from gpuledger.model.pods.pod import PodReader
+from gpuledger.sandbox.control_plane import ControlPlane
 from gpuledger.sandbox.postgres import Postgres
 from tests.support.cluster import Cluster
-from tests.support.control_plane import ControlPlane
+from tests.support.control_plane import Operator
 from tests.support.waiting import eventually
 
 LIMIT = 8
@@ -27,7 +28,7 @@ def fresh_cluster(manifests=MANIFESTS):
     with Postgres(durable=True) as postgres, ControlPlane() as plane:
         if manifests:
             plane.install_manifests(manifests)
-        cluster = Cluster(plane)
+        cluster = Cluster(plane, operator_class=Operator)  # A fork would share its memory and skip its imports.
         cluster.url = postgres.create_database()
         for namespace in ("team", "other"):
             plane.create_namespace(namespace)

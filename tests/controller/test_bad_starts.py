@@ -1,24 +1,19 @@
 """What is wrong at the start is said in one line."""
 
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from gpuledger.sandbox.processes import environment_without
+from tests.support.forks import run_program
 
 pytestmark = pytest.mark.servers
 CRD = "customresourcedefinition/gpuquotas.gpuledger.io"
 
 
 def failure(*arguments, **env):
-    done = subprocess.run(
-        [sys.executable, "-m", "gpuledger", *arguments],
-        env=environment_without("GPULEDGER_", "KUBE") | {"KUBECONFIG": "/no/such/file"} | env,
-        capture_output=True,
-        text=True,
-        timeout=120,
+    done = run_program(
+        *arguments, env=environment_without("GPULEDGER_", "KUBE") | {"KUBECONFIG": "/no/such/file"} | env
     )
     assert done.returncode == 1
     (line,) = (done.stdout + done.stderr).splitlines()

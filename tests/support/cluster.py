@@ -22,6 +22,7 @@ from gpuledger.sandbox import lifecycle
 from gpuledger.sandbox.client import collection_path, object_path
 from gpuledger.sandbox.kubelet import Kubelet
 from tests.support.control_plane import Operator
+from tests.support.forks import Forked
 from tests.support.waiting import consistently, eventually
 
 ADMISSION = "/apis/admissionregistration.k8s.io"
@@ -61,6 +62,10 @@ _PART_OF = "app.kubernetes.io/part-of"
 _MAY_NOT_GATE = re.compile("record.only|gate.namespaces", re.IGNORECASE)
 
 
+class ForkedOperator(Forked, Operator):
+    pass
+
+
 class Cluster:
     """It starts with no nodes, no quotas, no operator and no kubelet.
 
@@ -73,9 +78,10 @@ class Cluster:
 
     open: ClassVar[list["Cluster"]] = []
 
-    def __init__(self, plane, spared_namespace=None):
+    def __init__(self, plane, spared_namespace=None, operator_class=ForkedOperator):
         """Nothing is removed from `spared_namespace` afterwards, nor what the operator that runs there has made."""
         self.plane = plane
+        self._operator_class = operator_class
         self._spared = {spared_namespace} if spared_namespace else set()
         self.api = plane.api
         self.operators = []
@@ -149,7 +155,7 @@ class Cluster:
         Unless told otherwise it makes no admission policy, which takes seconds to load and to unload.
         """
         options["env"] = {"GPULEDGER_ADMISSION": "webhook", **options.get("env", {})}
-        operator = self._running.enter_context(Operator(self.plane, *flags, **options))
+        operator = self._running.enter_context(self._operator_class(self.plane, *flags, **options))
         self.operators.append(operator)
         if wait:
             operator.wait_ready()

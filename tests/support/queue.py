@@ -1,9 +1,7 @@
 """Waiting on what the queue shows."""
 
-import subprocess
-import sys
-
 from gpuledger.sandbox.processes import environment_without
+from tests.support.forks import run_program
 from tests.support.waiting import eventually
 
 
@@ -61,6 +59,6 @@ def gpuledger(cluster, *arguments, **options):
     env = environment_without("GPULEDGER_", "KUBE") | {
         "KUBECONFIG": str(options.get("kubeconfig", cluster.plane.kubeconfig))
     }
-    done = subprocess.run([sys.executable, "-m", "gpuledger", *arguments], env=env, capture_output=True, text=True)
+    done = run_program(*arguments, env=env)
     assert done.returncode == 0 or not options.get("check", True), done.stderr
     return done.stdout

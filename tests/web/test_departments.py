@@ -1,17 +1,16 @@
 """Nested pools, kept nodes and conditions, as the operator leaves them, in `gpuledger queue` and on the site."""
 
 import re
-import subprocess
 
 import pytest
 
 from gpuledger.kube.api import QUOTAS
 from gpuledger.sandbox import lifecycle
 from tests.support.builders import node, pod, quota
-from tests.support.queue import wait_queued
+from tests.support.queue import gpuledger, wait_queued
 from tests.support.waiting import eventually
 from tests.web.browser import set_screen
-from tests.web.visiting import PROGRAM, environment, serving
+from tests.web.visiting import serving
 
 LONG = "foundation-models-multilingual-research"
 KEPT = "No node has 8 free; n1 is kept for it, and has 1 pod left."
@@ -39,19 +38,15 @@ def kubeconfig(module_cluster):
     return str(cluster.plane.kubeconfig)
 
 
-def test_the_command(kubeconfig):
-    def queue(*flags):
-        command, variables = [*PROGRAM, "queue", *flags], environment(KUBECONFIG=kubeconfig)
-        return subprocess.run(command, env=variables, capture_output=True, text=True, check=True).stdout
-
-    printed = queue()
+def test_the_command(module_cluster, kubeconfig):
+    printed = gpuledger(module_cluster, "queue")
     tree = ["main", "  product", "    ads", "  research", f"    {LONG}", "    speech"]
     assert [line[: len(LONG) + 4].rstrip() for line in printed.splitlines()[1:7]] == tree
     assert f"/large: {KEPT}" in printed
     assert f"{LONG} (GuaranteeUnmet): Pods wait for 8 GPUs" in printed
     assert "ads (MatchesNothing)" in printed
     assert re.findall(r"Next in pool (\w+)", printed) == ["main"]
-    assert "    speech" in queue("--quota=main")
+    assert "    speech" in gpuledger(module_cluster, "queue", "--quota=main")
 
 
 def test_the_site(kubeconfig, browser):

@@ -1,7 +1,6 @@
 """Starts `gpuledger ui`, and reads its pages over plain HTTP."""
 
 import re
-import sys
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from html.parser import HTMLParser
@@ -14,9 +13,9 @@ from gpuledger.ledger.database import Database
 from gpuledger.ledger.schema import migrate
 from gpuledger.sandbox.processes import Workspace, environment_without
 from tests.answers.history import MONDAY, History
+from tests.support.forks import PROGRAM, Forked
 
 HOSTILE = "<img src=x onerror=alert(1)>\"'&amp;{{7*7}}"
-PROGRAM = (sys.executable, "-m", "gpuledger")
 
 
 class Site:
@@ -82,7 +81,8 @@ def environment(**variables):
 @contextmanager
 def serving(*flags, **variables):
     with Workspace() as workspace:
-        process = workspace.spawn("ui", [*PROGRAM, "ui", "--port=0", *flags], environment(**variables))
+        command = [*PROGRAM, "ui", "--port=0", *flags]
+        process = workspace.adopt(Forked(command, workspace.directory / "ui.log", env=environment(**variables)))
         process.wait_until(lambda: "Serving" in process.log())
         site = Site(re.search(r"Serving (\S+)", process.log())[1])
         site.process = process

@@ -43,8 +43,7 @@ class Etcd:
             f"--advertise-client-urls={self.url}",
             f"--listen-peer-urls={self._peer_url}",
             *(f"--{side}{flag}" for side in ("", "peer-") for flag in tls),
-            "--heartbeat-interval=20",  # A lone member still waits for an election before it serves.
-            "--election-timeout=100",
+            "--election-timeout=500",  # A lone member still waits for an election before it serves.
             "--logger=zap",
         ]
         self._workspace.write("etcd.log", "")  # An earlier run's log would say that this one is ready.

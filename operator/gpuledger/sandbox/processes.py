@@ -41,21 +41,27 @@ class Process:
         self.log_path = log_path
         self._halt_signal = halt_signal
         self._ended = False
-        with log_path.open("ab") as log:
-            self._popen = subprocess.Popen(
+        log_path.touch()
+        self._popen = self._launch(command, env, cwd or log_path.parent, user)
+        self.pid = self._popen.pid
+        reaper.remember(self.pid, halt_signal)
+
+    def _launch(
+        self, command: Sequence[str | Path], env: Mapping[str, str] | None, cwd: Path, user: pwd.struct_passwd | None
+    ) -> subprocess.Popen[bytes]:
+        with self.log_path.open("ab") as log:
+            return subprocess.Popen(
                 command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 env=env,
-                cwd=cwd or log_path.parent,
+                cwd=cwd,
                 start_new_session=True,
                 user=user.pw_uid if user else None,
                 group=user.pw_gid if user else None,
                 extra_groups=[] if user else None,
             )
-        self.pid = self._popen.pid
-        reaper.remember(self.pid, halt_signal)
 
     @property
     def exit_code(self) -> int | None:
