@@ -17,7 +17,9 @@ theme:
   palette: {primary: blue grey}
   features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
 extra_css: [style.css]
-plugins: [search]
+extra_javascript: [search.js]
+plugins:
+  - search: {pipeline: [trimmer]}  # The default drops words such as `after` and `why`, which are our fields and commands.
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences

@@ -115,7 +115,8 @@ spec:
                     project:
                       description: >-
                         The pod's project, which is the first of: the label gpuledger.io/project on its namespace, that
-                        label or annotation on the pod, the project that its engine names, the namespace's name.
+                        label or annotation on the pod, what the operator's --project-from names, the project that its
+                        engine names, the namespace's name.
                       type: string
                       nullable: true
                       maxLength: 253
@@ -395,7 +396,7 @@ spec:
                 timeouts:
                   description: >-
                     When a released pod is evicted. A pod keeps the shortest time-outs that it was released under.
-                    Evicting needs the kustomize component eviction.
+                    Evicting needs the chart's eviction.enabled, or the kustomize component eviction.
                   type: object
                   nullable: true
                   x-kubernetes-validations:
@@ -442,7 +443,8 @@ spec:
                 reclaim:
                   description: >-
                     On a pool: evict borrowers when a pod within a guarantee waits. Departments inherit it. Without it,
-                    nothing is evicted for a guarantee. Evicting needs the kustomize component eviction.
+                    nothing is evicted for a guarantee.
+                    Evicting needs the chart's eviction.enabled, or the kustomize component eviction.
                   type: object
                   nullable: true
                   required: [after]
@@ -468,7 +470,7 @@ spec:
                 preempt:
                   description: >-
                     Evict pods of the same quota and team that have a lower priority, if a waiting pod then starts.
-                    Evicting needs the kustomize component eviction.
+                    Evicting needs the chart's eviction.enabled, or the kustomize component eviction.
                   type: object
                   nullable: true
                   required: [after]

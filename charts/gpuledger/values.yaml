@@ -22,7 +22,7 @@ admission:
   mode: policy
 
 eviction:
-  # The right to evict, which a quota's `reclaim` and `timeouts` need.
+  # The right to evict, which a quota's `reclaim`, `preempt` and `timeouts` need.
   enabled: false
   dryRun: false
   perMinute: null

@@ -69,7 +69,7 @@ def _parameter(parameter):
 
 
 def values():
-    return f"```yaml\n{(ROOT / 'charts/gpuledger/values.yaml').read_text()}```"
+    return _yaml_file("charts/gpuledger/values.yaml")
 
 
 def metrics():
@@ -104,12 +104,7 @@ def _collected_metrics():
 
 
 def alerts():
-    (group,) = yaml.safe_load((ROOT / "manifests/monitoring/alerts.yaml").read_text())["groups"]
-    rows = (
-        (f"`{rule['alert']}`", rule["labels"]["severity"], rule.get("for", ""), f"`{rule['expr']}`")
-        for rule in group["rules"]
-    )
-    return _table(("Alert", "Severity", "For", "Fires when"), rows)
+    return _yaml_file("manifests/monitoring/alerts.yaml")
 
 
 def capacity_labels():
@@ -122,6 +117,10 @@ def model_labels():
 
 def kept_annotations():
     return _listed("Annotations", sorted(PodReader()._kept))
+
+
+def _yaml_file(path):
+    return f"```yaml\n{(ROOT / path).read_text()}```"
 
 
 def _listed(title, names):
