@@ -204,6 +204,10 @@ def test_a_run_is_chosen_whole_and_never_together_with_its_namesakes(cluster, gp
         (("release", "a", "--run", "7"), "Name one pod"),
         (("release", "--all", "--run", "7"), "Name one pod"),
         (("release", "--all", "--run", ""), "Name one pod"),
+        (("release", "--all", "-n", ""), "--namespace is ''"),
+        (("release", "--all", "-n", ".."), "--namespace is '..'"),
+        (("bump", "a", "--reason", "late", "-n", " "), "--namespace is ' '"),
+        (("cancel", "--never-started", "--older-than", "1h", "-y", "-n", ""), "--namespace is ''"),
     ],
 )
 def test_bad_arguments_are_refused_before_the_cluster_is_asked(gpuledger, monkeypatch, tmp_path, arguments, cause):

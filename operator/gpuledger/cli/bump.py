@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
+    ActedOnNamespace,
     RunOrPod,
     RunUser,
     RunWorkflow,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def bump(
     target: RunOrPod,
     reason: Annotated[str, typer.Option(help=REASON_HELP)],
-    namespace: filters.Namespace = None,
+    namespace: ActedOnNamespace = None,
     user: RunUser = None,
     workflow: RunWorkflow = None,
 ) -> None:

@@ -12,7 +12,7 @@ import typer
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import answering_api, names_and_ids, pod_reader
 from gpuledger.cli.common.database import reading_ledger
-from gpuledger.cli.common.held_pods import REASON_HELP, checked_reason
+from gpuledger.cli.common.held_pods import REASON_HELP, ActedOnNamespace, checked_reason
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import note, print_table, remark
 from gpuledger.errors import UserError
@@ -54,7 +54,7 @@ def cancel(
     user: filters.User = None,
     project: filters.Project = None,
     workflow: filters.Workflow = None,
-    namespace: filters.Namespace = None,
+    namespace: ActedOnNamespace = None,
     reason: Annotated[str | None, typer.Option(help=REASON_HELP)] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what would be ended.")] = False,

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
+    ActedOnNamespace,
     RunUser,
     RunWorkflow,
     checked_reason,
@@ -27,7 +27,7 @@ def release(
         bool, typer.Option("--all", help="Every held pod, in all namespaces unless one is given.")
     ] = False,
     reason: Annotated[str | None, typer.Option(help=REASON_HELP)] = None,
-    namespace: filters.Namespace = None,
+    namespace: ActedOnNamespace = None,
     user: RunUser = None,
     workflow: RunWorkflow = None,
 ) -> None:

@@ -1,5 +1,6 @@
 """What the commands on runs and pods share: the reason, the choice of pods, and what is printed of each."""
 
+import re
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING, Annotated
@@ -22,6 +23,18 @@ RunOrPod = Annotated[
 ]
 RunUser = Annotated[str | None, typer.Option("--user", "-u", help="The run's user, where runs share an id.")]
 RunWorkflow = Annotated[str | None, typer.Option(help="The run's workflow, where runs share an id.")]
+
+
+def _checked_namespace(text: str | None) -> str | None:
+    """An unset variable in a script must not come to mean the whole cluster."""
+    if text is not None and not re.fullmatch("[a-z0-9-]+", text.strip()):
+        raise UserError(f"--namespace is {text!r}, which is no namespace's name.")
+    return text and text.strip()
+
+
+ActedOnNamespace = Annotated[
+    str | None, typer.Option("--namespace", "-n", callback=_checked_namespace, help="Only this namespace.")
+]
 
 
 def checked_reason(text: str) -> str:
