@@ -1,7 +1,13 @@
 """`gpuledger doctor` and `stand-down`, on installs that are well and on broken ones."""
 
+import asyncio
+
 import pytest
 
+from gpuledger.doctor import install
+from gpuledger.kube.api import Api
+from gpuledger.kube.credentials import Credentials
+from gpuledger.kube.settings import read_settings
 from gpuledger.model.names import EXEMPT
 from tests.answers.conftest import gpuledger  # noqa: F401
 from tests.answers.exporter import monitoring
@@ -88,6 +94,17 @@ def test_a_sound_install_and_then_what_a_team_forgets(cluster, doctor, ask, data
     assert found["database"].startswith("problem: Its schema is 0002")
     assert found["prometheus"].startswith("problem: Prometheus at")
     assert "that namespace is exempt" in doctor("-n", other)["gate"]
+
+
+@pytest.mark.parametrize(("flag", "why"), [("--record-only", "only records"), ("--gate-namespaces=a", "leaves it out")])
+def test_a_gate_that_a_flag_leaves_out_is_no_problem(cluster, flag, why):
+    async def gate():
+        async with Api(Credentials(cluster.plane.kubeconfig)) as api:
+            return await install.gate(api, cluster.namespace, await read_settings(api))
+
+    cluster.start_operator(flag)
+    level, message, _ = asyncio.run(gate())
+    assert (level, why in message) == ("warning", True)
 
 
 def test_a_broken_install(cluster, doctor, ask, monkeypatch):

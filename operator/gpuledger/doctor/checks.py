@@ -29,10 +29,10 @@ async def of_cluster(namespace: str | None, flags: Overrides) -> AsyncIterator[F
             if definition.message == install.NOT_INSTALLED:
                 return
             yield await _asked("leader", install.leader(api))
-            yield await _asked("gate", install.gate(api, namespace or api.credentials.namespace()))
+            settings = (await read_settings(api)).overridden(flags)
+            yield await _asked("gate", install.gate(api, namespace or api.credentials.namespace(), settings))
             yield await _asked("protection", install.protection(api))
             yield await _asked("rights", install.rights(api))
-            settings = (await read_settings(api)).overridden(flags)
             yield await _asked("resource-quotas", quotas.resource_quotas(api, settings.resources))
             for finding in await _of_quotas(api, flags):
                 yield finding

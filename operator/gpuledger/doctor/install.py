@@ -10,11 +10,13 @@ from gpuledger.bundled import CRD, MANIFESTS
 from gpuledger.doctor.findings import Verdict
 from gpuledger.formats.wording import some_of
 from gpuledger.kube.admission import hole_in_protection
-from gpuledger.kube.api import NAMESPACES, OPERATOR, QUOTAS, Api, ApiError, pod_path
+from gpuledger.kube.api import NAMESPACES, OPERATOR, QUOTAS, WEBHOOKS, Api, ApiError, pod_path
 from gpuledger.kube.lease import LEASE, RENEW_SECONDS
 from gpuledger.model import names
+from gpuledger.model.operator_settings import OperatorSettings
 from gpuledger.model.pods.pod import gates_of
 from gpuledger.model.quotas.quota import read_quota
+from gpuledger.model.requirements import read_requirements
 from gpuledger.model.values import Json
 
 NOT_INSTALLED = "GpuQuota is not installed."
@@ -64,7 +66,7 @@ async def leader(api: Api) -> Verdict:
     return Verdict("problem", "No replica leads, so no held pod is released.", _LOGS)
 
 
-async def gate(api: Api, namespace: str) -> Verdict:
+async def gate(api: Api, namespace: str, settings: OperatorSettings) -> Verdict:
     """A dry run: the pod goes through admission, and is not stored."""
     try:
         pod = await api.request("POST", pod_path(namespace), _TRIAL_POD, params={"dryRun": "All"}, timeout=30)
@@ -76,7 +78,7 @@ async def gate(api: Api, namespace: str) -> Verdict:
     if names.GATE in gates_of(pod["spec"]):
         return Verdict("ok", f"A GPU pod in {namespace} comes back with the gate.")
     passes = f"A GPU pod in {namespace} comes back without the gate"
-    if on_purpose := await _why_not_gated(api, namespace):
+    if on_purpose := "the operator only records" if settings.record_only else await _why_left_out(api, namespace):
         return Verdict("warning", f"{passes}, since {on_purpose}.", "If that is meant, try another with --namespace.")
     return Verdict("problem", f"{passes}, so no quota holds it.", f"The webhook is missing or fails open. {_LOGS}")
 
@@ -117,17 +119,16 @@ def _rights_in(role: Json) -> Iterator[Json]:
             yield from (where | what | {"verb": verb} for verb in rule["verbs"])
 
 
-async def _why_not_gated(api: Api, namespace: str) -> str | None:
+async def _why_left_out(api: Api, namespace: str) -> str | None:
     labels = (await api.get(f"{NAMESPACES}/{namespace}"))["metadata"].get("labels") or {}
     if namespace in names.SYSTEM_NAMESPACES or labels.get(names.EXEMPT) == "true":
         return "that namespace is exempt"
-    deployment = await api.find(OPERATOR)
-    containers = deployment["spec"]["template"]["spec"]["containers"] if deployment else ()
-    settings = {each["name"]: each.get("value", "") for container in containers for each in container.get("env") or ()}
-    if settings.get("GPULEDGER_RECORD_ONLY", "").lower() in ("true", "1", "yes", "on"):
-        return "the operator only records"
-    gated = settings.get("GPULEDGER_GATE_NAMESPACES", "").replace(",", " ").split()
-    return f"the operator gates only {some_of(gated)}" if gated and namespace not in gated else None
+    entries = (await api.find(WEBHOOKS) or {}).get("webhooks")
+    selector = entries[0]["namespaceSelector"] if entries else {}
+    for rule in read_requirements(selector.get("matchLabels"), selector.get("matchExpressions")):
+        if not rule.holds(labels):
+            return f"--gate-namespaces, or your platform, leaves it out of the webhook by {rule.key}"
+    return None
 
 
 def _schema(definition: Json) -> Json:
