@@ -61,6 +61,9 @@ class PodFeed(Feed[Placement]):
         wait = wait or (None if pod.uid in self._recorded else _wait_shown(pod))
         row = self._placement(pod, wait)
         self._add_if_new(pod.uid, row, content_hash(row), gone)
+        self._follow(pod, row)
+
+    def _follow(self, pod: Pod, row: Placement) -> None:
         if pod.is_gated and not pod.ended:
             self._reasons[pod.uid] = row.wait_reason
         else:
@@ -82,13 +85,15 @@ class PodFeed(Feed[Placement]):
                 if not (pod := self._view.pods.by_uid.get(uid)):
                     self._quotas.pop(uid, None)
                 elif hash((row := self._placement(pod, None)).quotas) != self._quotas.get(uid):
-                    self._quotas[uid] = hash(row.quotas)
-                    self.recorder.add(row._replace(annotations=None))  # The view keeps none.
+                    self._add_between_events(pod, row)
                 if count % PODS_A_TURN == 0:
                     await asyncio.sleep(0)
 
     async def follow_waits(self) -> None:
-        """A pod has no event when a full quota comes to keep its GPUs for another, since its message stays the same."""
+        """A pod has no event when a full quota comes to keep its GPUs for another, since its message stays the same.
+
+        A round can take minutes, for which a running pod's new quota must not wait. So this is a loop of its own.
+        """
         while True:
             await asyncio.sleep(WAITS_SECONDS)
             uids = list(self._reasons)
@@ -102,10 +107,14 @@ class PodFeed(Feed[Placement]):
             if not (pod := self._view.pods.by_uid.get(uid)):
                 del self._reasons[uid]
             elif (wait := _wait_told(explainer, uid)) and wait[0] != self._reasons[uid]:
-                self._reasons[uid], written = wait[0], written + 1
-                self._recorded[uid] = 0  # The pod's next row is news, whatever it tells.
-                self.recorder.add(self._placement(pod, wait)._replace(annotations=None))
+                self._add_between_events(pod, self._placement(pod, wait))
+                written += 1
         return written
+
+    def _add_between_events(self, pod: Pod, row: Placement) -> None:
+        self._recorded[pod.uid] = 0  # The pod's next row is news, whatever it tells.
+        self.recorder.add(row._replace(annotations=None))  # The view keeps none.
+        self._follow(pod, row)
 
     async def row(self, body: Json, gone: bool) -> Placement | None:
         """For the ledger alone: a replayed event is older than what the view knows."""
