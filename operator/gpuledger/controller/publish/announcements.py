@@ -3,8 +3,6 @@
 The command posts it, since no operator may be running. So does the operator, since the user may have no right to.
 """
 
-import time
-
 from gpuledger.controller.problems import reported
 from gpuledger.controller.slots import Slots, WorkQueue
 from gpuledger.controller.watch.view import View
@@ -28,7 +26,8 @@ class Announcer:
 
     def _see(self, pod: Pod, _gone: bool) -> None:
         for action in pod.actions:
-            if action.kind in ANNOUNCED and _is_recent(action) and pod.uid not in self._seen.setdefault(action, set()):
+            is_due = action.kind in ANNOUNCED and self._is_recent(action)
+            if is_due and pod.uid not in self._seen.setdefault(action, set()):
                 self._seen[action].add(pod.uid)
                 self._due.setdefault(pod.uid, []).append((pod, action))
                 self.writes.add(pod.namespace, pod.uid)
@@ -37,8 +36,7 @@ class Announcer:
         for pod, action in self._due.pop(uid):
             with reported("event"):
                 await announce(self._api, pod, action)
-        self._seen = {action: uids for action, uids in self._seen.items() if _is_recent(action)}
+        self._seen = {action: uids for action, uids in self._seen.items() if self._is_recent(action)}
 
-
-def _is_recent(action: Action) -> bool:
-    return abs(time.time() - action.at) < RECENT_SECONDS
+    def _is_recent(self, action: Action) -> bool:
+        return abs(self._api.clock.now() - action.at) < RECENT_SECONDS
