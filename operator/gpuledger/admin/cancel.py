@@ -11,7 +11,7 @@ from gpuledger.answers.live.progress import has_started
 from gpuledger.answers.live.targets import Found, run_of
 from gpuledger.errors import UserError
 from gpuledger.kube import patches
-from gpuledger.kube.api import MERGE, Api, ApiError, pod_path
+from gpuledger.kube.api import MERGE, Api, ApiError, ignoring, pod_path
 from gpuledger.model.engines import NUMBER_RUNS_BY_WORKFLOW
 from gpuledger.model.engines.flyte import Execution, execution_of
 from gpuledger.model.pods.actions import Signature
@@ -181,7 +181,7 @@ class Canceller:
     async def _write(self, ending: Ending, *, dry_run: bool) -> None:
         """With the UID, so that a namesake made since is spared."""
         path, uid = await self._owners.path(ending.owner), {"uid": ending.owner.uid}
-        try:
+        with ignoring(404):
             if ending.verb == "terminate":
                 await self._api.patch(
                     path, {"metadata": uid, "spec": {"shutdown": "Terminate"}}, MERGE, dry_run=dry_run
@@ -189,6 +189,3 @@ class Canceller:
             else:
                 options = {"propagationPolicy": "Background", "preconditions": uid, "dryRun": ["All"] * dry_run}
                 await self._api.request("DELETE", path, options)
-        except ApiError as error:
-            if error.status != 404:
-                raise

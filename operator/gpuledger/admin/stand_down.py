@@ -5,7 +5,7 @@ import time
 
 from gpuledger.errors import UserError
 from gpuledger.kube.admission import LATE_WEBHOOKS, operator_pods
-from gpuledger.kube.api import ADMISSION, MERGE, OPERATOR, WEBHOOKS, Api, ApiError
+from gpuledger.kube.api import ADMISSION, MERGE, OPERATOR, WEBHOOKS, Api, ignoring
 
 STOP_SECONDS = 120
 LOADING_SECONDS = 3
@@ -31,9 +31,6 @@ async def stop_operator(api: Api) -> None:
 
 async def stop_gating(api: Api) -> None:
     for path in _GATING:
-        try:
+        with ignoring(404):
             await api.request("DELETE", path)
-        except ApiError as error:
-            if error.status != 404:
-                raise
     await asyncio.sleep(LOADING_SECONDS)

@@ -87,6 +87,16 @@ class ApiError(UserError):
         return self.status in (401, 429) and "denied" not in str(self)
 
 
+@contextmanager
+def ignoring(*statuses: int) -> Iterator[None]:
+    """Like `suppress`, for the answers that are no failure here."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status not in statuses:
+            raise
+
+
 class _GuardedBody(aiohttp.BytesPayload):
     """Asks again at the last moment, as a process can be frozen between deciding on a request and sending it."""
 
@@ -141,11 +151,8 @@ class Api:
         return await self.request("GET", path)
 
     async def find(self, path: str, *, timeout: float = REQUEST_SECONDS) -> Json | None:
-        try:
+        with ignoring(404):
             return await self.request("GET", path, timeout=timeout)
-        except ApiError as error:
-            if error.status != 404:
-                raise
         return None
 
     async def patch(

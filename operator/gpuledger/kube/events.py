@@ -1,7 +1,7 @@
 """Events on a pod, which `kubectl describe pod` shows."""
 
 from gpuledger.formats.wording import printable
-from gpuledger.kube.api import NAMESPACES, Api, ApiError
+from gpuledger.kube.api import NAMESPACES, Api, ignoring
 from gpuledger.model.pods.actions import Action
 from gpuledger.model.pods.pod import Pod
 from gpuledger.model.values import Json, rfc3339
@@ -39,8 +39,5 @@ async def announce(api: Api, pod: Pod, action: Action) -> None:
     message = f"{deed} by {action.actor}" + (f": {action.reason}" if action.reason else ".")
     name = f"gpuledger-{pod.uid}-{action.kind}-{action.at:.6f}"
     event = pod_event(pod, reason, printable(message), action.at) | {"metadata": {"name": name}}
-    try:
+    with ignoring(409):
         await api.request("POST", f"{NAMESPACES}/{pod.namespace}/events", event)
-    except ApiError as error:
-        if error.status != 409:
-            raise

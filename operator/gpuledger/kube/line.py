@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from hashlib import blake2b
 from itertools import islice
 
-from gpuledger.kube.api import NAMESPACES, Api, ApiError
+from gpuledger.kube.api import NAMESPACES, Api, ignoring
 from gpuledger.model.names import HOME_NAMESPACE
 from gpuledger.model.pods.pod import Pod
 
@@ -34,11 +34,8 @@ class Line:
 
 async def read_line(api: Api) -> Line:
     """Empty where the manifests are those of an earlier release."""
-    try:
+    with ignoring(403, 404):
         return Line(((await api.get(LINE)).get("data") or {}).get("places", ""))
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
     return Line()
 
 

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Callable
 
 from gpuledger.controller.leadership.leader import Leader
-from gpuledger.controller.problems import report
+from gpuledger.controller.problems import reported
 from gpuledger.controller.publish.conditions import Condition, Means, conditions_of
 from gpuledger.controller.watch.view import View
-from gpuledger.kube.api import MERGE, QUOTAS, Api, ApiError
+from gpuledger.kube.api import MERGE, QUOTAS, Api, ignoring
 from gpuledger.model.pods.attribution import Conventions
 from gpuledger.model.quotas.quota import Quota
 from gpuledger.model.quotas.saved import Saved, read_saved
@@ -80,7 +80,9 @@ async def keep_statuses(
         await asyncio.sleep(ROUND_SECONDS)
         for quota, status in _outdated(view, means(), conventions) if leader.active else ():
             if leader.active:
-                await _write(api, quota, status)
+                patch = {"metadata": {"uid": quota.uid}, "status": status}
+                with reported("status"), ignoring(404, 409):
+                    await api.patch(f"{QUOTAS}/{quota.name}/status", patch, MERGE)
                 await asyncio.sleep(PAUSE_BESIDE_RELEASES_SECONDS if view.pods.is_releasing else PAUSE_SECONDS)
 
 
@@ -96,11 +98,3 @@ def _outdated(view: View, means: Means, conventions: Conventions) -> list[tuple[
         if to_write := status_to_write(status, queue.save(name), shown):
             outdated.append((quota, to_write))
     return outdated
-
-
-async def _write(api: Api, quota: Quota, status: Json) -> None:
-    try:
-        await api.patch(f"{QUOTAS}/{quota.name}/status", {"metadata": {"uid": quota.uid}, "status": status}, MERGE)
-    except ApiError as error:
-        if error.status not in (404, 409):
-            report("status", error)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from gpuledger.controller.problems import reported
-from gpuledger.kube.api import Api, ApiError
+from gpuledger.kube.api import Api, ignoring
 from gpuledger.kube.lease import LEASE
 from gpuledger.ledger.writer import Writer
 from gpuledger.model.values import rfc3339_micro, seconds
@@ -25,15 +25,10 @@ async def keep_beginning_noted(api: Api, writer: Writer, leads: Callable[[], boo
         await asyncio.sleep(LOOK_EVERY_SECONDS)
         if is_noted or not (leads() and writer.migrated.is_set() and (checkpoint := writer.pods.checkpoint)):
             continue
-        with reported("ledger"):
+        with reported("ledger"), ignoring(409):  # The Lease was renewed meanwhile.
             lease = await api.get(LEASE)
             if RECORDED_SINCE not in (annotations := lease["metadata"].setdefault("annotations", {})):
                 since = writer.inherited_since or checkpoint.unbroken_since or checkpoint.seen_at
                 annotations[RECORDED_SINCE] = rfc3339_micro(since)
-                try:
-                    await api.request("PUT", LEASE, lease)
-                except ApiError as error:
-                    if error.status != 409:
-                        raise
-                    continue  # It was renewed meanwhile.
+                await api.request("PUT", LEASE, lease)
             is_noted = True

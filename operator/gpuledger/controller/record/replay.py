@@ -9,7 +9,7 @@ from typing import Generic, Literal, NamedTuple
 
 from gpuledger.controller.problems import reported
 from gpuledger.controller.record.beginning import recorded_since
-from gpuledger.kube.api import OPERATOR_PAGE_SIZE, Api, ApiError
+from gpuledger.kube.api import OPERATOR_PAGE_SIZE, Api, ignoring
 from gpuledger.ledger import cluster_restore
 from gpuledger.ledger.backlog import Backlog, Row
 from gpuledger.ledger.clock import TOLERANCE_SECONDS
@@ -177,7 +177,7 @@ class Recorder(Generic[Row]):
         """False if the API server no longer has those events."""
         if version < until and self._cluster_went_back:
             return False
-        try:
+        with ignoring(410):
             while version < until:
                 heard = False
                 async for kind, body in self._api.watch(self._path, version, _REPLAY_WATCH_SECONDS):
@@ -188,11 +188,8 @@ class Recorder(Generic[Row]):
                         await self._add_when_there_is_room(await self._read_row(body, kind == "DELETED"))
                 if not heard:
                     break  # A list's version counts changes to every resource, so no event of ours need reach it.
-        except ApiError as error:
-            if error.status != 410:
-                raise
-            return False
-        return True
+            return True
+        return False
 
     async def _list_again(self) -> Listing:
         """Brings back the rows of objects that still exist."""
