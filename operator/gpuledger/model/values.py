@@ -1,12 +1,14 @@
 """Lenient readers for single values. What does not parse is None, so that one odd pod stops nothing."""
 
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 Json = dict[str, Any]
+Record = TypeVar("Record")
 
 LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
 """Any later time is read as this one, so that it is still a date with a duration added."""
@@ -63,6 +65,10 @@ def version_of(body: Json) -> int:
 def shared(text: str) -> str:
     """One copy of text that many objects have. Python 3.12 would never free what `sys.intern` is given."""
     return text
+
+
+one_copy: Callable[[Record], Record] = lru_cache(maxsize=2048, typed=True)(lambda record: record)
+"""The same for a record, such as what all the pods of a run ask for."""
 
 
 def compact(labels: dict[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""One file for each engine: how to read its pods, its time-outs, and what it can show of a wait.
+"""One file for each engine: how to read its pods, and its time-outs.
 
 A reader returns None for a pod that is not its own.
 """
@@ -88,10 +88,10 @@ def first_attempt(engine: str | None, workflow: str | None) -> int:
 
 
 def shows_only_unschedulable(labels: Mapping[str, str]) -> bool:
-    """Whether the pod's engine shows why it waits only if a condition has the reason `Unschedulable`."""
-    return argo.shows_only_unschedulable(labels)
+    """Argo shows a pending pod's message only from a condition whose reason is `Unschedulable`."""
+    return argo.WORKFLOW in labels
 
 
 def shows_only_events(labels: Mapping[str, str]) -> bool:
-    """Whether the pod's engine shows why it waits only through an Event."""
-    return airflow.shows_only_events(labels) or jupyterhub.shows_only_events(labels)
+    """Airflow's task log and JupyterHub's spawn page list a pod's Events, and nothing of its status."""
+    return "dag_id" in labels or jupyterhub.USER in labels

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
 
 from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
@@ -37,8 +36,3 @@ def clocks(pod: PodText, task: Task) -> list[Clock]:
     if pod.label(POD_OPERATOR):
         return [] if task.engine == "metaflow" else [_OPERATOR, _TASK]  # Metaflow sets both, under its own names.
     return [_EXECUTOR] if task.engine == "airflow" else []
-
-
-def shows_only_events(labels: Mapping[str, str]) -> bool:
-    """Airflow copies a pod's Events to the task's log, and nothing of its status."""
-    return "dag_id" in labels

@@ -1,7 +1,6 @@
 """Argo Workflows. A node's name, such as `run-x7k2p[1].fit(3:lr:0.01)(2)`, holds step, loop index and attempt."""
 
 import re
-from collections.abc import Mapping
 
 from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task, base_name
@@ -50,8 +49,3 @@ def step_path(pod: PodText) -> list[str]:
 def clocks(pod: PodText, _task: Task) -> list[Clock]:
     """They also run for the engines on top of Argo."""
     return [_STEP._replace(deadline=seconds(pod.env("ARGO_DEADLINE")))] if pod.label(WORKFLOW) else []
-
-
-def shows_only_unschedulable(labels: Mapping[str, str]) -> bool:
-    """Argo shows a pending pod's message only from a condition whose reason is `Unschedulable`."""
-    return WORKFLOW in labels

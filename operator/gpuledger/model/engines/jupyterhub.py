@@ -1,7 +1,5 @@
 """JupyterHub's KubeSpawner. A run is one person's server, and each start of it is a task."""
 
-from collections.abc import Mapping
-
 from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText, Task
 
@@ -31,8 +29,3 @@ def clocks(pod: PodText, task: Task) -> list[Clock]:
         return []
     chart = pod.label("helm.sh/chart") or pod.label("chart") or ""
     return [_SPAWN_BY_CHART if chart.startswith("jupyterhub-") else _SPAWN]
-
-
-def shows_only_events(labels: Mapping[str, str]) -> bool:
-    """The page that someone watches while their server starts lists the pod's Events."""
-    return USER in labels

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gpuledger.errors import UserError
 from gpuledger.model import names
+from gpuledger.model.pods.controllers import controller_behind
 from gpuledger.model.task import PodText, Task
 from gpuledger.model.values import Json
 
@@ -13,7 +14,6 @@ KEPT = (names.PROJECT, names.USER, names.RUN, names.WORKFLOW)
 
 _OURS = frozenset((*KEPT, names.CREATED_BY))
 _SOURCE = re.compile(r"(label|annotation):((?:[\w.-]{1,253}/)?[a-zA-Z0-9](?:[\w.-]{0,61}[a-zA-Z0-9])?)", re.ASCII)
-_TEMPLATE_HASHES = ("pod-template-hash", "rollouts-pod-template-hash")
 _LEADER_WORKER_SET = "leaderworkerset.sigs.k8s.io/name"
 
 
@@ -86,11 +86,6 @@ def _first(pod: PodText, sources: tuple[Source, ...]) -> str | None:
 
 def _owners_name(pod: PodText) -> str | None:
     """That of the object that someone wrote, where a controller has put another between it and the pod."""
-    owner = next((each for each in pod.owners if each.get("controller")), pod.owners[0])
-    name: str = owner.get("name", "")
-    if owner.get("kind") == "Node":  # A static pod.
-        return None
-    if owner.get("kind") == "ReplicaSet":
-        for revision in filter(None, map(pod.label, _TEMPLATE_HASHES)):
-            name = name.removesuffix(f"-{revision}")
-    return pod.label(_LEADER_WORKER_SET) or name or None
+    owner = controller_behind(next((each for each in pod.owners if each.get("controller")), pod.owners[0]), pod)
+    is_static = owner.kind == "Node"
+    return None if is_static else pod.label(_LEADER_WORKER_SET) or owner.name or None

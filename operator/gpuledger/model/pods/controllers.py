@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from gpuledger.model.engines.clock import Clock
 from gpuledger.model.task import PodText
-from gpuledger.model.values import shared
+from gpuledger.model.values import Json, shared
 
 PROGRESS_DEADLINE = Clock(
     "the Deployment's progressDeadlineSeconds",
@@ -24,8 +24,10 @@ class Controller(NamedTuple):
 
 def read_controller(pod: PodText) -> Controller | None:
     owner = next((each for each in pod.owners if each.get("controller")), None)
-    if not owner:
-        return None
+    return controller_behind(owner, pod) if owner else None
+
+
+def controller_behind(owner: Json, pod: PodText) -> Controller:
     kind, name = owner.get("kind", ""), owner.get("name", "")
     for behind, label in _BEHIND_A_REPLICA_SET.items() if kind == "ReplicaSet" else ():
         if (revision := pod.label(label)) and name.endswith(f"-{revision}"):

@@ -1,7 +1,6 @@
 """What a pod takes of a node, and what it asks of one."""
 
 from collections import Counter
-from functools import lru_cache
 from typing import NamedTuple
 
 from gpuledger.model import names
@@ -13,7 +12,7 @@ from gpuledger.model.pods.pinning import REQUIRED
 from gpuledger.model.pods.status import has_ended
 from gpuledger.model.requirements import read_requirements
 from gpuledger.model.task import PodText
-from gpuledger.model.values import Json, shared
+from gpuledger.model.values import Json, one_copy, shared
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
@@ -49,7 +48,7 @@ def read_footprint(pod: PodText, spec: Json, request: Amounts, *, has_whole_gpus
     affinity, spread = spec.get("affinity") or {}, spec.get("topologySpreadConstraints") or ()
     to_nodes, *to_pods = (affinity.get(key) or {} for key in ("nodeAffinity", "podAffinity", "podAntiAffinity"))
     is_ours = spec.get("schedulerName") in (None, "default-scheduler")
-    return _one_copy(
+    return one_copy(
         Footprint(
             takes=_takes(spec, request),
             constraints=read_constraints(spec),
@@ -82,7 +81,7 @@ def _takes(spec: Json, request: Amounts) -> Quantities:
     ports = (port for container in spec.get("containers") or () for port in container.get("ports") or ())
     on_every_address = (port for port in ports if port.get("hostPort") and port.get("hostIP") in (None, "0.0.0.0"))
     taken = sorted({f"{PORT}{port['hostPort']}/{port.get('protocol', 'TCP')}" for port in on_every_address})
-    return _same_quantities((*quantities_in(request), ("pods", 1), *((port, 1) for port in taken)))
+    return one_copy((*quantities_in(request), ("pods", 1), *((port, 1) for port in taken)))
 
 
 def _preferred_models(terms: list[Json]) -> tuple[str, ...]:
@@ -91,14 +90,3 @@ def _preferred_models(terms: list[Json]) -> tuple[str, ...]:
         rules = read_requirements(None, (term.get("preference") or {}).get("matchExpressions"))
         weights.update(dict.fromkeys(sorted(models_allowed_by(rules)), term.get("weight", 1)))
     return tuple(model for model, _ in weights.most_common())
-
-
-@lru_cache(maxsize=1024)
-def _one_copy(footprint: Footprint) -> Footprint:
-    """For all the pods of a run."""
-    return footprint
-
-
-@lru_cache(maxsize=1024)
-def _same_quantities(quantities: Quantities) -> Quantities:
-    return quantities

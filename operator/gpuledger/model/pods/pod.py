@@ -1,7 +1,6 @@
 """A Pod as the queue and the ledger see it. Commands, variables and other annotations stop here."""
 
 from collections.abc import Collection
-from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from gpuledger.errors import UserError
@@ -24,7 +23,7 @@ from gpuledger.model.pods.lifecycle import Lifecycle, read_lifecycle
 from gpuledger.model.pods.obstacles import Obstacle, read_obstacle
 from gpuledger.model.pods.status import conditions_of, has_ended, keeps_crashing, main_status
 from gpuledger.model.task import PodText, Task
-from gpuledger.model.values import Json, compact, seconds, shared, version_of
+from gpuledger.model.values import Json, compact, one_copy, seconds, shared, version_of
 
 # Their owners remove these only once no other gate is left, so ours has to go first.
 _GATES_THAT_GO_LAST = frozenset({"scheduling.volcano.sh/queue-allocation-gate"})
@@ -129,12 +128,11 @@ class PodReader:
     def read(self, body: Json, *, gone: bool = False, even_if_foreign: bool = False) -> Pod | None:
         """None for a pod that is no concern of ours: no engine or run, no GPU, and no gate or mark to take off."""
         metadata, spec = body["metadata"], body["spec"]
-        text = PodText(body)
-        if kai.is_helper(metadata["namespace"], text.labels) and names.GATE not in gates_of(spec):
+        text, gates = PodText(body), gates_of(spec)
+        is_gated = names.GATE in gates
+        if kai.is_helper(metadata["namespace"], text.labels) and not is_gated:
             return None
         task = read_task(text)
-        gates = gates_of(spec)
-        is_gated = names.GATE in gates
         conditions = conditions_of(body)
         message = _queued_message(body, conditions)
         waits = conditions.get(names.WAIT_CONDITION, {}) if message is not None else {}
@@ -164,7 +162,7 @@ class PodReader:
         if charge and charge.group and charge.group_size:
             group = Group(charge.group, charge.group_size)
         kind = _kind_of(body, text)
-        amounts = _one_copy(tuple(sorted(self.resources.among(request).items()))) if gpus else ()
+        amounts = one_copy(tuple(sorted(self.resources.among(request).items()))) if gpus else ()
         is_listed = bool(amounts) and not any(self.resources.comes_through_a_claim(name) for name, _ in amounts)
         has_whole_gpus = is_listed and not hami.names_a_share(request)
         footprint = (
@@ -214,11 +212,6 @@ class PodReader:
             created_by=(creator := text.creator()) and shared(creator),
             claims=claims,
         )
-
-
-@lru_cache(maxsize=256)
-def _one_copy(amounts: tuple[tuple[str, int], ...]) -> tuple[tuple[str, int], ...]:
-    return amounts
 
 
 def _kind_of(body: Json, text: PodText) -> PodKind:
