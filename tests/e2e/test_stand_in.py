@@ -2,21 +2,10 @@
 
 from tests.e2e.harness.images import BUSYBOX
 from tests.e2e.harness.namespaces import NODE_NAME
-from tests.e2e.harness.node import GPUS
 from tests.e2e.harness.tasks import task
-from tests.e2e.harness.witness import Witness, is_over, is_running, waits_with
+from tests.e2e.harness.witness import Witness, is_running, waits_with
 from tests.support.pod_edits import bind, set_reason
 from tests.support.waiting import eventually
-
-
-def test_a_rejected_pod_has_no_conditions(cluster):
-    with Witness(cluster) as witness:
-        cluster.create(task("a", gpus=GPUS + 1, schedulerName="none"))
-        eventually(cluster.held, set())
-        bind(cluster, "a", NODE_NAME)
-        status = witness.first("a", is_over).body["status"]
-    assert set(status) - {"observedGeneration"} == {"phase", "reason", "message", "startTime", "qosClass"}
-    assert status["message"].startswith("Pod was rejected: Node didn't have enough resource: nvidia.com/gpu")
 
 
 def test_a_reason_that_came_with_the_pod_is_kept_until_its_phase_changes(cluster):

@@ -34,4 +34,4 @@ def test_a_users_certificate_does_not_open_etcd(plane):
     )
     assert client.request("GET", f"{plane.server}/version").status == 200
     with pytest.raises((urllib3.exceptions.SSLError, urllib3.exceptions.ProtocolError)):
-        client.request("GET", f"https://127.0.0.1:{plane.etcd_port}/version", retries=False)
+        client.request("GET", f"{plane.etcd_url}/version", retries=False)

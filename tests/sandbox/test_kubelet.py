@@ -68,19 +68,6 @@ def test_a_deleted_pod_ends_and_goes(cluster):
     assert last["object"]["status"]["containerStatuses"][0]["state"]["terminated"]["exitCode"] == 143
 
 
-def test_a_pod_with_too_few_gpus_left_is_rejected_and_loses_its_conditions(cluster):
-    cluster.start_kubelet()
-    cluster.create(pod("ends", 8, run_seconds=0))
-    ending(cluster, "ends")
-    cluster.create(pod("runs", 7, nodeName="n1"), pod("late", 2))
-    eventually(lambda: cluster.pod("late")["status"].get("conditions"))
-    bind(cluster, "late", "n1")
-    cluster.create(pod("fits", 1, nodeName="n1"))
-    expected = {"ends": "Completed", "runs": "Running", "late": "OutOfnvidia.com/gpu", "fits": "Running"}
-    eventually(lambda: {name: shown(cluster, name) for name in expected}, expected)
-    assert set(cluster.pod("late")["status"]) == {"phase", "reason", "message", "startTime", "qosClass"}
-
-
 def test_a_reason_that_came_with_the_pod_is_kept_until_its_phase_changes(cluster):
     cluster.start_kubelet(pull_seconds=3600)
     cluster.create(pod("a", schedulerName="none"))

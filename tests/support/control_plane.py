@@ -1,6 +1,7 @@
 """The sandbox's control plane and operator, with what only a test needs: staged faults, and the metrics."""
 
 import re
+import secrets
 import shutil
 from pathlib import Path
 
@@ -10,6 +11,25 @@ from gpuledger.sandbox import control_plane, operator_process
 
 
 class ControlPlane(control_plane.ControlPlane):
+    @property
+    def etcd_url(self):
+        return self._etcd.url
+
+    def kubeconfig_for(
+        self, service_account=control_plane.OPERATOR_ACCOUNT, *, user=None, groups=(), server=None, token_file=None
+    ):
+        """A kubeconfig for the account `NAMESPACE/NAME`, or else for a plain `user`, who has a client certificate.
+
+        `server` sends requests to another loopback address, such as a proxy's. With `token_file`, the account's token
+        is written there and the kubeconfig points at it, so that a test can rotate it.
+        """
+        if user:
+            return self._write_kubeconfig(self._certified(user, groups), server)
+        if token_file:
+            token_file.write_text(self.token_for(service_account))
+            return self._write_kubeconfig({"tokenFile": str(token_file)}, server)
+        return self._write_kubeconfig({"token": self.token_for(service_account)}, server)
+
     def restart_apiserver(self) -> None:
         """Kills it and starts it on the same port. Objects stay; open watches and the watch history go."""
         self.apiserver.kill()
@@ -17,7 +37,7 @@ class ControlPlane(control_plane.ControlPlane):
 
     def back_up_etcd(self) -> Path:
         """A snapshot for `restore_etcd`."""
-        etcd, path = self._etcd, self.directory / f"etcd-{next(self._numbers)}.snapshot"
+        etcd, path = self._etcd, self.directory / f"etcd-{secrets.token_hex(4)}.snapshot"
         tls = [f"--cacert={etcd.ca_file}", f"--cert={etcd.pair.certificate}", f"--key={etcd.pair.key}"]
         self._snapshot("save", path, f"--endpoints={etcd.url}", *tls)
         return path

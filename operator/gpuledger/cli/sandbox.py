@@ -57,7 +57,7 @@ def sandbox(
     ] = False,
 ) -> None:
     """Try gpuledger on this machine: a real control plane and Postgres, simulated GPU nodes, and the operator."""
-    if not (find_spec("rattler") and find_spec("psutil")):
+    if not all(map(find_spec, ("psutil", "rattler", "trustme"))):
         raise UserError("The sandbox needs the `sandbox` extra. In a checkout, run: pip install '.[sandbox]'")
     from gpuledger.sandbox.launch import interrupt_on_signals
 
@@ -81,8 +81,8 @@ def _run_busy() -> None:
     from gpuledger.sandbox.busy import busy
     from gpuledger.sandbox.sample_history import FOREACH_RUN
 
-    with busy() as box:
-        _stay_up(box, _BUSY_WELCOME, site=box.site_url, foreach=FOREACH_RUN, prometheus=box.prometheus_url)
+    with busy() as (box, site):
+        _stay_up(box, _BUSY_WELCOME, site=site, foreach=FOREACH_RUN, prometheus=box.prometheus_url)
 
 
 def _stay_up(box: "Sandbox", welcome: str, **places: object) -> None:

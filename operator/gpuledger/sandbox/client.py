@@ -1,24 +1,18 @@
-"""The `kubernetes` client on plain dicts, for the sandbox's kubelet and for tests.
-
-Its typed models are left out, as they drop the fields that they do not know.
-"""
+"""A blocking client of the API server on plain dicts, for the sandbox's kubelet and for tests."""
 
 import builtins
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import urlencode
 
 import urllib3
-from kubernetes.client.api_client import ApiClient
-from kubernetes.client.configuration import Configuration
-from kubernetes.client.exceptions import ApiException
 
-from gpuledger.kube.api import MERGE, ApiError
+from gpuledger.kube.api import MERGE, ApiError, ignoring
 from gpuledger.model.values import Json
 
-_REQUEST_SECONDS = 120
+_JSON = "application/json"
 
 
 def collection_path(body: Json) -> str:
@@ -43,22 +37,16 @@ class Client:
     def __init__(self, server: str, ca_file: Path, token: str) -> None:
         self._server = server
         self._authorization = {"Authorization": f"Bearer {token}"}
-        configuration = Configuration(host=server, ssl_ca_cert=str(ca_file), retries=False)
-        configuration.connection_pool_maxsize = 64
-        configuration.proxy = None  # The environment's proxy could not reach our loopback address.
-        self._client = ApiClient(configuration)
+        self._pool = urllib3.PoolManager(ca_certs=str(ca_file), maxsize=64, retries=False)
 
     def get(self, path: str, **query: object) -> Json:
         return self._json("GET", path, query)
 
     def find(self, path: str) -> Json | None:
         """Like `get`, but None if there is no such object."""
-        try:
+        with ignoring(404):
             return self.get(path)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     def list(self, path: str, **query: object) -> builtins.list[Json]:
         """The items, each with the `kind` and `apiVersion` that a list leaves out."""
@@ -82,7 +70,7 @@ class Client:
     def watch(self, path: str, resource_version: str = "0", seconds: int = 60, **query: object) -> Iterator[Json]:
         """Yields `{"type": ..., "object": ...}` for `seconds`. From version "0", existing objects come first."""
         query = {"watch": "true", "resourceVersion": resource_version, "timeoutSeconds": seconds, **query}
-        with _answered("watch", path), self._send("GET", path, query, seconds=seconds + 30) as response:
+        with self._request("GET", path, query, seconds=seconds + 30) as response:
             for line in response:
                 event = json.loads(line)
                 if event["type"] == "ERROR":
@@ -91,49 +79,33 @@ class Client:
 
     def text(self, path: str) -> str:
         """For what is not JSON, such as `/metrics`."""
-        with _answered("GET", path):
-            return self._send("GET", path, {}).data.decode()
+        with self._request("GET", path, {}) as response:
+            return response.data.decode()
 
     def close(self) -> None:
-        self._client.close()  # type: ignore[no-untyped-call]
+        self._pool.clear()
 
-    def _json(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, object],
-        body: object = None,
-        content_type: str = "application/json",
-    ) -> Json:
-        with _answered(method, path):
-            answer: Json = self._send(method, path, query, body, content_type).json()
+    def _json(self, method: str, path: str, query: Json, body: object = None, content_type: str = _JSON) -> Json:
+        with self._request(method, path, query, body, content_type) as response:
+            answer: Json = response.json()
             return answer
 
-    def _send(
-        self,
-        method: str,
-        path: str,
-        query: Mapping[str, object],
-        body: object = None,
-        content_type: str = "application/json",
-        seconds: int = _REQUEST_SECONDS,
-    ) -> urllib3.HTTPResponse:
-        """The body is still to be read, which can fail too."""
+    @contextmanager
+    def _request(
+        self, method: str, path: str, query: Json, body: object = None, content_type: str = _JSON, seconds: int = 120
+    ) -> Iterator[urllib3.BaseHTTPResponse]:
+        """Reading the body can fail too, and gives the same error."""
         url = f"{self._server}{path}?{urlencode(query)}" if query else self._server + path
         headers = {**self._authorization, "Content-Type": content_type}
-        response: urllib3.HTTPResponse = self._client.call_api(
-            method, url, headers, body, _request_timeout=seconds
-        ).response
-        if response.status >= 400:
-            is_json = response.headers.get("Content-Type") == "application/json"
-            message = response.json()["message"] if is_json else response.data.decode()
-            raise ApiError(response.status, f"{method} {path}: {response.status} {message}")
-        return response
-
-
-@contextmanager
-def _answered(method: str, path: str) -> Iterator[None]:
-    try:
-        yield
-    except (urllib3.exceptions.HTTPError, ApiException) as error:
-        raise ApiError(0, f"{method} {path}: {error}") from None
+        content = None if body is None else json.dumps(body)
+        try:
+            with self._pool.urlopen(
+                method, url, body=content, headers=headers, timeout=seconds, preload_content=False
+            ) as response:
+                if response.status >= 400:
+                    is_json = response.headers.get("Content-Type") == _JSON
+                    message = response.json()["message"] if is_json else response.data.decode()
+                    raise ApiError(response.status, f"{method} {path}: {response.status} {message}")
+                yield response
+        except urllib3.exceptions.HTTPError as error:
+            raise ApiError(0, f"{method} {path}: {error}") from None

@@ -1,6 +1,5 @@
 """Real etcd, kube-apiserver, kube-scheduler and kube-controller-manager on loopback."""
 
-import itertools
 import json
 import secrets
 import subprocess
@@ -11,7 +10,7 @@ from typing import Self
 
 from gpuledger.bundled import MANIFESTS
 from gpuledger.errors import UserError
-from gpuledger.kube.api import NAMESPACES, ApiError, pod_path
+from gpuledger.kube.api import NAMESPACES, ApiError, ignoring, pod_path
 from gpuledger.model.names import GATE, HOME_NAMESPACE
 from gpuledger.model.values import Json
 from gpuledger.sandbox import own_pods, programs
@@ -72,7 +71,6 @@ class ControlPlane:
         self._apiserver_flags = apiserver_flags
         self._controllers = controllers
         self._run_own_pods = run_own_pods
-        self._numbers = itertools.count(1)
         self._workspace = Workspace()
         self.directory = self._workspace.directory
         self.port = port or self._workspace.port()
@@ -83,14 +81,13 @@ class ControlPlane:
         self.serving = self._authority.issue("kube-apiserver", addresses=addresses)
         self._token_signer = self._authority.issue("service-accounts")
         self._etcd = Etcd(self.bin, self._workspace)
-        self.etcd_port, self.etcd_peer_port = self._etcd.port, self._etcd.peer_port
 
         self.admin_token = secrets.token_hex(24)
         self.api = Client(self.server, self.ca_file, self.admin_token)
-        self.kubeconfig = self._write_kubeconfig("kubeconfig", {"token": self.admin_token}, self.server)
+        self.kubeconfig = self._write_kubeconfig({"token": self.admin_token})
         # Under its real name, so that a Job's pods do not pass for ones that the administrator created.
-        self._controllers_kubeconfig = self.kubeconfig_for(
-            user="system:kube-controller-manager", groups=["system:masters"]
+        self._controllers_kubeconfig = self._write_kubeconfig(
+            self._certified("system:kube-controller-manager", ["system:masters"])
         )
 
     def __enter__(self) -> Self:
@@ -130,11 +127,8 @@ class ControlPlane:
     def create_namespace(self, name: str, labels: Mapping[str, str] | None = None) -> None:
         """Pods can be created in it at once."""
         self.api.create(NAMESPACES, {"metadata": {"name": name, "labels": dict(labels or {})}})
-        try:
+        with ignoring(409):  # The controller was quicker.
             self.api.create(f"{NAMESPACES}/{name}/serviceaccounts", {"metadata": {"name": "default"}})
-        except ApiError as error:
-            if error.status != 409:  # The controller was quicker.
-                raise
 
     def gates_gpu_pods(self, namespace: str = "default") -> bool | None:
         """Whether a new GPU pod would get the gate, by a dry run. None if it would be refused."""
@@ -145,35 +139,14 @@ class ControlPlane:
             return {"name": GATE} in admitted["spec"].get("schedulingGates", [])
         return None
 
-    def token_for(self, service_account: str = OPERATOR_ACCOUNT, seconds: int = 365 * 86400) -> str:
+    def token_for(self, service_account: str = OPERATOR_ACCOUNT) -> str:
         """A token of the existing account `NAMESPACE/NAME`."""
         namespace, name = service_account.split("/")
         path = f"{NAMESPACES}/{namespace}/serviceaccounts/{name}/token"
-        return str(self.api.create(path, {"spec": {"expirationSeconds": seconds}})["status"]["token"])
+        return str(self.api.create(path, {"spec": {"expirationSeconds": 365 * 86400}})["status"]["token"])
 
-    def kubeconfig_for(
-        self,
-        service_account: str = OPERATOR_ACCOUNT,
-        *,
-        user: str | None = None,
-        groups: Sequence[str] = (),
-        server: str | None = None,
-        token_file: Path | None = None,
-    ) -> Path:
-        """A kubeconfig for the account `NAMESPACE/NAME`, or else for a plain `user`, who has a client certificate.
-
-        `server` sends requests to another loopback address, such as a proxy's. With `token_file`, the account's token
-        is written there and the kubeconfig points at it, so that a test can rotate it.
-        """
-        if user:
-            pair = self._authority.issue(user, groups)
-            credentials = {"client-certificate": str(pair.certificate), "client-key": str(pair.key)}
-        elif token_file:
-            token_file.write_text(self.token_for(service_account))
-            credentials = {"tokenFile": str(token_file)}
-        else:
-            credentials = {"token": self.token_for(service_account)}
-        return self._write_kubeconfig(f"kubeconfig-{next(self._numbers)}", credentials, server or self.server)
+    def operator_kubeconfig(self) -> Path:
+        return self._write_kubeconfig({"token": self.token_for()})
 
     def start_apiserver(self) -> None:
         tokens = self._workspace.write("tokens.csv", f"{self.admin_token},admin,admin,system:masters\n")
@@ -248,8 +221,12 @@ class ControlPlane:
             for crd in self.api.list("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
         )
 
-    def _write_kubeconfig(self, name: str, credentials: Json, server: str) -> Path:
-        cluster = {"server": server, "certificate-authority": str(self.ca_file)}
+    def _certified(self, user: str, groups: Sequence[str]) -> Json:
+        pair = self._authority.issue(user, groups)
+        return {"client-certificate": str(pair.certificate), "client-key": str(pair.key)}
+
+    def _write_kubeconfig(self, credentials: Json, server: str | None = None) -> Path:
+        cluster = {"server": server or self.server, "certificate-authority": str(self.ca_file)}
         kubeconfig = {
             "apiVersion": "v1",
             "kind": "Config",
@@ -258,4 +235,4 @@ class ControlPlane:
             "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
             "current-context": "sandbox",
         }
-        return self._workspace.write(name, json.dumps(kubeconfig, indent=2))
+        return self._workspace.write(f"kubeconfig-{secrets.token_hex(4)}", json.dumps(kubeconfig, indent=2))

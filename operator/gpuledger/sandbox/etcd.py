@@ -11,8 +11,7 @@ class Etcd:
         self._bin = bin
         self._workspace = workspace
         self.data = workspace.directory / "etcd"
-        self.port, self.peer_port = workspace.port(), workspace.port()
-        self.url, self._peer_url = (f"https://{LOOPBACK}:{port}" for port in (self.port, self.peer_port))
+        self.url, self._peer_url = (f"https://{LOOPBACK}:{workspace.port()}" for _ in range(2))
         self.member_flags = [
             f"--data-dir={self.data}",
             f"--initial-advertise-peer-urls={self._peer_url}",

@@ -1,16 +1,13 @@
-"""Stands in for dcgm-exporter at /dcgm and for cAdvisor at /cadvisor. An annotation says how busy a pod is."""
+"""Stands in for dcgm-exporter and for cAdvisor. An annotation says how busy a pod is."""
 
 import math
-import threading
 import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
-from wsgiref.simple_server import WSGIRequestHandler, make_server
-from wsgiref.types import StartResponse, WSGIEnvironment
 
-from prometheus_client import CollectorRegistry, Metric, make_wsgi_app
+from prometheus_client import CollectorRegistry, Metric, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
@@ -46,7 +43,7 @@ class _PodCollector(Collector):
                 yield _Load(pod, min(DEFAULT_GPU_PERCENT if percent is None else percent, 100) / 100)
 
 
-class _Dcgm(_PodCollector):
+class Dcgm(_PodCollector):
     def collect(self) -> list[Metric]:
         labels = ["namespace", "pod", "container", "gpu", "UUID", "Hostname"]
         busy = GaugeMetricFamily("DCGM_FI_DEV_GPU_UTIL", "Simulated busy time, in percent.", labels=labels)
@@ -60,7 +57,7 @@ class _Dcgm(_PodCollector):
         return [busy, memory]
 
 
-class _Cadvisor(_PodCollector):
+class Cadvisor(_PodCollector):
     def collect(self) -> list[Metric]:
         labels = ["namespace", "pod", "container"]
         cpu = CounterMetricFamily("container_cpu_usage_seconds", "Simulated CPU time.", labels=labels)
@@ -74,25 +71,14 @@ class _Cadvisor(_PodCollector):
         return [cpu, rss]
 
 
-class _Quiet(WSGIRequestHandler):
-    def log_message(self, *_: object) -> None:
-        pass
-
-
 @contextmanager
-def exporting(api: Client) -> Iterator[str]:
-    """Yields its URL."""
-    registries = {"/dcgm": CollectorRegistry(), "/cadvisor": CollectorRegistry()}
-    registries["/dcgm"].register(_Dcgm(api))
-    registries["/cadvisor"].register(_Cadvisor(api))
-
-    def app(environment: WSGIEnvironment, respond: StartResponse) -> list[bytes]:
-        registry = registries.get(environment["PATH_INFO"]) or CollectorRegistry()
-        return list(make_wsgi_app(registry)(environment, respond))
-
-    with make_server(LOOPBACK, 0, app, handler_class=_Quiet) as server:
-        threading.Thread(target=server.serve_forever, name="exporter", daemon=True).start()
+def exporting(collector: Collector) -> Iterator[str]:
+    """Yields the URL of its metrics."""
+    registry = CollectorRegistry()
+    registry.register(collector)
+    server, _ = start_http_server(0, LOOPBACK, registry)
+    with server:
         try:
-            yield f"http://{LOOPBACK}:{server.server_port}"
+            yield f"http://{LOOPBACK}:{server.server_port}/metrics"
         finally:
             server.shutdown()

@@ -8,8 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
-from gpuledger.kube.api import NODES, PODS, ApiError, pod_path
-from gpuledger.model.gpus.resources import Amounts, amounts_of, pod_request
+from gpuledger.kube.api import PODS, ApiError
 from gpuledger.model.values import Json
 from gpuledger.sandbox import commands, lifecycle
 from gpuledger.sandbox.client import Client
@@ -31,35 +30,25 @@ log = logging.getLogger(__name__)
 class _Life:
     pod: Json
     """As first seen."""
-    devices: Amounts
-    admitted: bool
-    ended: bool = False
     process: Process | None = None
     deleting: bool = False
 
 
-_Step = Callable[[_Life], None]
+_Step = Callable[[_Life], object]
 
 
 class Kubelet:
     """`with Kubelet(plane.api):` starts bound pods, ends them, and confirms their deletion.
 
-    A pod runs for its RUN_SECONDS annotation, else until it is deleted. No container is ever restarted. A pod is
-    rejected if its node has too few GPUs, or other devices, left.
+    A pod runs for its RUN_SECONDS annotation, else until it is deleted. No container is ever restarted.
     With `run_commands_with`, a pod that has a command runs it on this machine, as us, with that environment under
     its own, and ends when the command does.
     """
 
     def __init__(
-        self,
-        api: Client,
-        *,
-        namespace: str | None = None,
-        pull_seconds: float = 0,
-        run_commands_with: Mapping[str, str] | None = None,
+        self, api: Client, *, pull_seconds: float = 0, run_commands_with: Mapping[str, str] | None = None
     ) -> None:
         self._api = api
-        self._path = pod_path(namespace) if namespace else PODS
         self._pull_seconds = pull_seconds
         self._environment = run_commands_with
         self._lives: dict[str, _Life] = {}
@@ -88,7 +77,7 @@ class Kubelet:
     def _watch(self) -> None:
         while not self._stopping.is_set():
             try:
-                listing = self._api.get(self._path, fieldSelector="spec.nodeName!=")
+                listing = self._api.get(PODS, fieldSelector="spec.nodeName!=")
                 present = {pod["metadata"]["uid"]: pod for pod in listing["items"]}
                 for uid in self._lives.keys() - present.keys():
                     self._forget(uid)
@@ -99,7 +88,7 @@ class Kubelet:
                 self._stopping.wait(_RETRY_SECONDS)
 
     def _follow(self, version: str) -> None:
-        for event in self._api.watch(self._path, version, fieldSelector="spec.nodeName!="):
+        for event in self._api.watch(PODS, version, fieldSelector="spec.nodeName!="):
             if self._stopping.is_set():
                 return
             if event["type"] == "DELETED":
@@ -109,22 +98,15 @@ class Kubelet:
 
     def _notice(self, pod: Json) -> None:
         uid = pod["metadata"]["uid"]
-        life, phase = self._lives.get(uid), pod["status"]["phase"]
-        is_new = life is None
-        if life is None:
-            mappings = pod["status"].get("extendedResourceClaimStatus", {}).get("requestMappings", ())
-            by_dra = {each["resourceName"] for each in mappings}
-            request = pod_request(pod["spec"])
-            devices = {name: amount for name, amount in request.items() if "/" in name and name not in by_dra}
-            life = self._lives[uid] = _Life(pod, devices, admitted=phase != "Pending")
-        life.ended = phase in lifecycle.ENDED
+        is_new, phase = uid not in self._lives, pod["status"]["phase"]
+        life = self._lives.setdefault(uid, _Life(pod))
         if "deletionTimestamp" in pod["metadata"] and not life.deleting:
             life.deleting = True
             self._later(0, self._remove, life)
         elif is_new and phase == "Pending":
-            self._later(0, self._admit, life)
+            self._later(0, self._pull, life)
         elif phase == "Pending" and life.pod["status"].get("reason") not in (None, pod["status"].get("reason")):
-            self._later(0, self._keep_reason, life)
+            self._later(0, lambda _: lifecycle.keep_reason(self._api, life.pod), life)
 
     def _forget(self, uid: str) -> None:
         if life := self._lives.pop(uid, None):
@@ -151,29 +133,6 @@ class Kubelet:
             elif error.status not in (404, 409):
                 log.warning("The sandbox's kubelet gave up on a pod: %s", error)
 
-    def _admit(self, life: _Life) -> None:
-        if short := self._missing_device(life):
-            lifecycle.reject(self._api, life.pod, f"OutOf{short}", f"Node didn't have enough resource: {short}")
-        else:
-            life.admitted = True
-            self._later(0, self._pull, life)
-
-    def _missing_device(self, life: _Life) -> str | None:
-        name = life.pod["spec"]["nodeName"]
-        node = self._api.find(f"{NODES}/{name}") if life.devices else None
-        if node is None:
-            return None
-        allocatable = amounts_of(node["status"].get("allocatable"))
-        holders = [each for each in list(self._lives.values()) if each.admitted and not each.ended]
-        here = [life, *(each for each in holders if each.pod["spec"]["nodeName"] == name)]
-        for device in life.devices:
-            if sum(each.devices.get(device, 0) for each in here) > allocatable.get(device, 0):
-                return device
-        return None
-
-    def _keep_reason(self, life: _Life) -> None:
-        lifecycle.keep_reason(self._api, life.pod)
-
     def _pull(self, life: _Life) -> None:
         lifecycle.pull(self._api, life.pod)
         seconds = scripted_number(life.pod, PULL_SECONDS)
@@ -196,7 +155,7 @@ class Kubelet:
         try:
             life.process = self._workspace.adopt(commands.run(life.pod, self._workspace.directory, environment))
         except (OSError, ValueError):
-            self._later(0, lambda _: self._finish(life, 128, "StartError"), life)
+            self._later(0, lambda _: lifecycle.finish(self._api, life.pod, 128, "StartError"), life)
         else:
             self._later(_POLL_SECONDS, self._poll_command, life)
 
@@ -205,10 +164,7 @@ class Kubelet:
         if (code := life.process.exit_code) is None:
             self._later(_POLL_SECONDS, self._poll_command, life)
         else:
-            self._finish(life, code if code >= 0 else 128 - code)
-
-    def _finish(self, life: _Life, exit_code: int, reason: str | None = None) -> None:
-        lifecycle.finish(self._api, life.pod, exit_code, reason)
+            lifecycle.finish(self._api, life.pod, code if code >= 0 else 128 - code)
 
     def _remove(self, life: _Life) -> None:
         self._kill(life)

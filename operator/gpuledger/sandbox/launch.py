@@ -15,7 +15,7 @@ from gpuledger.sandbox.kubelet import Kubelet
 from gpuledger.sandbox.nodes import fleet
 from gpuledger.sandbox.operator_process import Operator
 from gpuledger.sandbox.postgres import USER, Postgres
-from gpuledger.sandbox.processes import LOOPBACK
+from gpuledger.sandbox.processes import LOOPBACK, Process
 
 DATABASE = "gpuledger"
 PULL_SECONDS = 2
@@ -27,6 +27,8 @@ class Sandbox:
     postgres: Postgres
     kubelet: Kubelet
     operator: Operator
+    prometheus_url: str | None = None
+    more_processes: tuple[Process, ...] = ()
 
     @property
     def database_url(self) -> str:
@@ -44,6 +46,7 @@ class Sandbox:
             "PGUSER": USER,
             "PGPASSWORD": self.postgres.password,
             "PGDATABASE": DATABASE,
+            **({"GPULEDGER_PROMETHEUS_URL": self.prometheus_url} if self.prometheus_url else {}),
         }
 
     def write_shell_setup(self) -> Path:
@@ -64,7 +67,7 @@ class Sandbox:
         """Raises if one of its programs has exited, or a kubelet would restart the operator."""
         plane = self.plane
         servers = (plane.etcd, plane.apiserver, plane.scheduler, plane.controller_manager, self.postgres.process)
-        for process in (*servers, self.operator):
+        for process in (*servers, self.operator, *self.more_processes):
             if process.exit_code is not None:
                 raise process.failure(f"exited with code {process.exit_code}")
         if self.operator.status("/healthz") == 500:

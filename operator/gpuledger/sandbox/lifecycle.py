@@ -5,17 +5,16 @@
     pod = lifecycle.finish(api, pod, 137, "OOMKilled")
     lifecycle.confirm_deletion(api, pod)        # after someone has deleted it
 
-or else `lifecycle.reject(api, pod)`, for a pod that the node has no room for.
-
 Each step reads the pod afresh, so any copy of it will do, and returns the new one. `at` defaults to now.
 """
 
+import time
 import zlib
-from datetime import UTC, datetime
+from datetime import datetime
 from ipaddress import ip_address
 
-from gpuledger.kube.api import STRATEGIC, ApiError, pod_path
-from gpuledger.model.values import Json
+from gpuledger.kube.api import STRATEGIC, ApiError, ignoring, pod_path
+from gpuledger.model.values import Json, rfc3339
 from gpuledger.sandbox.client import Client
 from gpuledger.sandbox.processes import LOOPBACK
 
@@ -25,22 +24,6 @@ ENDED = ("Succeeded", "Failed")
 def address_of(pod: Json) -> str:
     """The pod's IP. It is a loopback address, as anything that the sandbox runs for a pod runs on this machine."""
     return str(ip_address("127.1.0.0") + zlib.crc32(pod["metadata"]["uid"].encode()) % 2**23)
-
-
-def reject(
-    api: Client, pod: Json, reason: str = "OutOfnvidia.com/gpu", cause: str = "no room", *, at: datetime | None = None
-) -> Json:
-    """The kubelet refuses the pod. It writes a whole new status, so every condition goes, and no container shows."""
-    pod = _current(api, pod)
-    status = {
-        "phase": "Failed",
-        "reason": reason,
-        "message": f"Pod was rejected: {cause}",
-        "conditions": None,
-        "initContainerStatuses": None,
-        "containerStatuses": None,
-    }
-    return _write(api, pod, _timestamp(at), status)
 
 
 def keep_reason(api: Client, pod: Json) -> None:
@@ -87,18 +70,9 @@ def start(api: Client, pod: Json, *, at: datetime | None = None) -> Json:
 
 
 def finish(
-    api: Client,
-    pod: Json,
-    exit_code: int = 0,
-    reason: str | None = None,
-    *,
-    pod_reason: str | None = None,
-    at: datetime | None = None,
+    api: Client, pod: Json, exit_code: int = 0, reason: str | None = None, *, at: datetime | None = None
 ) -> Json:
-    """Every container ends. `reason` is theirs, such as `OOMKilled`; `pod_reason` is the pod's, such as `Evicted`.
-
-    A pod that was not started ends with no start time.
-    """
+    """Every container ends, for a `reason` such as `OOMKilled`. One that was not started has no start time."""
     pod, now = _current(api, pod), _timestamp(at)
     ending = {"exitCode": exit_code, "reason": reason or ("Error" if exit_code else "Completed"), "finishedAt": now}
 
@@ -107,27 +81,23 @@ def finish(
         return [_status(each, _end(states.get(each["name"], {}), ending)) for each in pod["spec"].get(containers, [])]
 
     status = {
-        "phase": "Failed" if exit_code or pod_reason else "Succeeded",
+        "phase": "Failed" if exit_code else "Succeeded",
         "conditions": _conditions(pod, now, ContainersReady=False, Ready=False),
         "initContainerStatuses": ended("initContainers", "initContainerStatuses"),
         "containerStatuses": ended("containers", "containerStatuses"),
-        **({"reason": pod_reason} if pod_reason else {}),
     }
     return _write(api, pod, now, status)
 
 
-def confirm_deletion(api: Client, pod: Json, exit_code: int = 143, *, at: datetime | None = None) -> None:
+def confirm_deletion(api: Client, pod: Json) -> None:
     """Ends a terminating pod's containers as SIGTERM would, then removes the pod, if it is still there."""
-    try:
+    with ignoring(404):
         pod = _current(api, pod)
         if pod["status"]["phase"] == "Running":
-            finish(api, pod, exit_code, at=at)
+            finish(api, pod, 143)
         elif pod["status"]["phase"] not in ENDED:
-            finish(api, pod, 137, "ContainerStatusUnknown", at=at)
+            finish(api, pod, 137, "ContainerStatusUnknown")
         api.delete(_path(pod), {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}})
-    except ApiError as error:
-        if error.status != 404:
-            raise
 
 
 def _addresses(pod: Json) -> Json:
@@ -186,4 +156,4 @@ def _path(pod: Json) -> str:
 
 
 def _timestamp(at: datetime | None) -> str:
-    return (at or datetime.now(UTC)).astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    return rfc3339(at.timestamp() if at else time.time())

@@ -16,8 +16,8 @@ class Operator(Process):
     """`with Operator(plane, "--reserve-after=2s", database_url=url) as operator: operator.wait_ready()`.
 
     It starts at once, and several can run side by side. It is a `Process`: see there for `pid`, `log()`, `exit_code`,
-    `terminate()`, `kill()`, `freeze()` and `thaw()`. `flags` come last, so they override ours; to restart one at the
-    same address, pass the old one's `webhook_port`. `program` is what stands before `run`.
+    `terminate()`, `kill()`, `freeze()` and `thaw()`. `flags` come last, so they override ours.
+    `program` is what stands before `run`.
     """
 
     def __init__(
@@ -27,19 +27,18 @@ class Operator(Process):
         database_url: str | None = None,
         env: Mapping[str, str] | None = None,
         kubeconfig: Path | None = None,
-        webhook_port: int | None = None,
         program: Sequence[str | Path] = (sys.executable, "-m", "gpuledger"),
     ) -> None:
         environment = {
             **environment_without("GPULEDGER_", "KUBE", "PG"),
-            "KUBECONFIG": str(kubeconfig or plane.kubeconfig_for()),
+            "KUBECONFIG": str(kubeconfig or plane.operator_kubeconfig()),
             "PYTHONUNBUFFERED": "1",
             **({"GPULEDGER_DATABASE_URL": database_url} if database_url else {}),
             **(env or {}),
         }
         self._workspace = Workspace()
         self._scraper = {"Authorization": f"Bearer {plane.admin_token}"}
-        self.webhook_port = webhook_port or self._workspace.port()
+        self.webhook_port = self._workspace.port()
         self.metrics_port = self._workspace.port()
         self.webhook_url = f"https://{LOOPBACK}:{self.webhook_port}"
         self.metrics_url = f"http://{LOOPBACK}:{self.metrics_port}"
