@@ -240,8 +240,8 @@ def test_a_task_whose_query_fails_holds_up_no_other(history, metrics):
 def test_the_collector_goes_by_the_ledgers_clock(history, nowhere, monkeypatch):
     writer, an_hour_ago = Writer(history.database, MAIN, 1, print), time.time() - 3600
     writer.migrated.set()
-    for server in ("api", "postgres"):
-        writer.clock.note(server, an_hour_ago, time.monotonic())
+    writer.clock.api = lambda: an_hour_ago
+    writer.clock.note_postgres(an_hour_ago, time.monotonic())
     collector, times = UsageCollector(writer, Prometheus(nowhere), print), []
     monkeypatch.setattr(collector, "collect", lambda _since, now: times.append(now) or 0)
 

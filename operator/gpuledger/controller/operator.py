@@ -16,7 +16,6 @@ from gpuledger.controller.admission.webhook import Webhook
 from gpuledger.controller.evict.evictor import Evictor
 from gpuledger.controller.evict.idle import IdleWatch
 from gpuledger.controller.health import metrics
-from gpuledger.controller.health.machines import Machines
 from gpuledger.controller.health.preflight import check_install
 from gpuledger.controller.health.probes import probes_app
 from gpuledger.controller.health.protection import keep_checking_protection
@@ -31,7 +30,6 @@ from gpuledger.controller.publish.events import Events
 from gpuledger.controller.publish.line import keep_line
 from gpuledger.controller.publish.marks import Marker
 from gpuledger.controller.publish.status import keep_statuses
-from gpuledger.controller.record.clock import read_api_clock
 from gpuledger.controller.record.recording import recording_loops
 from gpuledger.controller.release.recharges import Recharger
 from gpuledger.controller.release.refusals import Refusals
@@ -48,8 +46,6 @@ from gpuledger.ledger.database import Database
 from gpuledger.ledger.requests import Ended, ended_since
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
-from gpuledger.model.gpus.resources import GpuResources
-from gpuledger.model.operator_settings import OperatorSettings
 from gpuledger.model.pods.pod import PodReader
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.queue import Queue
@@ -68,7 +64,7 @@ async def run_operator(settings: Settings) -> None:
         if database:
             cluster = settings.cluster_name or (await api.get(f"{NAMESPACES}/kube-system"))["metadata"]["uid"]
             writer = Writer(database, Source(cluster), settings.ledger_buffer, partial(report, "ledger"))
-            read_api_clock(api, writer.clock)
+            writer.clock.api = api.clock.now
         await Operator(api, settings, writer).run()
 
 
@@ -87,23 +83,15 @@ class Operator:
         self._filled = asyncio.Event()
         self._prometheus = Prometheus.at(settings.prometheus) if settings.prometheus else None
 
-        reader = PodReader(GpuResources(settings.gpu_resources), settings.keep_annotations, settings.conventions)
+        reader = PodReader(settings.resources, settings.keep_annotations, settings.conventions)
         queue = Queue(
             reserve_after=settings.reserve_after,
             enforce=not settings.record_only,
             names_nodes=settings.placement == "pack",
         )
         view = self._view = View(api, queue, reader, settings.tolerations)
-        self._group_sizes = GroupSizes(api, view, reader)
-        published = OperatorSettings(
-            settings.gpu_resources,
-            settings.conventions,
-            settings.reserve_after,
-            settings.record_only,
-            settings.tolerations,
-            settings.eviction,
-        )
-        self._lease = Lease(api, partial(report, "lease"), published.to_annotations())
+        self._group_sizes = GroupSizes(api, view)
+        self._lease = Lease(api, partial(report, "lease"), settings.to_annotations())
         self._recall = Recall(view, partial(_ended_since, writer) if writer else None)
         leader = self._leader = Leader(api, self._lease, view, self._recall.restore)
         self._events = Events(api, view)
@@ -112,17 +100,16 @@ class Operator:
         self._releaser = Releaser(api, view, leader, self._quota_check, self._refusals, self._marker, self._events)
         self._evictor = Evictor(api, view, leader, self._events, settings, self._releaser.carry_out)
         self._idle = IdleWatch(self._prometheus, view, leader, self._events)
-        self._webhook = Webhook(api, settings, view, lambda: reader.resources)
+        self._webhook = Webhook(api, settings, view)
         self._announcer = Announcer(api, view)
-        self._registration = Registration(api, settings, self._webhook, self._lease, view.devices)
+        self._registration = Registration(api, settings, self._webhook, self._lease, view)
 
     async def run(self) -> None:
         self._claim_signals()
         await self._view.devices.check()
         async with AsyncExitStack() as stack:
             if address := self._settings.metrics_address:
-                app = probes_app(self._metrics, lambda: self._tasks.dead, self._is_ready, self._api)
-                app.add_routes([Machines(self._view).route])
+                app = probes_app(self._api, self._view, self._metrics, self._tasks.dead, self._is_ready)
                 stack.push_async_callback((await serve(app, address, "--metrics-port")).cleanup)
             if address := self._settings.webhook_address:
                 stack.push_async_callback((await self._webhook.start(address)).cleanup)

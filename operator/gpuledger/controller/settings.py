@@ -1,27 +1,21 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpuledger.model.pods.attribution import Conventions
-from gpuledger.model.values import Json
+from gpuledger.model.operator_settings import OperatorSettings
 from gpuledger.prometheus.access import Access
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The flags of `gpuledger run`, checked. Durations are seconds."""
+class Settings(OperatorSettings):
+    """The flags of `gpuledger run`, checked, with those that are not published. Durations are seconds."""
 
     database_url: str | None = field(repr=False)
     cluster_name: str | None
-    record_only: bool
     admission: Literal["webhook", "policy"]
     failure_policy: Literal["Fail", "Ignore"]
     claims_failure_policy: Literal["Fail", "Ignore"]
     gate_namespaces: tuple[str, ...]
-    tolerations: tuple[Json, ...]
-    gpu_resources: tuple[str, ...]
     keep_annotations: tuple[str, ...]
-    conventions: Conventions
-    reserve_after: float
     placement: Literal["pack", "off"]
     keep_gated_reason: bool
     webhook_url: str | None
@@ -31,7 +25,6 @@ class Settings:
     ledger_buffer: int
     retention: float | None
     prometheus: Access | None
-    eviction: Literal["on", "dry-run"]
     evictions_per_minute: int
 
     @property

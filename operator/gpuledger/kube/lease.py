@@ -25,10 +25,10 @@ _REQUEST_SECONDS = 4
 
 
 class Lease:
-    def __init__(self, api: Api, report: Callable[[ApiError], None], annotations: Json | None = None) -> None:
+    def __init__(self, api: Api, report: Callable[[ApiError], None], annotations: Json) -> None:
         """`annotations` are on the Lease while this replica holds it, and stay until the next does."""
         self._api = api
-        self._annotations = annotations or {}
+        self._annotations = annotations
         self._report = report
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._acts_until = 0.0
@@ -70,7 +70,8 @@ class Lease:
             self._report(error)
 
     async def _take_or_renew(self) -> None:
-        lease = await self._read()
+        absent = {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "gpuledger"}}
+        lease: Json = await self._api.find(LEASE, timeout=_REQUEST_SECONDS) or absent
         spec = lease.get("spec") or {}
         ours = spec.get("holderIdentity") == self._identity
         if not ours:
@@ -90,14 +91,6 @@ class Lease:
             self.gained_at = time.monotonic()
             log.info("This replica has the lease.")
         self._acts_until = sent_at + ACTING_SECONDS
-
-    async def _read(self) -> Json:
-        try:
-            return await self._api.request("GET", LEASE, timeout=_REQUEST_SECONDS)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-        return {"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "gpuledger"}}
 
     def _is_free(self, lease: Json) -> bool:
         """By our own clock: the times in the lease come from another machine's."""

@@ -1,6 +1,7 @@
 """The time that the ledger stamps. It stays right while any one clock is wrong."""
 
 import time
+from collections.abc import Callable
 from statistics import median
 from typing import Literal
 
@@ -14,17 +15,21 @@ class Clock:
     """The middle one of three clocks: this machine's, the API server's and Postgres'."""
 
     def __init__(self) -> None:
-        self._offsets: dict[Server, float] = {}
-        """How far each server's clock is ahead of our monotonic one."""
+        self.api: Callable[[], float] | None = None
+        self._postgres_ahead: float | None = None
+        """Of our monotonic clock."""
 
-    def note(self, server: Server, reading: float, asked_at: float) -> None:
-        """Takes a server's answer to a question that was sent at `asked_at`, by the monotonic clock."""
+    def note_postgres(self, reading: float, asked_at: float) -> None:
+        """Takes its answer to a question that was sent at `asked_at`, by the monotonic clock."""
         answered_at = time.monotonic()
         if answered_at - asked_at < TOLERANCE_SECONDS:  # A slow answer may have been true at any time in between.
-            self._offsets[server] = reading - (asked_at + answered_at) / 2
+            self._postgres_ahead = reading - (asked_at + answered_at) / 2
 
     def now(self) -> float:
-        return agreed(time.time(), {server: time.monotonic() + ahead for server, ahead in self._offsets.copy().items()})
+        servers: dict[Server, float] = {"api": self.api()} if self.api else {}
+        if self._postgres_ahead is not None:
+            servers["postgres"] = time.monotonic() + self._postgres_ahead
+        return agreed(time.time(), servers)
 
     def time_of(self, monotonic: float) -> float:
         """The time at which the monotonic clock had this reading."""

@@ -90,7 +90,7 @@ class Writer:
                 take_turn(connection, self.source)
                 asked_at = time.monotonic()
                 reading = connection.execute(select(func.clock_timestamp())).scalar_one()
-                self.clock.note("postgres", reading.timestamp(), asked_at)
+                self.clock.note_postgres(reading.timestamp(), asked_at)
                 record = None
                 if self._receipts.any_missing(connection):
                     record = record_id(connection, self.source)

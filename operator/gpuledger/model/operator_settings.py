@@ -1,5 +1,6 @@
 """The operator's flags that change an answer. The leader writes them on its Lease, for the commands and the site."""
 
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import orjson
@@ -24,7 +25,8 @@ class Overrides(NamedTuple):
 NO_OVERRIDES = Overrides()
 
 
-class OperatorSettings(NamedTuple):
+@dataclass(frozen=True, kw_only=True)
+class OperatorSettings:
     """Every user of the cluster may read these, so none may be a secret."""
 
     gpu_resources: tuple[str, ...] = ()
@@ -43,7 +45,8 @@ class OperatorSettings(NamedTuple):
 
     def overridden(self, flags: Overrides) -> "OperatorSettings":
         classes = (*self.conventions.gpu_device_classes, *flags.gpu_device_classes)
-        return self._replace(
+        return replace(
+            self,
             gpu_resources=(*self.gpu_resources, *flags.gpu_resources),
             conventions=self.conventions._replace(gpu_device_classes=classes),
             reserve_after=self.reserve_after if flags.reserve_after is None else flags.reserve_after,

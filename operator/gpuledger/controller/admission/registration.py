@@ -10,7 +10,7 @@ from gpuledger.controller.admission.policy import Policies
 from gpuledger.controller.admission.webhook import Webhook
 from gpuledger.controller.problems import reported
 from gpuledger.controller.settings import Settings
-from gpuledger.controller.watch.devices import Devices
+from gpuledger.controller.watch.view import View
 from gpuledger.kube.admission import LATE_WEBHOOKS
 from gpuledger.kube.api import MERGE, WEBHOOKS, Api
 from gpuledger.kube.lease import Lease
@@ -23,12 +23,12 @@ _ENDPOINT_SECONDS = 10
 
 
 class Registration:
-    def __init__(self, api: Api, settings: Settings, webhook: Webhook, lease: Lease, devices: Devices) -> None:
+    def __init__(self, api: Api, settings: Settings, webhook: Webhook, lease: Lease, view: View) -> None:
         self._api = api
         self._settings = settings
         self._webhook = webhook
         self._lease = lease
-        self._devices = devices
+        self._view = view
         self._policies = Policies(api, settings)
         self._by_service = not settings.record_only and not settings.webhook_url
         self._registered = False
@@ -53,11 +53,12 @@ class Registration:
     async def _register(self) -> None:
         configuration = await self._api.get(WEBHOOKS)
         current = configuration.get("webhooks") or []
-        own_url, ca_bundle, resources = self._settings.webhook_url, self._webhook.ca_bundle, self._webhook.resources()
+        own_url, ca_bundle, resources = self._settings.webhook_url, self._webhook.ca_bundle, self._view.reader.resources
         urls = await replicas.living(urls_in(current), own_url, ca_bundle) if own_url else []
         if self._registered and not self._lease.held and (not current or urls == urls_in(current)):
             return  # During a rolling update, replicas with different settings would undo each other.
-        gates_claims = bool(self._devices.watches)  # Where claims cannot be read, a pod would be gated for nothing.
+        # Where claims cannot be read, a pod would be gated for nothing.
+        gates_claims = bool(self._view.devices.watches)
         by_policy = False
         with reported("webhook"):
             by_policy = await self._policies.keep(resources, configuration, gates_claims=gates_claims)

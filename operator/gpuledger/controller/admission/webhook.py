@@ -15,8 +15,7 @@ from gpuledger.controller.admission.mutation import mutation, restoration
 from gpuledger.controller.admission.replicas import SERVICES
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.view import View
-from gpuledger.kube.api import NAMESPACES, Api, ApiError
-from gpuledger.model.gpus.resources import GpuResources
+from gpuledger.kube.api import NAMESPACES, Api, ignoring
 from gpuledger.model.names import HOME_NAMESPACE
 from gpuledger.model.values import Json
 from gpuledger.serving import serve
@@ -34,12 +33,10 @@ class _Refusal(Exception):
 
 
 class Webhook:
-    def __init__(self, api: Api, settings: Settings, view: View, resources: Callable[[], GpuResources]) -> None:
+    def __init__(self, api: Api, settings: Settings, view: View) -> None:
         self._api = api
         self._settings = settings
         self._view = view
-        self.resources = resources
-        """They grow as device classes name extended resources."""
         own_host = [settings.webhook_address[0]] if settings.webhook_url and settings.webhook_address else []
         self._hosts = frozenset((*(f"{name}.{HOME_NAMESPACE}.svc" for name in SERVICES), *own_host))
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -72,16 +69,13 @@ class Webhook:
             secret = await self._api.get(SECRET)
             stored = _certificates_in(secret.get("data") or {})
             wanted = certificates.renewed(stored, self._hosts, now, self._settings.certificate_lifetime)
-            try:
+            with ignoring(409):  # Another replica was first, and we take its certificate.
                 if wanted != stored:
                     await self._api.request("PUT", SECRET, secret | {"data": _secret_data(wanted)})
                 return wanted
-            except ApiError as error:
-                if error.status != 409:  # On a conflict another replica was first, and we take its certificate.
-                    raise
 
     def _patch_for_create(self, request: Json) -> list[Json]:
-        patch = mutation(request["object"], self.resources(), self._settings.tolerations)
+        patch = mutation(request["object"], self._view.reader.resources, self._settings.tolerations)
         return [*self._patch_for_creator(request), *patch]
 
     def _patch_for_creator(self, request: Json) -> list[Json]:
@@ -90,7 +84,8 @@ class Webhook:
         return creator.signed(request["object"], request.get("userInfo", {}))
 
     def _patch_for_update(self, request: Json) -> list[Json]:
-        return restoration(request["object"], request["oldObject"], self.resources(), self._settings.tolerations)
+        resources = self._view.reader.resources
+        return restoration(request["object"], request["oldObject"], resources, self._settings.tolerations)
 
     def _check_claim(self, request: Json) -> list[Json]:
         pods, inventory = self._view.pods.by_uid, self._view.devices.inventory

@@ -2,14 +2,13 @@
 
 import asyncio
 import math
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Iterable, Iterator, Sequence
 
 from gpuledger.controller.leadership.leader import Leader
 from gpuledger.controller.problems import report
 from gpuledger.controller.publish.events import Events
+from gpuledger.controller.stopping import in_daemon_thread
 from gpuledger.controller.watch.view import View
 from gpuledger.formats.wording import counted, span
 from gpuledger.model.pods.pod import Pod
@@ -107,7 +106,7 @@ class IdleWatch:
         old_enough = [holder for holder in holders if now - holder.started_at >= holder.rule.seconds]
         nodes = set(self._view.queue.nodes)
         try:
-            idle = await _in_thread(lambda: survey.idle_among(old_enough, nodes, now)) if self._rules() else []
+            idle = await in_daemon_thread(lambda: survey.idle_among(old_enough, nodes, now)) if self._rules() else []
             self.problem = None
         except PrometheusError as error:
             idle, self.problem = [], str(error)
@@ -132,18 +131,3 @@ class IdleWatch:
             if count % ENTRIES_A_TURN == 0:
                 await asyncio.sleep(0)
         return holders
-
-
-async def _in_thread(work: Callable[[], list[Holder]]) -> list[Holder]:
-    """In a daemon thread: a Prometheus that hangs then holds up neither the shared threads nor our exit."""
-    future: Future[list[Holder]] = Future()
-    future.set_running_or_notify_cancel()
-
-    def settle() -> None:
-        try:
-            future.set_result(work())
-        except Exception as error:
-            future.set_exception(error)
-
-    threading.Thread(target=settle, name="idle", daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -23,14 +23,12 @@ class Tasks:
         self._tasks.append(task)
 
     def cancel(self, name: str) -> None:
-        for task in self._named(name):
-            task.cancel()
+        for task in self._tasks:
+            if task.get_name() == name:
+                task.cancel()
 
-    async def stop(self, name: str | None = None) -> None:
-        await stop(self._named(name))
-
-    def _named(self, name: str | None) -> list[asyncio.Task[None]]:
-        return [task for task in self._tasks if name in (None, task.get_name())]
+    async def stop(self) -> None:
+        await stop(self._tasks)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         if not task.cancelled():

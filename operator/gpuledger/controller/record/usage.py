@@ -4,14 +4,15 @@ The rows to measure are found in Postgres, so whatever an outage or a restart le
 """
 
 import asyncio
-import threading
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from sqlalchemy import Row, bindparam, cast, func, select, tuple_
 from sqlalchemy.dialects.postgresql import Insert, insert
 
+from gpuledger.controller.stopping import in_daemon_thread
 from gpuledger.errors import UserError
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.planner import fenced
@@ -48,27 +49,35 @@ def _storing() -> Insert:
 
 class UsageCollector:
     def __init__(self, writer: Writer, prometheus: Prometheus, report: Callable[[Exception], object]) -> None:
-        """`report` is called from the collector's thread."""
+        """`report` may be called from any thread."""
         self._writer = writer
         self._prometheus = prometheus
         self._report = report
-        self._stopped = threading.Event()
 
     async def run(self, is_leader: Callable[[], bool]) -> None:
-        # A daemon thread: a Prometheus that hangs then holds up neither the writer's threads nor our exit.
-        thread = threading.Thread(target=self._keep_collecting, args=[is_leader], name="usage", daemon=True)
-        thread.start()
-        try:
-            while thread.is_alive():
-                await asyncio.sleep(POLL_SECONDS)
-        finally:
-            self._stopped.set()
+        looked_back_at = collected_at = 0.0
+        while True:
+            await asyncio.sleep(POLL_SECONDS)
+            if not (self._writer.migrated.is_set() and is_leader()):
+                continue
+            now = self._writer.clock.now()
+            # Rows can come late too, as after an outage of Postgres.
+            far = now - looked_back_at > LOOK_BACK_EVERY_SECONDS
+            since = now - LOOK_BACK_SECONDS if far else collected_at - RECENT_SECONDS
+            try:
+                failures = await in_daemon_thread(partial(self.collect, since, now))
+                looked_back_at, collected_at = now if far else looked_back_at, now
+                # While a store is down every query fails, and repeating them all at each poll would add to the load.
+                await asyncio.sleep(min(failures * PAUSE_PER_FAILURE_SECONDS, MAX_PAUSE_SECONDS))
+            except UserError as error:
+                self._report(error)
+                await asyncio.sleep(RETRY_SECONDS)
 
     def collect(self, since: float, now: float) -> int:
         """Measures the tasks that ended after `since`, newest first. Returns how many of them are still due."""
         failures = 0
         until, before_id = moment(now - SETTLE_SECONDS), ""
-        while not self._stopped.is_set() and (due := self._due(since, until, before_id, now)):
+        while due := self._due(since, until, before_id, now):
             measured = [(task.id, self._measure(task)) for task in due]
             if rows := [{"task": id, "measured_at": moment(now), **usage._asdict()} for id, usage in measured if usage]:
                 with self._writer.database.transaction(deadline=TRANSACTION_SECONDS) as connection:
@@ -76,24 +85,6 @@ class UsageCollector:
             failures += len(due) - len(rows)
             until, before_id = due[-1].closed_at, due[-1].id
         return failures
-
-    def _keep_collecting(self, is_leader: Callable[[], bool]) -> None:
-        looked_back_at = collected_at = 0.0
-        while not self._stopped.wait(POLL_SECONDS):
-            if not (self._writer.migrated.is_set() and is_leader()):
-                continue
-            now = self._writer.clock.now()
-            # Rows can come late too, as after an outage of Postgres.
-            far = now - looked_back_at > LOOK_BACK_EVERY_SECONDS
-            try:
-                failures = self.collect(now - LOOK_BACK_SECONDS if far else collected_at - RECENT_SECONDS, now)
-                looked_back_at, collected_at = now if far else looked_back_at, now
-                # While a store is down every query fails, and repeating them all at each poll would add to the load.
-                self._stopped.wait(min(failures * PAUSE_PER_FAILURE_SECONDS, MAX_PAUSE_SECONDS))
-            except UserError as error:
-                if not self._stopped.is_set():
-                    self._report(error)
-                self._stopped.wait(RETRY_SECONDS)
 
     def _due(self, since: float, until: datetime, before_id: str, now: float) -> list[Row[Any]]:
         again_at = _TASK.closed_at + timedelta(seconds=LATE_SAMPLE_SECONDS)

@@ -42,9 +42,10 @@ class Devices:
         self.book = ClaimBook(self.inventory, tolerations)
         self.classes = Named(Watch(api, DEVICE_CLASSES), self._set_class)
         self.slices = Named(Watch(api, SLICES), self._set_slice)
-        self.claims = Named(Watch(api, CLAIMS), partial(self._set_claim, False))
-        self.templates = Named(Watch(api, CLAIM_TEMPLATES), partial(self._set_claim, True))
-        self.all_watches = (self.classes.watch, self.slices.watch, self.claims.watch, self.templates.watch)
+        claims = Named(Watch(api, CLAIMS), partial(self._set_claim, False))
+        templates = Named(Watch(api, CLAIM_TEMPLATES), partial(self._set_claim, True))
+        self.kinds = (self.classes, self.slices, claims, templates)
+        self.all_watches = tuple(each.watch for each in self.kinds)
         self.are_served = False
         self.watches: tuple[Watch, ...] = ()
         """Those that are to run: all or none."""
@@ -52,7 +53,7 @@ class Devices:
 
     async def check(self) -> None:
         """Call it once before the webhook is registered, which must know the classes' extended resources."""
-        self.are_served = await self._are_served()
+        self.are_served = await self._api.find(DRA) is not None
         may_read = self.are_served and await self._may_read()
         if not self.are_served:
             self.book.keep_only(())
@@ -79,9 +80,6 @@ class Devices:
                 waited = 0
                 with reported("watch"):
                     await self.check()
-
-    async def _are_served(self) -> bool:
-        return await self._api.find(DRA) is not None
 
     async def _may_read(self) -> bool:
         rights = [(verb, watch.resource) for watch in self.all_watches for verb in ("list", "watch")]

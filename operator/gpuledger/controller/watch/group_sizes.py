@@ -8,7 +8,7 @@ from gpuledger.controller.problems import report
 from gpuledger.controller.watch.view import TICK_SECONDS, View
 from gpuledger.kube.api import Api, ApiError
 from gpuledger.kube.groups import AT_ONCE, look_up
-from gpuledger.model.pods.pod import Pod, PodReader
+from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import Lookup
 
 FIRST_RETRY_SECONDS = 1
@@ -19,10 +19,9 @@ REFRESHES_A_TICK = 2
 
 
 class GroupSizes:
-    def __init__(self, api: Api, view: View, reader: PodReader) -> None:
+    def __init__(self, api: Api, view: View) -> None:
         self._api = api
         self._view = view
-        self._reader = reader
         self._sizing = view.queue.sizing
         self._sizing.awaits_answers = True
         self._asking: set[Lookup] = set()
@@ -61,7 +60,7 @@ class GroupSizes:
     async def _ask(self, lookup: Lookup) -> None:
         namespace, source = lookup
         try:
-            size = await look_up(self._api, self._reader, namespace, source)
+            size = await look_up(self._api, self._view.reader, namespace, source)
         except ApiError as error:
             size = self._sizing.answers.get(lookup)
             advice = "Apply the manifests of this release." if error.status == 403 else ""

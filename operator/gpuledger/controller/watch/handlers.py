@@ -6,7 +6,6 @@ import kopf
 
 from gpuledger.controller.watch.named import Named
 from gpuledger.controller.watch.view import View
-from gpuledger.kube.api import DRA_GROUP
 
 
 def register_handlers(registry: kopf.OperatorRegistry, view: View) -> None:
@@ -18,24 +17,14 @@ def register_handlers(registry: kopf.OperatorRegistry, view: View) -> None:
         del event["object"]["spec"]
         event["object"]["metadata"].pop("managedFields", None)
 
-    @kopf.on.event("", "v1", "nodes", registry=registry)
-    async def node_changed(event: Any, **_: Any) -> None:
-        view.nodes.see(event["object"], gone=event["type"] == "DELETED")
-
-    @kopf.on.event("", "v1", "namespaces", registry=registry)
-    async def namespace_changed(event: Any, **_: Any) -> None:
-        view.namespaces.see(event["object"], gone=event["type"] == "DELETED")
-
-    @kopf.on.event("gpuledger.io", "v1", "gpuquotas", registry=registry)
-    async def quota_changed(event: Any, **_: Any) -> None:
-        view.quotas.see(event["object"], gone=event["type"] == "DELETED")
-
-    devices = view.devices
-    for objects in (devices.classes, devices.slices, devices.claims, devices.templates) if devices.watches else ():
-        _register_for_devices(registry, objects)
+    for objects in (view.namespaces, view.nodes, view.quotas, *view.devices.kinds):
+        if objects.watch in view.watches:
+            _register(registry, objects)
 
 
-def _register_for_devices(registry: kopf.OperatorRegistry, objects: Named) -> None:
-    @kopf.on.event(DRA_GROUP, "v1", objects.watch.resource, registry=registry)
-    async def device_object_changed(event: Any, **_: Any) -> None:
+def _register(registry: kopf.OperatorRegistry, objects: Named) -> None:
+    *group, version, plural = objects.watch.path.split("/")[2:]
+
+    @kopf.on.event("".join(group), version, plural, registry=registry)
+    async def changed(event: Any, **_: Any) -> None:
         objects.see(event["object"], gone=event["type"] == "DELETED")

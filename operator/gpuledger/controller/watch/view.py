@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuledger.controller.problems import report
+from gpuledger.controller.problems import report, reported
 from gpuledger.controller.watch.devices import Devices
 from gpuledger.controller.watch.named import Named
 from gpuledger.controller.watch.pods import Pods
 from gpuledger.controller.watch.position import Watch
 from gpuledger.errors import UserError
-from gpuledger.kube.api import NAMESPACES, NODES, PODS, QUOTAS, Api, ApiError
+from gpuledger.kube.api import NAMESPACES, NODES, PODS, QUOTAS, Api
 from gpuledger.model.namespaces import read_namespace
 from gpuledger.model.nodes.node import Node, read_node
 from gpuledger.model.pods.footprint import read_occupant
@@ -34,7 +34,8 @@ class QuotaObject(NamedTuple):
 class View:
     def __init__(self, api: Api, queue: Queue, reader: PodReader, tolerations: Sequence[Json] = ()) -> None:
         self._api = api
-        self._reader = reader
+        self.reader = reader
+        """Its resources grow as device classes name more."""
         self.now = api.clock.now
         self.queue = queue
         self.pods = Pods(queue)
@@ -107,7 +108,7 @@ class View:
     async def read_pod(self, body: Json, *, gone: bool) -> Pod | None:
         """Returns once the pod's namespace is known, whose labels may pin its project."""
         try:
-            pod = self._reader.read(body, gone=gone)
+            pod = self.reader.read(body, gone=gone)
         except Exception as error:  # One odd pod must not stop the others. Its text may be secret, so none is logged.
             name = "{namespace}/{name}".format_map(body["metadata"])
             report("read", f"Cannot read pod {name} ({type(error).__name__}), so it is neither counted nor recorded.")
@@ -119,13 +120,19 @@ class View:
             await asyncio.shield(self._fetches[pod.namespace])
         return pod
 
+    def node_under(self, uid: str) -> Node | None:
+        """Of a live pod. One with GPUs counts on a node before it is bound, so there only the pod itself tells."""
+        if (pod := self.pods.by_uid.get(uid)) and pod.gpus:
+            return None if pod.ended else self.queue.nodes.get(pod.node_name or "")
+        return self.queue.nodes.get(load.node) if (load := self.queue.on_nodes.get(uid)) else None
+
     def read_node(self, body: Json) -> Node | None:
         node = self._read_node_alone(body)
         return node and self.devices.inventory.completed(node)
 
     def _read_node_alone(self, body: Json) -> Node | None:
         try:
-            return read_node(body, self._reader.resources)
+            return read_node(body, self.reader.resources)
         except Exception as error:
             report("read", f"Cannot read node {body['metadata']['name']}: {error!r}")
             return None
@@ -146,16 +153,11 @@ class View:
     async def _fetch_namespace(self, name: str) -> None:
         try:
             while name not in self.namespaces:
-                try:
-                    body = await self._api.get(f"{NAMESPACES}/{name}")
-                except ApiError as error:
-                    if error.status == 404:
-                        return
-                    report("watch", error)
-                    await asyncio.sleep(TICK_SECONDS)
-                else:
-                    if name not in self.namespaces:
+                with reported("watch"):
+                    if (body := await self._api.find(f"{NAMESPACES}/{name}")) and name not in self.namespaces:
                         self.namespaces.put(body)
+                    return
+                await asyncio.sleep(TICK_SECONDS)
         finally:
             del self._fetches[name]
 
