@@ -47,9 +47,7 @@ def collect_batch(
     """Record AWS Batch jobs and their machines. Credentials and region come from the usual AWS settings.
 
     Examples:
-
       AWS_REGION=us-east-1 gpuledger collect-batch --once
-
       gpuledger collect-batch --job-queue gpu,cpu --metrics-port 8080
     """
     url = required_url(database_url)
