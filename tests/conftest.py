@@ -1,9 +1,11 @@
 """Fixtures on a real control plane and Postgres. Each pytest worker starts its own, when first asked."""
 
+import gc
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from gpuledger.bundled import MANIFESTS
 from tests.support.cluster import Cluster
@@ -11,6 +13,7 @@ from tests.support.control_plane import ControlPlane
 from tests.support.postgres import Postgres
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["GOGC"] = "400"  # kubectl and the API server spend memory to save CPU.
 
 collect_ignore = ["e2e", "engines"]  # They need the namespaces that `make e2e` and `make engines` make.
 
@@ -18,6 +21,11 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever modules are loaded, so the order of tests would change the examples.
+assert providers._get_local_constants
+providers._get_local_constants = lambda: providers._local_constants
+
+gc.set_threshold(50_000)  # By default, collecting takes a tenth of a worker's time.
 
 
 @pytest.fixture(scope="session")

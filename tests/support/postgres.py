@@ -15,13 +15,20 @@ from gpuledger.sandbox.processes import LOOPBACK
 
 
 class Postgres(postgres.Postgres):
+    def __enter__(self):
+        """Tests connect thousands of times, and each would hash the password 4,096 times."""
+        super().__enter__()
+        statement = sql.SQL("SET scram_iterations = 1; ALTER ROLE CURRENT_USER PASSWORD {}")
+        self._execute(statement.format(sql.Literal(self.password)))
+        return self
+
     def create_ledger(self) -> str:
         """A new database with the current schema. Copying one is much quicker than migrating."""
         if not self._execute(sql.SQL("SELECT FROM pg_database WHERE datname = 'migrated'")):
             with closing(Database(self.create_database("migrated"))) as database:
                 migrate(database)
         name = f"ledger_{next(self._numbers)}"
-        self._execute(sql.SQL("CREATE DATABASE {} TEMPLATE migrated").format(sql.Identifier(name)))
+        self._execute(sql.SQL("CREATE DATABASE {} TEMPLATE migrated STRATEGY FILE_COPY").format(sql.Identifier(name)))
         return self.url(name)
 
     def drop_database(self, url: str) -> None:

@@ -16,7 +16,7 @@ def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.05, 
     __tracebackhide__ = True
     began = time.monotonic()
     while True:
-        cause = None
+        cause, asked_at = None, time.monotonic()
         try:
             seen = probe()
             if seen if equals is _ANYTHING_TRUE else seen == equals:
@@ -26,8 +26,9 @@ def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.05, 
         if (waited := time.monotonic() - began) > timeout:
             wanted = "something true" if equals is _ANYTHING_TRUE else repr(equals)
             raise AssertionError(f"waited {timeout} s for {wanted}, and last saw {seen!r}") from cause
-        # Probes take CPU from what they wait for, so a long wait asks less often.
-        time.sleep(max(interval, min(waited / 10, 0.3)))
+        # Probes take CPU from what they wait for, so a long wait or a costly probe asks less often.
+        cost = time.monotonic() - asked_at
+        time.sleep(max(interval, min(waited / 10 + 3 * cost, 0.3)))
 
 
 def consistently(probe, equals=_ANYTHING_TRUE, *, seconds=1.0, interval=0.05):
