@@ -129,6 +129,7 @@ def test_an_allocation_that_does_not_fit_the_pod_is_ignored(allocated):
         (16, discovered(product="NVIDIA-H100-80GB-HBM3-MIG-3g.40gb", count=16), 8, 1 / 2),
         (32, discovered(product="NVIDIA-H100-80GB-HBM3-MIG-1g.20gb", count=32), 8, 1 / 4),
         (28, discovered(product="NVIDIA-H100-80GB-HBM3-MIG-1g.10gb"), 4, 1 / 7),
+        (8, discovered(product="NVIDIA-H100-80GB-HBM3-MIG-1g.10gb"), 2, 1 / 7),
         (8, discovered(product="NVIDIA-A100-SXM4-40GB-MIG-1g.10gb"), 2, 1 / 4),
         (8, discovered(product="NVIDIA-A100-SXM4-40GB-MIG-1g.5gb.me"), 8, 1),
         (6, discovered(product="NVIDIA-A100-SXM4-40GB-MIG-1c.3g.20gb"), 1, 1 / 6),

@@ -32,7 +32,8 @@ class Profile(NamedTuple):
         if self.has_media_engines:
             instances = 1
         elif instances == _USUAL_SLICES:
-            is_quarter = self.gigabytes in _QUARTER_OR_EIGHTH and offered % 4 == 0 and offered % 7 != 0
+            may_be_either = self.gigabytes in _QUARTER_OR_EIGHTH and model != "H100"  # None has 40 GB.
+            is_quarter = may_be_either and offered % 4 == 0 and offered % 7 != 0
             instances = 4 if is_quarter or self.gigabytes in _QUARTER_OF_THE_MEMORY else instances
         return instances * max(self.slices // self.compute_slices, 1)
 
