@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-PYTEST := $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 export AWS_EC2_METADATA_DISABLED := true
 # The tests start hundreds of processes, and each would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -9,7 +9,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: check test docs faults e2e engines demo bench soak lint pins
 
 check: lint
-	$(BIN)/pytest -n auto --dist worksteal -m "not servers"
+	$(BIN)/pytest -n auto --dist worksteal -m "not servers" --examples 15
 
 test: lint
 	$(PYTEST) --ignore tests/faults

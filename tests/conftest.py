@@ -4,7 +4,7 @@ import gc
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 from hypothesis.internal.conjecture import providers
 
 from gpuledger.bundled import MANIFESTS
@@ -16,6 +16,14 @@ os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["GOGC"] = "400"  # kubectl and the API server spend memory to save CPU.
 
 collect_ignore = ["e2e", "engines"]  # They need the namespaces that `make e2e` and `make engines` make.
+
+SERVERS = {"plane", "postgres", "metrics"}
+SLOW = (
+    *("test_soak", "test_ledger_going_back", "test_api_server", "test_ledger_outages", "test_third_parties"),
+    *("test_leadership", "test_stale_views", "faults"),
+    *("sandbox", "upgrade", "install", "controller", "web", "planning", "queue", "answers"),
+)
+"""The files and folders that go first, so that no worker is left alone with a long one at the end."""
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -75,18 +83,29 @@ cluster = pytest.fixture(_cluster, name="cluster")
 module_cluster = pytest.fixture(_cluster, name="module_cluster", scope="module")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--examples", type=int, help="The most examples that a Hypothesis property tries.")
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "servers: left out of `make check`. Most get it from the hook below.")
 
 
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    """The slow folders first, so that no worker is left alone with a long file at the end."""
-    slow = ["faults", "sandbox", "upgrade", "install", "controller", "web", "planning", "queue", "answers"]
+def pytest_collection_modifyitems(config, items):
     for item in items:
-        if {"plane", "postgres"} & set(item.fixturenames) or item.path.parent.name in ("faults", "sandbox", "install"):
+        if SERVERS & set(item.fixturenames) or item.path.parent.name in ("faults", "sandbox", "install"):
             item.add_marker("servers")
-    items.sort(key=lambda item: slow.index(folder) if (folder := item.path.parent.name) in slow else len(slow))
+        if (most := config.getoption("examples")) and is_hypothesis_test(item.function):
+            own = item.function._hypothesis_internal_use_settings  # A profile would not override a test's own.
+            item.function._hypothesis_internal_use_settings = settings(own, max_examples=min(own.max_examples, most))
+    items.sort(key=_turn)
+
+
+def _turn(item):
+    return min(
+        (SLOW.index(name) for name in (item.path.stem, item.path.parent.name) if name in SLOW), default=len(SLOW)
+    )
 
 
 @pytest.hookimpl(wrapper=True)

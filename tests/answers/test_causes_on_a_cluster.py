@@ -7,6 +7,7 @@ import pytest
 
 from gpuledger.kube.api import STRATEGIC, pod_path
 from gpuledger.sandbox import lifecycle
+from gpuledger.sandbox.client import object_path
 from tests.answers.history import MONDAY
 from tests.support.builders import node, pod, quota
 from tests.support.waiting import eventually
@@ -28,7 +29,11 @@ def test_a_jobs_deadline_is_told_from_a_cancellation_after_the_pods_are_gone(clu
     cluster.start_operator(database_url=database_url)
     cancelled = [cluster.create(job("cancelled", activeDeadlineSeconds=900)), cluster.create(job("huge", 2))]
     names = eventually(lambda: len(held := cluster.held()) == 2 and held)
-    cluster.create(job("late", activeDeadlineSeconds=3))
+    late = object_path(cluster.create(job("late", activeDeadlineSeconds=900)))
+    explained = "SELECT FROM gpuledger.placements WHERE wait_reason IS NOT NULL"
+    eventually(lambda: len(history.sql(explained)), 3)
+    age = time.time() - datetime.fromisoformat(cluster.api.get(late)["metadata"]["creationTimestamp"]).timestamp()
+    cluster.api.patch(late, {"spec": {"activeDeadlineSeconds": int(age) + 2}})
     for each in cancelled:
         cluster.remove(each)
 

@@ -14,6 +14,7 @@ import urllib3
 from tests.support.builders import node, pod
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.servers
 ROOT = Path(__file__).parents[2]
 
 

@@ -37,10 +37,14 @@ def test_idle_gpus_are_lent_and_freed_ones_are_kept_for_a_guarantee(cluster):
 
 
 def test_an_override_ends_by_itself(cluster):
-    cluster.create(quota("cap", 1, overrides=[{"limit": 2, "until": rfc3339(time.time() + 8)}]))
+    def for_seconds(seconds):
+        return [{"limit": 2, "until": rfc3339(time.time() + seconds)}]
+
+    cluster.create(quota("cap", 1, overrides=for_seconds(3600)))
     cluster.create(*(pod(name) for name in "abc"))
     wait_status(cluster, "cap", limitGpus=2, usedGpus=2)
-    wait_status(cluster, "cap", limitGpus=1, usedGpus=2, observedGeneration=1)
+    change(cluster, "cap", overrides=for_seconds(4))
+    wait_status(cluster, "cap", limitGpus=1, usedGpus=2, observedGeneration=2)
     cluster.run_to_end("a")
     wait_status(cluster, "cap", usedGpus=1, queuedPods=1)
     wait_queued(cluster, "c", "limit of 1")

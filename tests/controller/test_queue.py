@@ -190,7 +190,9 @@ def test_a_metaflow_control_pod_books_for_workers_that_come_later(cluster):
         environment = {"env": [{"name": "MF_WORLD_SIZE", "value": "3"}]}
         return pod(name, labels={"jobset.sigs.k8s.io/jobset-name": "js"}, container=environment)
 
-    cluster.create(quota("cap", 3), member("control"), pod("other"))
+    cluster.create(quota("cap", 3), member("control"))
+    cluster.wait_bound("control")
+    cluster.create(pod("other"))
     wait_queued(cluster, "other")
     wait_status(cluster, "cap", usedGpus=1, bookedGpus=2)
     cluster.create(member("worker-0"), member("worker-1"))
@@ -225,7 +227,9 @@ def test_a_pod_waits_for_another_gate_first(cluster):
 
 
 def test_a_pod_that_skipped_the_gate_counts_until_it_is_abandoned_on_a_dead_node(cluster):
-    cluster.create(node("dying"), quota("cap", 1), pod("skipped", nodeName="dying"), pod("next"))
+    cluster.create(node("dying"), quota("cap", 1), pod("skipped", nodeName="dying"))
+    wait_status(cluster, "cap", usedGpus=1)
+    cluster.create(pod("next"))
     wait_queued(cluster, "next")
     cluster.api.delete(pod_path(cluster.namespace, "skipped"), gracePeriodSeconds=1)
     unknown = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}

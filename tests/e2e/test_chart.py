@@ -57,6 +57,7 @@ def work(module_cluster, installed, database_url):
     if not module_cluster.api.find(OPERATOR):
         installed.install()
     running = module_cluster.create(quota("cap", 1), task("running"))
+    module_cluster.wait_bound("running")  # Pods of one second go by name.
     module_cluster.create(*(task(name) for name in ("first", "second", "third")))
     wait_queued(module_cluster, "third")
     wait_row(database_url, running, state="running")

@@ -11,6 +11,7 @@ from tests.support.waiting import eventually
 
 def test_uninstalling_starts_held_pods_and_spares_running_ones_and_the_ledger(cluster, installed, node, database_url):
     running = cluster.create(quota("cap", 1), task("running"))
+    cluster.wait_bound("running")  # Pods of one second go by name.
     cluster.create(task("held"))
     wait_queued(cluster, "held")
     wait_row(database_url, running, state="running")

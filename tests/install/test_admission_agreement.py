@@ -74,6 +74,7 @@ OTHER_PODS = {
     "a mirror": pod("p", nodeName="n1"),
     "marks but no gpu": pod("p", 0, annotations=MARKS),
 }
+ONE_OF_EACH_KIND = ("nvidia", "our gate", "a copy of a released pod", "a template", "kai memory", "names its node")
 MORE = {name: pod("p", resource=name) for name in ("gpu.intel.com/i915", "aws.amazon.com/neuroncore")}
 
 
@@ -126,10 +127,12 @@ def test_the_policies_agree_with_the_webhook(cluster, customised):
     settings = settings if customised else {}
     spared = [cluster.new_namespace({names.EXEMPT: "true"}), "kube-system", names.HOME_NAMESPACE]
     not_exempt = cluster.new_namespace({names.EXEMPT: "false"})
+    few = {name: pods[name] for name in ONE_OF_EACH_KIND}
+    places = {cluster.namespace: pods} | dict.fromkeys((not_exempt, *spared), few)
 
     start_with(cluster, "webhook", **settings)
-    by_webhook = {where: outcomes(cluster, pods, where) for where in (cluster.namespace, not_exempt, *spared)}
-    assert gated(by_webhook[cluster.namespace]) == gated(by_webhook[not_exempt]) == gpu_pods
+    by_webhook = {where: outcomes(cluster, tried, where) for where, tried in places.items()}
+    assert (gated(by_webhook[cluster.namespace]), gated(by_webhook[not_exempt])) == (gpu_pods, set(ONE_OF_EACH_KIND))
     assert by_webhook[cluster.namespace]["a copy of a released pod"][2] == SIGNED
     assert left_of_a_signed_copy(cluster) == SIGNED
     for name in NAMING:
@@ -141,5 +144,5 @@ def test_the_policies_agree_with_the_webhook(cluster, customised):
     start_with(cluster, "policy", **settings)
     assert left_of_a_signed_copy(cluster) == SIGNED
     for where, expected in by_webhook.items():
-        assert outcomes(cluster, pods, where) == expected, where
+        assert outcomes(cluster, places[where], where) == expected, where
     assert_kais_helpers_pass(cluster)

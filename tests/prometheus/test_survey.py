@@ -16,6 +16,7 @@ from gpuledger.sandbox.processes import LOOPBACK, Workspace
 from gpuledger.sandbox.prometheus import scrape_job, start_prometheus
 from tests.support.waiting import eventually
 
+pytestmark = pytest.mark.servers
 NOW = int(time.time())
 MINUTES = 200
 RULE = IdleRule(5, 2 * 3600)

@@ -1,5 +1,6 @@
 """The sandbox's control plane and operator, with what only a test needs: staged faults, and the metrics."""
 
+import os
 import re
 import secrets
 import shutil
@@ -60,6 +61,9 @@ class ControlPlane(control_plane.ControlPlane):
                 process.thaw()
         if self.apiserver.exit_code is not None:
             self.start_apiserver()
+
+    def _spawn(self, program, *flags):
+        return self._workspace.spawn(program, [self.bin / program, *flags], env={"GOGC": os.environ.get("GOGC", "")})
 
     def _snapshot(self, *arguments):
         etcdctl = self._workspace.spawn("etcdctl", [self.bin / "etcdctl", "snapshot", *arguments], env={})

@@ -11,10 +11,13 @@ from gpuledger.prometheus.client import Prometheus
 from gpuledger.sandbox.processes import Workspace
 from gpuledger.sandbox.reaper import family, is_alive
 from gpuledger.sandbox.team import HABITS
+from tests.support.forks import PROGRAM
 from tests.support.ledger import query
 from tests.support.waiting import eventually
 from tests.web.dashboards import PANELS
-from tests.web.visiting import PROGRAM, Site
+from tests.web.visiting import Site
+
+pytestmark = pytest.mark.servers
 
 
 class Busy:
