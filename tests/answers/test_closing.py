@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
@@ -11,6 +12,7 @@ from pytest import approx
 from gpuledger.answers.cost.report import personal_reports, report
 from gpuledger.answers.cost.telling import guarantee_rows, notes_of, rows_of
 from gpuledger.books import closing, storing
+from gpuledger.cli.common import filters
 from gpuledger.formats.periods import month_of
 from gpuledger.ledger.coverage import Gap, write_gap
 from gpuledger.ledger.retention import delete_some_before
@@ -76,6 +78,15 @@ def test_months_follow_the_time_zone_and_meet_when_it_changes(history, gpuledger
     totals = [gpuledger(*month, "-o", "json").json[-1] for month in (MARCH, APRIL)]
     assert columns(totals, "until", "cost") == [("2025-04-01T04:00:00Z", 14), ("2025-04-30T15:00:00Z", 6)]
     assert gpuledger(*APRIL, "--compare", "-o", "json").json[-1]["previous_cost"] == 14
+
+
+@pytest.mark.parametrize(
+    ("zone", "now", "last"), [("Asia/Tokyo", "04-30T16:00", "2025-04"), ("America/New_York", "05-01T03:00", "2025-03")]
+)
+def test_last_month_is_by_the_calendar_of_the_books(history, gpuledger, march, monkeypatch, zone, now, last):
+    gpuledger("close", "2025-03", "--timezone", zone)
+    monkeypatch.setattr(filters, "datetime", SimpleNamespace(now=lambda _: datetime.fromisoformat(f"2025-{now}Z")))
+    assert gpuledger("report", "--last-month").out.startswith(f"{last} in {zone}")
 
 
 def test_closing_names_what_is_missing_and_goes_on_only_when_told_to(history, gpuledger, march):

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, example, given, settings
 from hypothesis import strategies as st
 from pytest import approx
+from sqlalchemy import text
 
 from gpuledger.answers import days
 from gpuledger.answers.cost import teams
@@ -18,8 +19,9 @@ from gpuledger.answers.sql import Scope
 from gpuledger.books import storing
 from gpuledger.books.summaries import summarise_a_day
 from gpuledger.controller.record import summaries as loop
+from gpuledger.ledger.history import State, write_quotas
 from tests.answers.edits import FIRST, LAST, Edited, edits, summarise
-from tests.answers.history import hour, hours
+from tests.answers.history import MAIN, hour, hours
 from tests.web.visiting import hours_ago
 
 
@@ -183,3 +185,24 @@ def test_a_machine_that_is_seen_to_end_twice_is_present_as_long_with_summaries_a
     before = history.ask(lines.demand, hours(0, 48), "project").total.whole.present_gpus
     summarise(history, 48)
     assert before == history.ask(lines.demand, hours(0, 48), "project").total.whole.present_gpus == 12 / 48
+
+
+def test_new_quotas_look_through_the_tasks_once_and_reach_the_days_of_those_that_name_them(history):
+    for number in range(10):
+        history.task(str(number), None, 24 * number, 30 * 24 if number == 2 else None, quotas=(f"q{number}",))
+    summarise(history, 4 * 24)
+    states = [State(f"q{n}", 1, hour(30 * 24).timestamp(), {"name": f"q{n}", "spec": {}}) for n in range(2, 52)]
+    read = text("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'task_rows'")
+    with history.database.transaction() as connection:
+        before = connection.scalar(read)
+        write_quotas(connection, MAIN, states)
+        assert connection.scalar(read) - before <= 20
+    assert summarise(history, 4 * 24) == [hours(72, 96), hours(48, 72)]
+
+
+def test_a_day_that_cannot_be_summarised_holds_up_no_earlier_one(history, gpuledger):
+    history.task("a", None, hours_ago(97), hours_ago(96))
+    history.sql("ALTER TABLE gpuledger.days ADD CHECK (until < now() - interval '36 hours')")
+    printed = gpuledger("summarise")
+    assert (printed.code, "could not be summarised" in printed.err) == (1, True)
+    assert history.sql("SELECT min(since) < now() - interval '4 days' FROM gpuledger.days") == [(True,)]

@@ -2,6 +2,7 @@ import importlib
 import pkgutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -15,6 +16,7 @@ from gpuledger.ledger.database import Database, DatabaseError
 from gpuledger.ledger.schema import migrate
 from gpuledger.ledger.tables import metadata
 from tests.support.ledger import query
+from tests.support.waiting import eventually
 
 NODE = "node_name instance_id instance_type zone region gpu_model capacity_type node_labels node_gpus node_cpu_cores"
 PROMISED = {
@@ -79,6 +81,21 @@ def test_an_upgrade_leaves_the_planner_no_empty_statistics(database_url):
         migrate(database)
     filled = "SELECT null_frac FROM pg_stats_ext_exprs WHERE statistics_name = 'task_rows_life'"
     assert query(database_url, filled) == [{"null_frac": 0}]
+
+
+@pytest.mark.parametrize(
+    "order", [("task_rows", "node_lives"), ("usage_rows", "task_rows"), ("runs", "prices")], ids=" then ".join
+)
+def test_an_upgrade_does_not_deadlock_with_a_transaction_of_the_previous_release(database_url, order):
+    waiting = "SELECT FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+    with closing(Database(database_url)) as database, ThreadPoolExecutor() as pool:
+        migrate_as_the_previous_release(database)
+        with database.transaction() as old:
+            old.exec_driver_sql(f"LOCK gpuledger.{order[0]} IN ROW EXCLUSIVE MODE")
+            upgrade = pool.submit(migrate, database)
+            eventually(lambda: len(query(database_url, waiting)), 1)
+            old.exec_driver_sql(f"LOCK gpuledger.{order[1]} IN ROW EXCLUSIVE MODE")
+        assert upgrade.result().before == "0008"
 
 
 def test_general_prices_move_to_the_one_store_and_the_previous_release_can_still_write_them(database_url):

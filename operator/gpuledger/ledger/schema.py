@@ -10,6 +10,33 @@ from gpuledger.ledger.database import Database, DatabaseError
 OLDEST_POSTGRES = 14
 """The first with statistics on an expression."""
 
+# Migrations lock tables in another order than the writers and readers that run meanwhile. So all are locked first, and
+# this waits only while it holds none: for one that is busy it lets go of the others, and begins again with that one.
+_LOCK_ALL = """
+DO $$
+DECLARE
+    busy regclass := 'gpuledger.alembic_version';
+    relation record;
+BEGIN
+    LOOP
+        BEGIN
+            EXECUTE 'LOCK ' || busy;
+            FOR relation IN
+                SELECT CAST(oid AS regclass) AS name, relkind FROM pg_class
+                WHERE relnamespace = to_regnamespace('gpuledger') AND relkind IN ('r', 'v')
+                  AND pg_has_role(relowner, 'USAGE') ORDER BY relkind
+            LOOP
+                -- To wait for a view would be to wait for its tables one by one.
+                busy := CASE WHEN relation.relkind = 'r' THEN relation.name ELSE busy END;
+                EXECUTE 'LOCK ' || relation.name || ' NOWAIT';
+            END LOOP;
+            RETURN;
+        EXCEPTION WHEN lock_not_available THEN
+            PERFORM pg_sleep(0.05);
+        END;
+    END LOOP;
+END $$"""
+
 
 class Migrated(NamedTuple):
     before: str | None
@@ -52,6 +79,8 @@ def _upgrade(connection: Connection, *, new_ledger: bool) -> None:
     from alembic import command
     from alembic.config import Config
 
+    if not new_ledger:
+        connection.execute(text(_LOCK_ALL))
     config = Config(attributes={"connection": connection, "new_ledger": new_ledger})
     config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
     command.upgrade(config, "head")

@@ -22,8 +22,6 @@ log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
 BATCH_ROWS = 500
-BATCH_QUOTAS = 10
-"""For each new quota, a trigger looks through all open tasks."""
 FLUSH_SECONDS = 0.25
 CHECKPOINT_SECONDS = 2
 RETRY_SECONDS = 1
@@ -122,9 +120,8 @@ class Writer:
         # Taken together, so that the checkpoint lies behind every row that comes later.
         keys, checkpoint, listings = list(backlog.rows), backlog.checkpoint, list(backlog.listings)
         setbacks = backlog.setbacks_mended
-        size = BATCH_QUOTAS if backlog.resource == self.quotas.resource else BATCH_ROWS
-        for start in range(0, len(keys), size):
-            await self._write(backlog, [backlog.rows[key] for key in keys[start : start + size]])
+        for start in range(0, len(keys), BATCH_ROWS):
+            await self._write(backlog, [backlog.rows[key] for key in keys[start : start + BATCH_ROWS]])
         if backlog.overflow:
             backlog.gaps.append(backlog.overflow)
             backlog.overflow = None

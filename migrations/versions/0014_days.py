@@ -1,9 +1,9 @@
 """Sums of whole days, the statements of closed months, and the triggers that tell when the past has changed."""
 
-from alembic import op
+from alembic import context, op
 
-revision = "0015"
-down_revision = "0014"
+revision = "0014"
+down_revision = "0013"
 
 TABLES = """
 CREATE TABLE gpuledger.statement_rows (
@@ -127,6 +127,22 @@ _LIFE = "SELECT least(n.created_at, r.seen_at) FROM gpuledger.node_lives n WHERE
 # What was open in a silent cluster counted up to its last news. With an end, it counts up to that.
 _STATE_BEGAN = "least(valid_from, gpuledger.silent_since(cluster))"
 _NEXT_STATE = "SELECT min(valid_from) FROM gpuledger.{} WHERE id = r.id AND version > r.version"
+# A task that names a quota before its first state counts under that state. The tasks that are open, or ended about
+# then, are read once for all the new quotas, and not at all if there is none.
+_BEFORE_A_FIRST_STATE = """
+WITH born AS MATERIALIZED (
+    SELECT cluster, name, date_trunc('hour', valid_from, 'UTC') AS at FROM {rows} r
+    WHERE TG_OP = 'INSERT' AND NOT EXISTS (SELECT FROM gpuledger.quota_states WHERE id = r.id AND version < r.version)
+), named AS MATERIALIZED (
+    SELECT cluster, unnest(quotas) AS name, min(created_at) AS created_at FROM (
+        SELECT cluster, quotas, created_at FROM gpuledger.task_rows WHERE closed_at IS NULL
+        UNION ALL
+        SELECT ended.* FROM (SELECT DISTINCT at FROM born) hours, LATERAL (
+            SELECT cluster, quotas, created_at FROM gpuledger.task_rows
+            WHERE closed_at BETWEEN at - interval '1 hour' AND at + interval '2 hours' OFFSET 0) ended) tasks
+    GROUP BY cluster, quotas)
+SELECT min(created_at), CAST(NULL AS timestamptz) FROM named
+WHERE EXISTS (TABLE born) AND (cluster, name) IN (SELECT cluster, name FROM born)"""
 _STATES = """life_id, version, seen_at, instance_type, zone, region, gpu_model, capacity_type, node_gpus,
     node_labels ->> 'topology.k8s.aws/zone-id', node_cpu_cores, node_memory_bytes, node_gpu_cards, cards_per_gpu,
     nullif(unit_cards, 'null') AS units, nullif(card_memory_mib, 'null') AS memory"""
@@ -160,19 +176,13 @@ WATCHED = {
         f"SELECT {_STATE_BEGAN}, ({_NEXT_STATE.format('usable_gpu_states')}) FROM {{rows}} r "
         "WHERE TG_OP <> 'DELETE' OR gpus IS NOT NULL",
     ),
-    # A task that names a quota before its first state counts under that state.
+    # A new state names the team of each task that began under it, also on the days after the next state.
+    # A deletion keeps its end, or retention would spoil every day.
     "quota_states": (
         "id, version, cluster, name, valid_from, spec",
-        f"""SELECT least({_STATE_BEGAN}, CASE WHEN TG_OP = 'INSERT' AND NOT EXISTS (
-                       SELECT FROM gpuledger.quota_states WHERE id = r.id AND version < r.version) THEN (
-                       SELECT min(created_at) FROM (
-                           SELECT created_at FROM gpuledger.task_rows
-                           WHERE cluster = r.cluster AND r.name = ANY (quotas)
-                             AND (closed_at IS NULL OR closed_at BETWEEN r.valid_from - interval '1 hour'
-                                                                     AND r.valid_from + interval '1 hour')
-                           OFFSET 0) named) END),
-                   ({_NEXT_STATE.format("quota_states")})
-            FROM {{rows}} r WHERE TG_OP <> 'DELETE' OR spec IS NOT NULL""",
+        f"""SELECT {_STATE_BEGAN}, CASE WHEN TG_OP <> 'INSERT' THEN ({_NEXT_STATE.format("quota_states")}) END
+            FROM {{rows}} r WHERE TG_OP <> 'DELETE' OR spec IS NOT NULL
+            UNION ALL ({_BEFORE_A_FIRST_STATE})""",
     ),
     # A catalog has thousands of types that no machine ever had. A deleted point's key may be gone.
     "price_points": (
@@ -266,3 +276,6 @@ def _triggers(table, columns, times):
 def upgrade():
     for statements in (TABLES, UPDATES, *(each for table, how in WATCHED.items() for each in _triggers(table, *how))):
         op.execute(statements)
+    # Autovacuum would fill `task_rows_life` only once a tenth of the rows had changed. This reads a sample.
+    if not context.config.attributes["new_ledger"]:
+        op.execute("ANALYZE gpuledger.task_rows (created_at, closed_at), gpuledger.node_states")
