@@ -15,7 +15,7 @@ from gpuledger.answers.cost.telling import rows_of
 from gpuledger.answers.demand.lines import demand
 from gpuledger.answers.demand.steps import edges_of
 from gpuledger.answers.sql import reading
-from gpuledger.books.summaries import summarise_a_day
+from gpuledger.books.summaries import summarise_days
 from gpuledger.formats.periods import month_of
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.schema import migrate
@@ -105,7 +105,8 @@ def measure(results, database, bill):
     }
     unsummarised = _seconds(database, answers["A month's report"])
     began = time.perf_counter()
-    while _summarise(database) != MONTH.since:
+    days = summarise_days(database, until=MONTH.until)
+    while next(days).since != MONTH.since:
         pass
     results.amount("Summarising the month, once", time.perf_counter() - began, "s")
     plain, *others = in_turns(*(partial(_seconds, database, each) for each in (_plain, *answers.values())))
@@ -136,11 +137,6 @@ def fill(database, tasks, earlier):
         connection.exec_driver_sql("VACUUM ANALYZE")
         connection.exec_driver_sql("CHECKPOINT")
         return connection.scalar(text(_BILL), MONTH._asdict())
-
-
-def _summarise(database):
-    with database.transaction() as connection:
-        return summarise_a_day(connection, until=MONTH.until).since
 
 
 def _seconds(database, answer):

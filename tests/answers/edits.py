@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from gpuledger.books.summaries import summarise_a_day
+from gpuledger.books.summaries import summarise_days
 from gpuledger.ledger.coverage import Checkpoint, write_checkpoint
 from gpuledger.ledger.rows import Source
 from tests.answers.history import hour
@@ -124,9 +124,4 @@ class Edited:
 
 def summarise(history, until=LAST):
     """Returns the days that had no summary."""
-    days = []
-    while True:
-        with history.database.transaction() as connection:
-            if not (day := summarise_a_day(connection, until=hour(until))):
-                return days
-        days.append(day)
+    return list(summarise_days(history.database, until=hour(until)))

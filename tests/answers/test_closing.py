@@ -12,7 +12,7 @@ from pytest import approx
 from gpuledger.answers.cost.report import personal_reports, report
 from gpuledger.answers.cost.telling import guarantee_rows, notes_of, rows_of
 from gpuledger.books import closing, storing
-from gpuledger.cli.common import filters
+from gpuledger.cli.report import command
 from gpuledger.formats.periods import month_of
 from gpuledger.ledger.coverage import Gap, write_gap
 from gpuledger.ledger.retention import delete_some_before
@@ -85,7 +85,7 @@ def test_months_follow_the_time_zone_and_meet_when_it_changes(history, gpuledger
 )
 def test_last_month_is_by_the_calendar_of_the_books(history, gpuledger, march, monkeypatch, zone, now, last):
     gpuledger("close", "2025-03", "--timezone", zone)
-    monkeypatch.setattr(filters, "datetime", SimpleNamespace(now=lambda _: datetime.fromisoformat(f"2025-{now}Z")))
+    monkeypatch.setattr(command, "datetime", SimpleNamespace(now=lambda _: datetime.fromisoformat(f"2025-{now}Z")))
     assert gpuledger("report", "--last-month").out.startswith(f"{last} in {zone}")
 
 

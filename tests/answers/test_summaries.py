@@ -16,8 +16,7 @@ from gpuledger.answers.cost.report import report
 from gpuledger.answers.cost.telling import guarantee_rows, rows_of
 from gpuledger.answers.demand import lines
 from gpuledger.answers.sql import Scope
-from gpuledger.books import storing
-from gpuledger.books.summaries import summarise_a_day
+from gpuledger.books import storing, summaries
 from gpuledger.controller.record import summaries as loop
 from gpuledger.ledger.history import State, write_quotas
 from tests.answers.edits import FIRST, LAST, Edited, edits, summarise
@@ -109,7 +108,7 @@ def test_a_change_that_commits_while_its_day_is_summarised_is_not_lost(history):
     history.node("n")
     history.task("a", "n", 0, 1)
     with history.database.transaction() as summarising:
-        summarise_a_day(summarising, until=hour(24))
+        summaries.summarise(summarising, summaries.next_day(summarising, wait=False, until=hour(24)))
         history.task("late", "n", 1, 3)
         assert summarise(history, 24) == []  # One at a time.
     assert history.ask(report, hours(0, 24)).lines[0].cost == 3

@@ -114,6 +114,8 @@ def test_a_closed_month_says_so_and_the_next_has_its_adjustments(site, module_da
             february = site.page("usage", month="2025-02", by="project")
             january = site.page(february.link("2025-01"))
             saved = site.get(january.link("Download CSV")).data.decode()
+            history.sql("UPDATE gpuledger.days SET lacks_labels = '{job}'")
+            assert "does not keep the label job" in site.page("usage", 400, month="2025-01", label="job").missing
         finally:
             history.sql("DELETE FROM gpuledger.days; DELETE FROM gpuledger.statement_rows")
     assert [(row["Project"], row["Cost"]) for row in february.table("adjustments")] == [

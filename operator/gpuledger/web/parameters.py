@@ -1,10 +1,9 @@
 """A request's query string. All of a view's state is in it, so that its address can be shared."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import partial
 from typing import Generic, NamedTuple, TypedDict, TypeVar
 
 from aiohttp import web
@@ -22,11 +21,7 @@ MAX_TEXT = 1000
 STATES = ("queued", "pending", "starting", "running", "succeeded", "failed", "deleted", "lost")
 _LABELS = {"id": "Name", "q": "Search", "at": "Time", "by": "Group by", "use": "GPU use", "progress": "Which runs"}
 _PERIOD = ("since", "until", "month", "from", "to")
-_WHOLE_PERIODS: dict[str | None, Callable[[datetime], Period]] = {
-    "last-week": last_week,
-    "last-month": partial(month_around, later=-1),
-    "this-month": month_around,
-}
+RECENT_MONTHS = {"last-month": -1, "this-month": 0}
 
 
 class BadParameter(UserError):
@@ -136,7 +131,7 @@ class Parameters:
         now = datetime.now(UTC).replace(microsecond=0)
         since, until, month, first, last = values = list(map(self.text, _PERIOD))
         given = [name for name, value in zip(_PERIOD, values, strict=True) if value]
-        if since in _WHOLE_PERIODS and until:
+        if since in ("last-week", *RECENT_MONTHS) and until:
             raise BadParameter(f"`since` is {since}, which is a period of its own. Leave out `until`.")
         if sum(map(bool, (since or until, month, first or last))) > 1:
             raise BadParameter(f"`{given[0]}` and `{given[-1]}` each set the period. Leave one out.")
@@ -145,8 +140,10 @@ class Parameters:
                 return month_of(month, "`month`")
             if first or last:
                 return whole_days(first, last, now.date(), ("`from`", "`to`"))
-            if since in _WHOLE_PERIODS:
-                return _WHOLE_PERIODS[since](now)
+            if since == "last-week":
+                return last_week(now)
+            if since and since in RECENT_MONTHS:
+                return month_around(now, RECENT_MONTHS[since])
             return period_between(since, until, now, default="7d", spelling="`{}`")
 
 

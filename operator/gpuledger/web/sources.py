@@ -27,6 +27,7 @@ from gpuledger.ledger.database import Database
 from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.prometheus.usage import live_usage
+from gpuledger.web.parameters import as_bad_parameter
 from gpuledger.web.recent import Reading, Recent
 
 Answer = TypeVar("Answer")
@@ -167,7 +168,8 @@ class Sources:
     def _answer(self, question: Callable[[Connection], Answer], seconds: int) -> Answer:
         if not self._database:
             raise UserError(NO_DATABASE)
-        with reading(self._database, deadline=seconds) as connection:
+        # The database's errors get their words on the way out of `reading`. Any inside are about what was asked.
+        with reading(self._database, deadline=seconds) as connection, as_bad_parameter():
             return question(connection)
 
     async def _read_cluster(self) -> _Cluster:

@@ -1,19 +1,22 @@
 """Who spent what, as a page with a chart and as CSV."""
 
 import re
+from datetime import UTC, datetime
 from itertools import pairwise
 from typing import cast, get_args
 
 from aiohttp import web
 from markupsafe import Markup
+from sqlalchemy import Connection
 
 from gpuledger.answers.cost.keys import GROUPINGS, LABEL, IdleRule, keys_of, label_of
+from gpuledger.answers.cost.months import month_from
 from gpuledger.answers.cost.report import Report, report
 from gpuledger.answers.cost.telling import GUARANTEE_FIELDS, GUARANTEES_MEAN, guarantee_rows, notes_of, rows_of
 from gpuledger.answers.history.search import unknown_in
-from gpuledger.formats.periods import Period, month_around, month_of, period_before
+from gpuledger.formats.periods import Period, month_around, month_of
 from gpuledger.formats.wording import amount, span
-from gpuledger.web.parameters import Parameters, as_bad_parameter
+from gpuledger.web.parameters import RECENT_MONTHS, Parameters, as_bad_parameter
 from gpuledger.web.selection import Keys, in_order
 from gpuledger.web.site import csv_file, page, sources_of
 from gpuledger.web.time_chart import BLUE, GREEN, ORANGE, PINK, RED, SKY, Series, time_chart
@@ -77,13 +80,15 @@ async def _report(request: web.Request, *, charted: bool = False) -> Report:
         keys = keys_of(given.text("by") or "user", "`by`")
         if label := given.text("label"):  # The form's field, which adds a key.
             keys = keys_of(",".join([*keys, LABEL + label.strip().removeprefix(LABEL)]), "`label`")
-        if compare:
-            period_before(period)
-    return await sources_of(request).ask(
-        lambda link: report(
-            link, period, ",".join(keys), scope, idle=idle, compare=compare, as_month=as_month, charted=charted
+    later = RECENT_MONTHS.get(given.text("since") or "")
+
+    def read(connection: Connection) -> Report:
+        time = period if later is None else month_from(connection, datetime.now(UTC), later)
+        return report(
+            connection, time, ",".join(keys), scope, idle=idle, compare=compare, as_month=as_month, charted=charted
         )
-    )
+
+    return await sources_of(request).ask(read)
 
 
 def _months_around(found: Report) -> list[Period]:

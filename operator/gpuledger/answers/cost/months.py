@@ -71,6 +71,11 @@ class Books:
             name, Period(before.period.until if before else since, after.period.since if after else until), zone
         )
 
+    def name_at(self, moment: datetime) -> str:
+        """Of the month that has this moment. Around a month's turn, that is not the one in UTC."""
+        near = (name_of(month_around(moment, step)) for step in (1, 0, -1))
+        return next(name for name in near if self.month(name).period.since <= moment)
+
     def corrected_in(self, month: Month) -> Iterator[Month]:
         """Those for which it is the next open month."""
         while earlier := self.closed.get(month.name_after(-1)):
@@ -84,6 +89,11 @@ def name_of(month: Period) -> str:
 def books_of(connection: Connection) -> Books:
     rows = connection.execute(select(*_ROW["month", "since", "until", "timezone", "closed_at", "currency", "split"]))
     return Books({name: Month(name, Period(since, until), *rest) for name, since, until, *rest in rows})
+
+
+def month_from(connection: Connection, now: datetime, later: int) -> Period:
+    """Names the month that is so many after the present one, by the calendar of the books."""
+    return month_around(month_of(books_of(connection).name_at(now), "The month").since, later)
 
 
 def kept_with(connection: Connection, month: Month) -> Kept:

@@ -10,13 +10,20 @@ from gpuledger.cli.common.output import note
 if TYPE_CHECKING:
     from sqlalchemy import Connection
 
+    from gpuledger.ledger.database import Database
+
+
+def ledger_at(url: str | None) -> "closing[Database]":
+    from gpuledger.ledger.database import Database
+
+    return closing(Database(required_url(url)))
+
 
 @contextmanager
 def reading_ledger(url: str | None, *, deadline: float | None = None) -> Iterator["Connection"]:
     from gpuledger.answers.sql import reading
-    from gpuledger.ledger.database import Database
 
-    with closing(Database(required_url(url))) as database, reading(database, deadline=deadline) as connection:
+    with ledger_at(url) as database, reading(database, deadline=deadline) as connection:
         yield connection
 
 
@@ -33,7 +40,5 @@ def reading_record(url: str | None) -> Iterator["Connection"]:
 
 @contextmanager
 def writing_ledger(url: str | None) -> Iterator["Connection"]:
-    from gpuledger.ledger.database import Database
-
-    with closing(Database(required_url(url))) as database, database.transaction() as connection:
+    with ledger_at(url) as database, database.transaction() as connection:
         yield connection

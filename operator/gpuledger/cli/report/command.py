@@ -1,6 +1,9 @@
 """`gpuledger report`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
@@ -15,7 +18,11 @@ from gpuledger.formats.export import plain
 from gpuledger.formats.tables import render
 
 if TYPE_CHECKING:
+    from sqlalchemy import Connection
+
     from gpuledger.answers.cost.report import Report
+
+Answer = TypeVar("Answer")
 
 
 def report(
@@ -30,8 +37,10 @@ def report(
     since: filters.Since = None,
     until: filters.Until = None,
     last_week: filters.LastWeek = False,
-    month: filters.Month = None,
-    last_month: filters.LastMonth = False,
+    month: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM", help="A calendar month, in the last statement's time zone or UTC.")
+    ] = None,
+    last_month: Annotated[bool, typer.Option("--last-month", help="The month before this one, likewise.")] = False,
     idle: Annotated[
         IdleRule,
         typer.Option(
@@ -64,23 +73,28 @@ def report(
       gpuledger report --last-week --send
     """
     from gpuledger.answers.cost import report as answers
+    from gpuledger.answers.cost.months import month_from
     from gpuledger.answers.history.search import unknown_in
     from gpuledger.answers.sql import Scope
 
     keys = ",".join(keys_of(",".join(by or ()) or ("workflow" if send else "user")))
     period = filters.period_of(since, until, last_week, default="7d", month=month, in_last_month=last_month)
     scope = Scope(user, project, workflow, cluster)
-    options: dict[str, Any] = {"idle": idle, "compare": compare, "as_month": month is not None or last_month}
     of_costs = {"--by": by, "--idle": idle != "separate", "--compare": compare, "--send": send}
     if guarantees and (given := [flag for flag, value in of_costs.items() if value]):
         raise UserError(f"--guarantees is a table of its own, in GPU-hours. Leave out {' and '.join(given)}.")
+
+    def ask(answer: Callable[..., Answer], connection: "Connection") -> Answer:
+        time = month_from(connection, datetime.now(UTC), -1) if last_month else period
+        return answer(connection, time, keys, scope, idle=idle, compare=compare, as_month=bool(month) or last_month)
+
     if send:
         from gpuledger.cli.report.mail import mail_reports
 
-        mail_reports(database_url, lambda link: answers.personal_reports(link, period, keys, scope, **options), output)
+        mail_reports(database_url, partial(ask, answers.personal_reports), output)
         return
     with reading_record(database_url) as connection:
-        found = answers.report(connection, period, keys, scope, **options)
+        found = ask(answers.report, connection)
         unknown = None if found.total.tasks else unknown_in(connection, scope)
     (_print_guarantees if guarantees else _print)(found, output, unknown)
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gpuledger.books.summaries import summarise_a_day
+from gpuledger.books.summaries import summarise_days
 from gpuledger.controller.problems import report
 from gpuledger.ledger.writer import Writer
 
@@ -13,16 +13,12 @@ DAY_SECONDS = 900
 
 
 async def keep_summarised(writer: Writer) -> None:
-    def summarise() -> bool:
-        # Not in the cluster's turn, which would hold up the rows.
-        with writer.database.transaction(deadline=DAY_SECONDS) as connection:
-            return summarise_a_day(connection) is not None
-
     while True:
         await asyncio.sleep(LOOK_EVERY_SECONDS)
         await writer.migrated.wait()
+        days = summarise_days(writer.database, deadline=DAY_SECONDS)  # In the cluster's turn it would hold up the rows.
         try:
-            while await asyncio.to_thread(summarise):
+            while await asyncio.to_thread(next, days, None):
                 await asyncio.sleep(PAUSE_SECONDS)
         except Exception as error:  # Reports only get slower, which is no reason to stop the queue.
-            report("ledger", f"A day could not be summarised: {error}")
+            report("ledger", f"Reports are slower while summaries are missing. {error}")
