@@ -33,6 +33,7 @@ CREATE TABLE gpuledger.days (
 );
 CREATE UNIQUE INDEX days_time ON gpuledger.days (since, coalesce(statement, ''));
 
+-- Tasks that are alike in all that a report can be by, and each kind of machine's idle part.
 CREATE TABLE gpuledger.day_sums (
     day_id bigint NOT NULL REFERENCES gpuledger.days ON DELETE CASCADE,
     era timestamptz,
@@ -61,6 +62,7 @@ CREATE TABLE gpuledger.day_sums (
 );
 CREATE INDEX day_sums_day ON gpuledger.day_sums (day_id);
 
+-- A summary's tasks that outlasted its day. All but their cost is looked up when it is asked for.
 CREATE TABLE gpuledger.day_tasks (
     day_id bigint NOT NULL REFERENCES gpuledger.days ON DELETE CASCADE,
     span timestamptz NOT NULL,
@@ -89,6 +91,7 @@ CREATE TABLE gpuledger.day_demand (
 );
 CREATE INDEX day_demand_day ON gpuledger.day_demand (day_id, lines_by);
 
+-- Past time whose rows have changed since `days` was last looked over.
 CREATE TABLE gpuledger.changes (since timestamptz NOT NULL, until timestamptz NOT NULL);
 
 CREATE INDEX node_states_type ON gpuledger.node_states (lower(instance_type));

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from gpuledger.answers.history import people
+from gpuledger.answers import people
 from gpuledger.errors import UserError
 from gpuledger.formats.sheets import IMPORT, read_sheet
 from gpuledger.ledger.imports import prices
@@ -128,7 +128,7 @@ def test_people_are_imported_and_corrected(history, gpuledger, tmp_path):
     assert gpuledger("people", "import", file).code == 0
     file.write_text('username,name,email\nbot,Nobody,\nc,User C,"c@example.com, d@example.com"\n')
     assert "Line 3" in gpuledger("people", "import", file).err
-    assert history.ask(people.people) == [
+    assert history.ask(people.imported) == [
         ("bot", "User B", "user-b@example.com"),
         ("A1b2", "Usér A", "user-a@example.com"),
     ]
@@ -137,10 +137,10 @@ def test_people_are_imported_and_corrected(history, gpuledger, tmp_path):
 def test_the_list_of_people_can_be_imported_again(history, gpuledger, tmp_path):
     for username in ("-a1b2", "@bot", "'=quoted", "'t-user"):
         history.person(username, f"{username} name", "+gpu@example.com")
-    before = history.ask(people.people)
+    before = history.ask(people.imported)
     (tmp_path / "people.csv").write_text(gpuledger("people", "list", "-o", "csv").out)
     assert gpuledger("people", "import", tmp_path / "people.csv", "--replace").code == 0
-    assert history.ask(people.people) == before
+    assert history.ask(people.imported) == before
 
 
 @pytest.mark.parametrize(

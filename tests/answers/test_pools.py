@@ -45,7 +45,7 @@ def snapshot(world, **conditions):
 
 
 def why_in(cluster, body):
-    return why(cluster, live.queue(cluster).waiting, body, None, {})
+    return why(cluster, live.queue(cluster).waiting, body, None)
 
 
 def explain(world, name, **conditions):

@@ -48,18 +48,18 @@ def test_the_tables_match_the_migrations(database_url):
     with closing(Database(database_url)) as database:
         migrate(database)
         with database.transaction() as connection:
-            connection.exec_driver_sql("DROP TABLE gpuledger.price_rows")  # Only the previous release writes to it.
             connection.exec_driver_sql("SET LOCAL search_path = public")  # Or each table is found twice.
             inspector = inspect(connection)
-            made = set(inspector.get_table_names("gpuledger")) - {"alembic_version"}
+            made = [table.name for table in metadata.tables.values()]
             keys = {name: set(inspector.get_pk_constraint(name, "gpuledger")["constrained_columns"]) for name in made}
             context = MigrationContext.configure(
                 connection, opts={"include_schemas": True, "version_table_schema": "gpuledger"}
             )
             changes = [each[0] if isinstance(each, list) else each for each in compare_metadata(context, metadata)]
     assert keys == {table.name: set(table.primary_key.columns.keys()) for table in metadata.tables.values()}
-    # Indexes and constraints are left to the migrations.
-    assert [each for each in changes if each[0] not in ("remove_index", "remove_fk", "remove_constraint")] == []
+    # Indexes, constraints, and the tables that only written SQL uses are left to the migrations.
+    left = ("remove_index", "remove_fk", "remove_constraint", "remove_table")
+    assert [each for each in changes if each[0] not in left] == []
 
 
 def migrate_as_the_previous_release(database):

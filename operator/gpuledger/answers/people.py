@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, column, func, select, table
 
-from gpuledger.ledger.tables import metadata
+from gpuledger.ledger.imports.people import Person
+from gpuledger.ledger.tables import metadata, person_rows
 
 
 class Known(NamedTuple):
@@ -68,6 +69,10 @@ class People:
 
 def people(connection: Connection) -> People:
     return People(map(Known._make, connection.execute(select(_NAMES).order_by(_NAMES.c.username))))
+
+
+def imported(connection: Connection) -> list[Person]:
+    return list(map(Person._make, connection.execute(select(person_rows).order_by("name", "username"))))
 
 
 def shown_name(username: ColumnElement[str]) -> ScalarSelect[str]:

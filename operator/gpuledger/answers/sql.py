@@ -9,13 +9,11 @@ from sqlalchemy import (
     Connection,
     Executable,
     FromClause,
-    Select,
     TableClause,
     and_,
     column,
     event,
     func,
-    select,
     table,
     text,
     true,
@@ -55,19 +53,6 @@ task_spans = view("task_spans", (*_WHOSE, *_HELD, "exit_code", "wait_reason"))
 """Each task, once for each stretch of time in which its owner, labels and quotas stayed the same. Sums read this."""
 
 
-def with_steps(query: str, **steps: str | Select[Any]) -> Executable:
-    """Written SQL that reads from these named steps, each of which may read from the ones before it.
-
-    Sums are easier to read as SQL, and filters are safer built. A built step is planned as a part of each query that
-    reads it, so its filter costs the same as if it were written there.
-    """
-    ctes = [
-        text(step).columns().cte(name) if isinstance(step, str) else step.cte(name).prefix_with("NOT MATERIALIZED")
-        for name, step in steps.items()
-    ]
-    return text(query).columns().add_cte(*ctes)
-
-
 class Sort(NamedTuple):
     key: str
     descending: bool = False
@@ -94,12 +79,11 @@ class Scope(NamedTuple):
             parts.append(rows.c.username == func.any(usernames(connection, self.user)))
         return and_(true(), *parts)
 
-    def among(self, connection: Connection, rows: FromClause) -> Select[Any]:
-        """For written SQL, which may read any of their columns."""
-        return select(text("*")).select_from(rows).where(self.condition(connection, rows))
-
 
 EVERYONE = Scope()
+IN_SCOPE = """(:project IS NULL OR project = :project) AND (:workflow IS NULL OR workflow = :workflow)
+    AND (:user IS NULL OR username = :user OR username = ANY (:ids)) AND (:cluster IS NULL OR cluster = :cluster)"""
+"""`Scope.condition` for written SQL. It takes the scope's fields, and the user's other `ids`."""
 
 
 def usernames(connection: Connection, user: str) -> list[str]:

@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 import orjson
-from sqlalchemy import Connection, insert, select, text
+from sqlalchemy import Connection, insert, text
 
-from gpuledger.answers.cost.facts import WHOSE, facts_of
+from gpuledger.answers.cost.facts import AMOUNTS, WHOSE, facts_of
 from gpuledger.answers.cost.teams import standings_of
 from gpuledger.answers.cost.terms import Terms, team_key_of
 from gpuledger.answers.days import Piece, pieces_of
 from gpuledger.formats.periods import Period
-from gpuledger.ledger.days import AMOUNTS, day_sums, days
+from gpuledger.ledger.days import days
 
 MAX_LABEL_VALUES = 1000
 """A label with more values than this in one day names pods or runs. With it, the sums would be as many as the rows."""
@@ -30,6 +30,7 @@ left_open AS (
     SELECT :day, id, span, hours, gpu_hours, cost, unpriced_hours FROM described WHERE NOT (is_settled OR :for_good))
 UPDATE gpuledger.days SET lacks_labels = keys FROM crowded WHERE id = :day
 """
+_TEAM_KEYS = "SELECT DISTINCT cluster, project, quotas, gpu_model, era FROM gpuledger.day_sums WHERE day_id = :day"
 _TAKE_CHANGES = """
 WITH taken AS (DELETE FROM gpuledger.changes RETURNING since, until),
 changed AS (
@@ -57,8 +58,7 @@ def store_day(connection: Connection, day: Piece, period: Period, terms: Terms, 
     values |= {"day": day_id, "for_good": bool(statement), "most": MAX_LABEL_VALUES, "lacking": list(day.lacks_labels)}
     connection.execute(text(_STORE.format(facts=facts)), values)
     if statement:
-        rows = select(*day_sums.c["cluster", "project", "quotas", "gpu_model", "era"]).filter_by(day_id=day_id)
-        keys = [team_key_of(*row) for row in connection.execute(rows.distinct())]
+        keys = [team_key_of(*row) for row in connection.execute(text(_TEAM_KEYS), {"day": day_id})]
         owners = as_json((key, terms.owner_of(key)) for key in keys)
         connection.execute(days.update().filter_by(id=day_id).values(owners=owners))
     return day_id

@@ -7,8 +7,7 @@ import typer
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Output, note, print_csv, print_json, print_table, remark
-from gpuledger.formats.export import plain
+from gpuledger.cli.common.output import Output, note, print_data, print_table, remark
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, percent, when
 
@@ -51,13 +50,10 @@ def demand(
     with reading_record(database_url) as connection:
         found = lines.demand(connection, edges, by, cluster)
     rows = lines.rows_of(found)
-    if output == "json":
-        print_json(rows)
-    elif output == "csv":
-        print_csv(lines.fields_of(by), plain(rows))
-    elif rows:
+    print_data(output, lines.fields_of(by), rows)
+    if rows and output == "table":
         _print_tables(found)
-    if not rows:
+    elif not rows:
         where = f" in cluster {cluster!r}" if cluster else ""
         note(f"The ledger has no GPU task, machine or quota{where} from {found.period}. Try --since 30d.")
     for text in found.doubts:

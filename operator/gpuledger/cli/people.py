@@ -47,10 +47,10 @@ def list_people(output: Output = "table", database_url: DatabaseUrl = None) -> N
     Example:
       gpuledger people list -o csv > people.csv
     """
-    from gpuledger.answers.history import people as answers
+    from gpuledger.answers.people import imported
     from gpuledger.ledger.imports.people import Person
 
     with reading_ledger(database_url) as connection:
-        found = answers.people(connection)
+        found = imported(connection)
     hint = "There are no people yet. `gpuledger report` shows the ids, and `gpuledger people import` names them."
     show(output, found, Person._fields, _PEOPLE, hint)

@@ -12,10 +12,9 @@ from gpuledger.cli.common.cluster import (
     NAMES_SECONDS,
     NO_LEDGER,
     answering_api,
-    current_snapshot,
     names_and_ids,
     overrides_of,
-    own_namespace,
+    visible_cluster,
     with_forecasts,
 )
 from gpuledger.cli.common.database import reading_ledger
@@ -96,7 +95,6 @@ def queue(
 
     from gpuledger.answers.live import one_namespace
     from gpuledger.answers.live import queue as live
-    from gpuledger.answers.live.cluster import NotAllowed
     from gpuledger.answers.live.evicted import merged
 
     flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
@@ -105,30 +103,26 @@ def queue(
 
     async def read() -> tuple[live.Overview, bool, str]:
         async with answering_api() as api:
-            try:
-                cluster = await current_snapshot(api, flags)
-            except NotAllowed:
-                seen = await own_namespace(api, namespace, flags)
-                note(seen.caveat)
-                return one_namespace.queue(seen, names), False, f" of namespace {seen.name}"
-            whole = live.queue(cluster, names)
+            cluster = await visible_cluster(api, namespace, flags, names)
+            if isinstance(cluster, one_namespace.OneNamespace):
+                return one_namespace.queue(cluster), False, f" of namespace {cluster.name}"
+            whole = live.queue(cluster)
             whole = whole._replace(waiting=await with_forecasts(api, cluster, whole.waiting, database_url))
             return whole, any(each.evicts for each in cluster.state.quotas.values()), ""
 
     whole, may_evict, here = asyncio.run(read())
 
     def wanted(row: Any) -> bool:
-        return (all_namespaces or namespace in (None, row.namespace)) and (user is None or row.username in ids)
+        is_theirs = (all_namespaces or namespace in (None, row.namespace)) and (user is None or row.username in ids)
+        return is_theirs and (not quota or quota in row.quotas)
 
     evicted = merged(whole.evicted, _recorded_evictions(database_url, user) if database_url and may_evict else [])
-    waiting = [waiter for waiter in whole.waiting if wanted(waiter) and (quota is None or waiter.waits_in(quota))]
-    quotas = [use for use in whole.quotas if quota in (None, *use.path)]
     found = live.Overview(
-        quotas,
-        waiting,
-        [holding for holding in whole.uncovered if wanted(holding) and not quota],
-        [each for each in evicted if wanted(each) and quota in (None, *each.quotas)],
-        [each for each in whole.unready if wanted(each) and quota in (None, *each.quotas)],
+        [use for use in whole.quotas if quota in (None, *use.path)],
+        list(filter(wanted, whole.waiting)),
+        [] if quota else list(filter(wanted, whole.uncovered)),
+        list(filter(wanted, evicted)),
+        list(filter(wanted, whole.unready)),
     )
     if quota and whole.quotas and not found.quotas:
         hint = f"No quota is named {quota}. `kubectl get gpuquota` lists them."

@@ -57,18 +57,10 @@ def ui(
     if not 1 <= (seconds := duration(refresh, "--refresh")) <= 3600:
         raise UserError("--refresh must be from 1s to 1h.")
 
-    from gpuledger.web.server import Settings, run_site
+    from gpuledger.web.server import run_site
 
-    settings = Settings(
-        address=listen_address,
-        port=port,
-        allowed_hosts=hosts,
-        database_url=database_url,
-        prometheus=prometheus.access_of(
-            prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file
-        ),
-        overrides=overrides_of(reserve_after, gpu_resources, gpu_device_classes),
-        refresh=seconds,
-        banner=banner,
+    access = prometheus.access_of(
+        prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file
     )
-    asyncio.run(run_site(settings))
+    flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
+    asyncio.run(run_site((listen_address, port), frozenset(hosts), database_url, access, flags, seconds, banner))

@@ -8,11 +8,10 @@ from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import (
     NAMES_SECONDS,
     answering_api,
-    current_snapshot,
     names_and_ids,
     overrides_of,
-    own_namespace,
     pod_reader,
+    visible_cluster,
     with_forecasts,
 )
 from gpuledger.cli.common.database import reading_ledger
@@ -23,7 +22,7 @@ from gpuledger.cli.common.options import (
     GpuResourceNames,
     ReserveAfterOverride,
 )
-from gpuledger.cli.common.output import Output, note, print_csv, print_json, remark
+from gpuledger.cli.common.output import Output, print_csv, print_json, remark
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
@@ -98,23 +97,19 @@ def why(
 async def _read(wanted: "Wanted", flags: Overrides, database_url: str | None) -> "Why":
     from gpuledger.answers.live import one_namespace
     from gpuledger.answers.live import why as answers
-    from gpuledger.answers.live.cluster import NotAllowed
     from gpuledger.answers.live.queue import waiters
     from gpuledger.answers.live.targets import reachable
 
     names, _ids = names_and_ids(database_url, None)
     async with answering_api() as api:
         found, run = await answers.subject_of(api, await pod_reader(api, flags), await reachable(api, wanted))
-        try:
-            cluster = await current_snapshot(api, flags)
-        except NotAllowed:
-            seen = await own_namespace(api, found[0].pod.namespace, flags)
-            note(seen.caveat)
-            body = answers.most_telling(found, line := one_namespace.queue(seen, names).waiting)
-            return one_namespace.why(seen, line, body, await answers.job_of(api, body), names)._replace(run=run)
-        body = answers.most_telling(found, line := waiters(cluster, names, cluster.state.explain().line_up()))
+        cluster = await visible_cluster(api, found[0].pod.namespace, flags, names)
+        if isinstance(cluster, one_namespace.OneNamespace):
+            body = answers.most_telling(found, line := one_namespace.queue(cluster).waiting)
+            return one_namespace.why(cluster, line, body, await answers.job_of(api, body))._replace(run=run)
+        body = answers.most_telling(found, line := list(waiters(cluster, cluster.state.explain().line_up())))
         line = await with_forecasts(api, cluster, line, database_url, body["metadata"]["uid"])
-        return answers.why(cluster, line, body, await answers.job_of(api, body), names)._replace(run=run)
+        return answers.why(cluster, line, body, await answers.job_of(api, body))._replace(run=run)
 
 
 def _row(found: "Why") -> dict[str, object]:

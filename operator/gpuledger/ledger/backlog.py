@@ -1,6 +1,8 @@
 """What waits in memory to be written, for one kind of object."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Generic, TypeVar
 
 from sqlalchemy import Connection
@@ -15,47 +17,39 @@ Row = TypeVar("Row")
 QUOTA_CAPACITY = 100_000
 
 
+@dataclass(eq=False)
 class Backlog(Generic[Row]):
     """Rows leave only once they are written, so a failed write has nothing to put back."""
 
-    def __init__(
-        self,
-        resource: Resource,
-        capacity: int,
-        key: Callable[[Row], Hashable],
-        combine: Callable[[Row, Row], Row],
-        write: Callable[[Connection, Source, Sequence[Row]], None],
-        unfinished_id: Callable[[Row], str | None],
-    ) -> None:
-        self.resource: Resource = resource
-        self.capacity = capacity
-        self.write = write
-        self.unfinished_id = unfinished_id
-        """The id of a row's object, unless that has ended."""
-        self._key = key
-        self._combine = combine
-        self.rows: dict[Hashable, Row] = {}
-        self.checkpoint: Checkpoint | None = None
-        """Behind every event that has been added."""
-        self.setbacks_mended = 0
-        """Nothing is vouched for while this is behind the writer's count of the times that the database went back."""
-        self.gaps: list[Gap] = []
-        self.listings: list[Listing] = []
-        self.overflow: Gap | None = None
-        self.needs_listing = 0
-        """How often rows have gone missing since all objects were last listed."""
-        self.dropped = 0
-        self.written = 0
-        self.gaps_written = 0
+    resource: Resource
+    capacity: int
+    write: Callable[[Connection, Source, Sequence[Row]], None]
+    key: Callable[[Row], Hashable]
+    unfinished_id: Callable[[Row], str | None]
+    """The id of a row's object, unless that has ended."""
+    combine: Callable[[Row, Row], Row] = lambda first, _: first
+    rows: dict[Hashable, Row] = field(default_factory=dict)
+    checkpoint: Checkpoint | None = None
+    """Behind every event that has been added."""
+    setbacks_mended: int = 0
+    """Nothing is vouched for while this is behind the writer's count of the times that the database went back."""
+    gaps: list[Gap] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)
+    overflow: Gap | None = None
+    needs_listing: int = 0
+    """How often rows have gone missing since all objects were last listed."""
+    dropped: int = 0
+    written: int = 0
+    gaps_written: int = 0
 
     @property
     def full(self) -> bool:
         return len(self.rows) >= self.capacity
 
     def add(self, row: Row, now: float) -> None:
-        key = self._key(row)
+        key = self.key(row)
         if key in self.rows:
-            self.rows[key] = self._combine(self.rows[key], row)
+            self.rows[key] = self.combine(self.rows[key], row)
         elif not self.full:
             self.rows[key] = row
         else:
@@ -67,38 +61,21 @@ class Backlog(Generic[Row]):
     def forget(self, rows: Sequence[Row]) -> None:
         """A row that changed while it was being written stays."""
         for row in rows:
-            if self.rows.get(key := self._key(row)) is row:
+            if self.rows.get(key := self.key(row)) is row:
                 del self.rows[key]
 
 
 def pod_backlog(capacity: int) -> Backlog[Placement]:
-    return Backlog(
-        "pods",
-        capacity,
-        key=lambda row: row.id,
-        combine=combined,
-        write=write_placements,
-        unfinished_id=lambda row: row.id if row.final_version is None else None,
-    )
+    def unfinished_id(row: Placement) -> str | None:
+        return row.id if row.final_version is None else None
+
+    return Backlog("pods", capacity, write_placements, attrgetter("id"), unfinished_id, combined)
 
 
 def node_backlog(capacity: int) -> Backlog[NodeRow]:
-    return Backlog(
-        "nodes",
-        capacity,
-        key=lambda row: (row.sighting.id, row.sighting.version),
-        combine=lambda first, _: first,
-        write=write_node_rows,
-        unfinished_id=lambda row: row.sighting.id,
-    )
+    key = attrgetter("sighting.id", "sighting.version")
+    return Backlog("nodes", capacity, write_node_rows, key, attrgetter("sighting.id"))
 
 
 def quota_backlog() -> Backlog[State]:
-    return Backlog(
-        "gpuquotas",
-        QUOTA_CAPACITY,
-        key=lambda row: (row.id, row.version),
-        combine=lambda first, _: first,
-        write=write_quotas,
-        unfinished_id=lambda row: row.id,
-    )
+    return Backlog("gpuquotas", QUOTA_CAPACITY, write_quotas, attrgetter("id", "version"), attrgetter("id"))

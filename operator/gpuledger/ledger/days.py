@@ -1,4 +1,4 @@
-"""The tables of summarised days and closed months."""
+"""The tables of summarised days and closed months, as far as Python builds statements on them."""
 
 from typing import Any
 
@@ -7,10 +7,6 @@ from sqlalchemy.dialects.postgresql import ARRAY, JSONB
 
 from gpuledger.ledger.tables import TIMESTAMPTZ, metadata
 
-NAMES = ("cluster", "namespace", "project", "username", "workflow", "instance_type", "gpu_model", "capacity_type")
-AMOUNTS = (
-    "tasks", "continued", "bound", "priced", "gpu_hours", "cost", "unpriced_hours", "wait", "waited", "busy", "measured"
-)  # fmt: skip
 LEVELS = ("wanted", "held", "present", "assumed", "peak_wanted", "peak_held", "peak_waiting")
 
 
@@ -41,29 +37,6 @@ days = Table(
     *_required(JSONB, "standings", "owners"),
 )
 
-# Tasks that are alike in all that a report can be by, and each kind of machine's idle part.
-day_sums = Table(
-    "day_sums",
-    metadata,
-    *_required(BigInteger, "day_id"),
-    *_required(Boolean, "is_idle"),
-    *(Column(name, Text) for name in NAMES),
-    Column("quotas", ARRAY(Text)),
-    Column("labels", JSONB),
-    Column("era", TIMESTAMPTZ),
-    *(Column(name, Double) for name in AMOUNTS),
-)
-
-# A summary's tasks that outlasted its day. All but their cost is looked up when it is asked for.
-day_tasks = Table(
-    "day_tasks",
-    metadata,
-    *_required(BigInteger, "day_id"),
-    *_required(Text, "id"),
-    *_required(TIMESTAMPTZ, "span"),
-    *(Column(name, Double) for name in ("hours", "gpu_hours", "cost", "unpriced_hours")),
-)
-
 # Each hour of each line of `demand`, for one cluster and, with none, for all together.
 day_demand = Table(
     "day_demand",
@@ -76,6 +49,3 @@ day_demand = Table(
     *_required(TIMESTAMPTZ, "since"),
     *_required(Double, *LEVELS),
 )
-
-# Past time whose rows have changed since `days` was last looked over. Triggers write it.
-changes = Table("changes", metadata, *_required(TIMESTAMPTZ, "since", "until"))

@@ -1,8 +1,9 @@
 """Rows as one JSON parameter, with values that Postgres would refuse made storable."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import islice
 from typing import Any
 
 import orjson
@@ -11,6 +12,7 @@ from sqlalchemy.dialects.postgresql import JSONB
 
 MAX_TEXT = 512
 """Characters. Postgres cannot index much more."""
+_BATCH_ROWS = 5000
 _NUL = re.compile(rb"(?<!\\)((?:\\\\)*)\\u0000")
 
 
@@ -40,6 +42,13 @@ def encode(table: Table, rows: Iterable[Mapping[str, Any]]) -> dict[str, str]:
     if b"\\u0000" in document:
         document = _NUL.sub(rb"\1\\ufffd", document)
     return {"rows": document.decode()}
+
+
+def in_batches(rows: Iterable[Mapping[str, object]]) -> Iterator[dict[str, str]]:
+    """Values for the parameter `rows`, of an import whose cells are checked already."""
+    remaining = iter(rows)
+    while batch := list(islice(remaining, _BATCH_ROWS)):
+        yield {"rows": orjson.dumps(batch).decode()}
 
 
 def _storable_moment(seconds: float) -> datetime | None:

@@ -1,4 +1,4 @@
-"""The private tables under the views. Migrations create them, and a test holds the two alike."""
+"""The private tables on which Python builds statements. Migrations create them, and a test holds the two alike."""
 
 from typing import Any
 
@@ -69,16 +69,6 @@ task_rows = Table(
     "task_rows", metadata, *columns_of(Placement), *columns_of(Source), Column("node_state_id", BigInteger)
 )
 
-# Whose a task was over time, if that changed while it was on its node. A trigger on `task_rows` writes it.
-attribution_spans = Table(
-    "attribution_spans",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("valid_from", TIMESTAMPTZ, primary_key=True),
-    Column("valid_until", TIMESTAMPTZ),
-    *(Column(name, task_rows.c[name].type) for name in ("project", "username", "workflow", "labels", "quotas")),
-)
-
 checkpoints = Table(
     "checkpoints",
     metadata,
@@ -104,15 +94,6 @@ price_keys = Table(
     *(Column(name, Text, nullable=False) for name in ("instance_type", "region", "capacity_type", "zone", "gpu_model")),
     Column("gpus", Integer, nullable=False),
     Column("source", Text, nullable=False),
-)
-
-# No date is stored as -infinity.
-price_points = Table(
-    "price_points",
-    metadata,
-    Column("key_id", BigInteger, primary_key=True),
-    Column("valid_from", TIMESTAMPTZ, primary_key=True),
-    Column("price_per_hour", Double, nullable=False),
 )
 
 split_setting = Table(

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from sqlalchemy import Connection, Row, text
 
-from gpuledger.answers.history import people
+from gpuledger.answers.people import people
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import Period
 from gpuledger.model import names
@@ -80,7 +80,7 @@ def read_history(connection: Connection, period: Period, cluster: str | None) ->
         nodes=nodes,
         recorded_nodes=nodes,
         caveats=[*guess_durations(tasks), *_caveats(tasks, rows)],
-        names=people.names(connection),
+        names=people(connection).names,
         unrecorded_seconds=connection.execute(text(_GAPS), values).scalar() or 0,
         quota_changes=_quota_changes(connection.execute(text(_QUOTAS), values).all(), since),
         reserve_after=connection.execute(text(_RESERVE_AFTER), values).scalar(),

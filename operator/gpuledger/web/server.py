@@ -4,11 +4,10 @@ import asyncio
 import signal
 import sys
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from gpuledger.answers.live.cluster import LiveCluster
+from gpuledger.answers.live.cluster import LiveCluster, check_it_answers, read_snapshot
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
 from gpuledger.kube.credentials import Credentials
@@ -19,24 +18,20 @@ from gpuledger.prometheus.client import Prometheus
 from gpuledger.serving import is_loopback, serve
 from gpuledger.web.app import application
 from gpuledger.web.site import Site
-from gpuledger.web.sources import LIVE_SECONDS, NO_DATABASE, NO_PROMETHEUS, Sources, snapshot_of
+from gpuledger.web.sources import LIVE_SECONDS, NO_DATABASE, NO_PROMETHEUS, Sources
 
 
-@dataclass(frozen=True)
-class Settings:
-    address: str
-    port: int
-    allowed_hosts: tuple[str, ...]
-    database_url: str | None = field(repr=False)
-    prometheus: Access | None
-    overrides: Overrides
-    refresh: float
-    banner: str | None
-
-
-async def run_site(settings: Settings) -> None:
-    database = Database(settings.database_url) if settings.database_url else None
-    prometheus = Prometheus.at(settings.prometheus, LIVE_SECONDS) if settings.prometheus else None
+async def run_site(
+    listen: tuple[str, int],
+    allowed_hosts: frozenset[str],
+    database_url: str | None,
+    access: Access | None,
+    flags: Overrides,
+    refresh: float,
+    banner: str | None,
+) -> None:
+    database = Database(database_url) if database_url else None
+    prometheus = Prometheus.at(access, LIVE_SECONDS) if access else None
     async with AsyncExitStack() as stack:
         api = no_cluster = None
         try:
@@ -49,17 +44,18 @@ async def run_site(settings: Settings) -> None:
         async def snapshot() -> LiveCluster:
             if not api:
                 raise UserError(no_cluster)
-            return await snapshot_of(api, settings.overrides)
+            await check_it_answers(api)
+            return await read_snapshot(api, api.clock.now(), flags)
 
-        sources = Sources(snapshot, database, prometheus, settings.refresh)
+        sources = Sources(snapshot, database, prometheus, refresh)
         stack.callback(sources.close)
-        private = is_loopback(settings.address)
-        hosts = frozenset(settings.allowed_hosts) if private or settings.allowed_hosts else None
-        site = Site(sources, settings.refresh, settings.banner, hosts)
+        private = is_loopback(listen[0])
+        hosts = allowed_hosts if private or allowed_hosts else None
+        site = Site(sources, refresh, banner, hosts)
         stop = asyncio.Event()
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        runner = await serve(application(site), (settings.address, settings.port), "--port or --listen-address")
+        runner = await serve(application(site), listen, "--port or --listen-address")
         stack.push_async_callback(runner.cleanup)
         exposed = not private and "The site has no login: whoever can reach this address can read it."
         for note in filter(None, (no_cluster, not database and NO_DATABASE, not prometheus and NO_PROMETHEUS, exposed)):

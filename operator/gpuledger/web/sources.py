@@ -12,7 +12,7 @@ from gpuledger.answers.history import tasks
 from gpuledger.answers.history.recording import Lag, lags
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.answers.live import queue as live
-from gpuledger.answers.live.cluster import LiveCluster, check_it_answers, read_snapshot
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.estimates.forecasts import Forecast, forecasts, read_experience
 from gpuledger.answers.live.evicted import Evicted, merged, recently_evicted
 from gpuledger.answers.live.outlook import Outlooks
@@ -21,10 +21,8 @@ from gpuledger.answers.live.unready import Unready
 from gpuledger.answers.people import People, people
 from gpuledger.answers.sql import reading
 from gpuledger.errors import UserError
-from gpuledger.kube.api import Api
 from gpuledger.ledger.currency import read_currency
 from gpuledger.ledger.database import Database
-from gpuledger.model.operator_settings import Overrides
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.prometheus.usage import live_usage
 from gpuledger.web.parameters import as_bad_parameter
@@ -79,11 +77,6 @@ class Now(NamedTuple):
         return self.queue.unready if self.queue else []
 
 
-async def snapshot_of(api: Api, flags: Overrides) -> LiveCluster:
-    await check_it_answers(api)
-    return await read_snapshot(api, api.clock.now(), flags)
-
-
 class Sources:
     def __init__(
         self,
@@ -132,7 +125,7 @@ class Sources:
         if not (seen := (await self._cluster.get()).value):
             return []
         pods = (pod for pod in seen.listing.pods.values() if name in (pod.uid, pod.name, f"{pod.namespace}/{pod.name}"))
-        return rows_of(seen.listing, pods, (self._people or People()).names)
+        return rows_of(seen.listing, pods)
 
     async def ledger_problem(self) -> str | None:
         """As of a few seconds ago, so that a page with another source need not wait for a frozen Postgres."""
@@ -141,20 +134,19 @@ class Sources:
     async def lags(self) -> list[Lag]:
         return (await self._lags.get()).value or []
 
-    async def usage(self) -> Reading[dict[str, float]]:
-        """The GPU utilisation of the running tasks that have a sample, by id."""
-        return await self._usage.get()
-
     async def usage_and_now(self) -> tuple[Reading[dict[str, float]], Now]:
-        """At once, so that the waits for two frozen sources do not add up."""
-        usage, now, _ = await asyncio.gather(self.usage(), self.now(), self.lags())
+        """The first is the GPU utilisation of the running tasks that have a sample, by id.
+
+        At once, so that the waits for two frozen sources do not add up.
+        """
+        usage, now, _ = await asyncio.gather(self._usage.get(), self.now(), self.lags())
         return usage, now
 
     async def with_live_use(self, rows: list[TaskRow]) -> tuple[list[TaskRow], Reading[dict[str, float]] | None]:
         """The ledger learns a task's use only after it ends. The reading is None if Prometheus was not asked."""
         if not (self._prometheus and any(task.state == "running" for task in rows)):
             return rows, None
-        usage = await self.usage()
+        usage = await self._usage.get()
         use = usage.value or {}
         rows = [task._replace(gpu_utilisation_percent=use.get(task.id, task.gpu_utilisation_percent)) for task in rows]
         return rows, usage
@@ -174,15 +166,13 @@ class Sources:
 
     async def _read_cluster(self) -> _Cluster:
         cluster, _ = await asyncio.gather(self._read_snapshot(), self._ledger.get())
-        names = (self._people or People()).names
+        cluster = cluster._replace(names=(self._people or People()).names)
 
         def answer() -> _Cluster:
-            explainer = cluster.state.explain()
-            spots, outlooks = explainer.line_up(), Outlooks(cluster, explainer)
-            holders = (entry for entry in cluster.state.entries.values() if entry.uses_gpus)
-            quotas = {entry.request.id: set(entry.quotas) for entry in holders}
-            queue = live.queue(cluster, names, spots)
-            return _Cluster(queue, running_on(cluster, names), outlooks, quotas, cluster)
+            outlooks = Outlooks(cluster)
+            quotas = {pod.uid: set(entry.quotas) for entry, pod in cluster.entries() if entry.uses_gpus}
+            queue = live.queue(cluster, list(outlooks.spots.values()))
+            return _Cluster(queue, running_on(cluster), outlooks, quotas, cluster)
 
         return await asyncio.to_thread(answer)
 

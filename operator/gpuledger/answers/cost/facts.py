@@ -9,9 +9,11 @@ from typing import Any
 
 from gpuledger.answers.days import Piece
 from gpuledger.formats.periods import Period
-from gpuledger.ledger.days import AMOUNTS, NAMES
 
-WHOSE = ", ".join(["is_idle", *NAMES, "quotas", "era"])
+WHOSE = "is_idle, cluster, namespace, project, username, workflow, instance_type, gpu_model, capacity_type, quotas, era"
+AMOUNTS = (
+    "tasks", "continued", "bound", "priced", "gpu_hours", "cost", "unpriced_hours", "wait", "waited", "busy", "measured"
+)  # fmt: skip
 _COLUMNS = ", ".join([WHOSE, "labels", *AMOUNTS])
 
 # Each task that held a machine or was created in the piece.

@@ -12,7 +12,7 @@ from gpuledger.answers.cost.keys import GROUPINGS, OF_QUOTAS, Keys, label_of
 from gpuledger.answers.cost.terms import Owner, TeamKey, Terms, team_key_of
 from gpuledger.answers.days import Piece, stored
 from gpuledger.answers.people import Known, People
-from gpuledger.answers.sql import EVERYONE, Scope
+from gpuledger.answers.sql import EVERYONE, IN_SCOPE, Scope
 from gpuledger.formats.periods import Period
 
 MachineKind = tuple[str, str | None]
@@ -85,8 +85,7 @@ SELECT is_idle, is_chosen, keys, whose, step, cluster, project, quotas, gpu_mode
        sum(gpu_hours{exact}) FILTER (WHERE capacity_type = 'spot'),
        sum(gpu_hours{exact}) FILTER (WHERE capacity_type IS NOT NULL), sum(busy{exact}), sum(measured{exact})
 FROM facts,
-LATERAL (SELECT (:project IS NULL OR project = :project) AND (:workflow IS NULL OR workflow = :workflow)
-                AND (:user IS NULL OR username = :user OR username = ANY (:ids)) AS is_chosen) filtered,
+LATERAL (SELECT {in_scope} AS is_chosen) filtered,
 LATERAL (SELECT CASE WHEN is_chosen THEN ARRAY[{keys}] END AS keys,
                 CASE WHEN is_chosen AND :by_person THEN username END AS whose,
                 width_bucket(at, CAST(:inner_edges AS timestamptz[])) AS step) asked
@@ -114,14 +113,15 @@ def sums_of(
     for alike, owner_of in _batches(connection, pieces, terms):
         facts, values = facts_of(alike, period, terms.changes)
         # A sum of floats depends on their order, and a statement must be the same to the last digit each time.
-        query = _SUMS.format(facts=facts, keys=expressions, exact="::numeric" if alike[0].statement else "")
+        exact = "::numeric" if alike[0].statement else ""
+        query = _SUMS.format(facts=facts, in_scope=IN_SCOPE, keys=expressions, exact=exact)
         rows = connection.execute(text(query), values | given | asked)
         for is_idle, is_chosen, keys, whose, step, cluster, project, quotas, model, era, *figures in rows:
             amounts = Amounts(*(float(each or 0) for each in figures))
             if is_idle:
                 idle.append(Idle((cluster, model), amounts, step))
                 continue
-            owner = owner_of(TeamKey(cluster, project, tuple(quotas or ()), model, era))
+            owner = owner_of(team_key_of(cluster, project, quotas, model, era))
             pairs = zip(by, keys or (), strict=False)
             named = tuple(getattr(owner, key) if key in OF_QUOTAS else value for key, value in pairs)
             parts.append(Part(bool(is_chosen), named, people.by_id.get(whose), (cluster, model), owner, amounts, step))

@@ -12,7 +12,7 @@ from gpuledger.answers.cost.lending import Change, Hours, lending
 from gpuledger.answers.cost.sums import Part
 from gpuledger.answers.cost.terms import Budget, Terms, promises, team_key_of
 from gpuledger.answers.days import Piece, stored
-from gpuledger.answers.demand.limits import cluster_sizes
+from gpuledger.answers.demand.limits import cluster_sizes, lineage
 from gpuledger.answers.demand.spans import demand_spans
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.tables import TIMESTAMPTZ
@@ -90,10 +90,7 @@ def guarantees(standings: Standings) -> list[Guarantee]:
     pools = {(member.cluster, member.name): member.pool for member in merged}
 
     def path(member: Member) -> list[str]:
-        names = [member.pool, member.name]
-        while (above := pools.get((member.cluster, names[0]))) and above not in names:
-            names.insert(0, above)
-        return names
+        return [*reversed(lineage(member.pool, lambda name: pools.get((member.cluster, name)))), member.name]
 
     ordered = sorted(merged, key=lambda member: (member.cluster, path(member)))
     return [Guarantee(each.cluster, each.pool, each.name, len(path(each)) - 2, merged[each]) for each in ordered]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from gpuledger.answers.cost.lending import Promise
-from gpuledger.answers.demand.limits import Spec, specs_in, specs_of
+from gpuledger.answers.demand.limits import Spec, lineage, specs_in, specs_of
 from gpuledger.formats.periods import Period
 from gpuledger.model.nodes.node import Machine, Node
 from gpuledger.model.quotas.quota import Limit, Quota
@@ -71,8 +71,8 @@ class Terms:
         model, named = (key.gpu_model or "").casefold(), (self._quota(key, name) for name in sorted(key.quotas))
         quotas = [quota for quota in named if not model or (quota.match.gpu_model or model).casefold() == model]
         tops = {quota.name for quota in quotas if not quota.pool}
-        branches = [branch for quota in quotas if (branch := self._branch(key, quota))[-1] in tops]
-        in_pools = [branch for branch in branches if len(branch) > 1 or self._was_pool(key, branch[0])]
+        branches = (lineage(quota.name, lambda name: self._quota(key, name).pool) for quota in quotas)
+        in_pools = [each for each in branches if each[-1] in tops and (each[1:] or self._was_pool(key, each[0]))]
         own = {quota.name for quota in quotas if any(quota.match) or not quota.pool}
         covering = tuple(sorted(own.union(*in_pools)))
         if in_pools:
@@ -84,14 +84,6 @@ class Terms:
             quotas, key=lambda each: (any(each.match), bool(each.budget), each.match.specificity), default=None
         )
         return Owner(narrowest.name if narrowest else None, None, covering)
-
-    def _branch(self, key: TeamKey, quota: Quota) -> list[str]:
-        """Its name, and that of each pool above it."""
-        names = [quota.name]
-        while quota.pool and quota.pool not in names:
-            quota = self._quota(key, quota.pool)
-            names.append(quota.name)
-        return names
 
     def _quota(self, key: TeamKey, name: str) -> Quota:
         """As it was when the task was bound, or as it began if it came later."""
@@ -147,10 +139,9 @@ def promises(specs: Sequence[Spec], sizes: Sequence[tuple[Period, int]]) -> Iter
 
 def _promised(queue: Queue, size: int) -> dict[str, Promise]:
     found: dict[str, Promise] = {}
+    pools = {name: queue.quotas[name].pool for name in queue.guarantees}
     for name, gpus in queue.guarantees.items():
-        branch = [quota := queue.quotas[name]]
-        while branch[-1].name in queue.guarantees:
-            branch.append(queue.quotas[branch[-1].pool or ""])
+        quota, branch = queue.quotas[name], [queue.quotas[each] for each in lineage(name, pools.get)]
         model = next(filter(None, (each.match.gpu_model for each in branch)), None)
         lendable = quota.lending_limit.gpus(size) if quota.lending_limit else gpus
         found[name] = Promise(quota.pool, gpus, lendable, model, quota.match.project)

@@ -4,13 +4,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import orjson
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from gpuledger.answers.cost.thresholds import Thresholds
-from gpuledger.answers.sql import EVERYONE, Scope, records, with_steps
+from gpuledger.answers.sql import EVERYONE, IN_SCOPE, Scope, records, usernames
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.split import read_split
-from gpuledger.ledger.tables import task_rows
 from gpuledger.prometheus.usage import Usage
 
 
@@ -42,16 +41,15 @@ class Waste(NamedTuple):
     idle_cost: float | None
 
 
-_LIVE = "SELECT * FROM jsonb_populate_recordset(CAST(NULL AS gpuledger.usage), CAST(:live AS jsonb))"
-_SWEPT = "SELECT * FROM gpuledger.costs_between(:since, :until)"
-# For `OFFSET 0`, here and below, see `ledger.planner.fenced`.
-_MEASURED = """
-SELECT c.hours, c.cost, u.* FROM swept c, LATERAL (SELECT * FROM gpuledger.usage WHERE id = c.id OFFSET 0) u
-WHERE u.id NOT IN (SELECT id FROM live)
-UNION ALL
-SELECT c.hours, c.cost, live.* FROM swept c JOIN live USING (id)
-"""
-_RANKED = """
+# For `OFFSET 0`, see `ledger.planner.fenced`.
+_RANKED = f"""
+WITH live AS (SELECT * FROM jsonb_populate_recordset(CAST(NULL AS gpuledger.usage), CAST(:live AS jsonb))),
+swept AS (SELECT * FROM gpuledger.costs_between(:since, :until)),
+measured AS (
+    SELECT c.hours, c.cost, u.* FROM swept c, LATERAL (SELECT * FROM gpuledger.usage WHERE id = c.id OFFSET 0) u
+    WHERE u.id NOT IN (SELECT id FROM live)
+    UNION ALL
+    SELECT c.hours, c.cost, live.* FROM swept c JOIN live USING (id))
 SELECT t.id, t.cluster, t.namespace, t.pod_name, t.project, t.username, p.shown_as AS person, t.workflow, t.run_id,
        t.step, t.state, t.gpus, t.cpu_cores, t.memory_bytes,
        m.gpu_utilisation_percent, m.peak_gpu_memory_bytes, m.mean_cpu_cores, m.peak_rss_bytes,
@@ -64,7 +62,8 @@ CROSS JOIN LATERAL (
     SELECT t.*, coalesce(gpuledger.cards_of(t.gpu_parts, t.node_state_id), t.gpu_cards,
                          t.gpus * coalesce(s.cards_per_gpu, 1), 0) AS cards,
            coalesce(s.node_gpu_cards, s.node_gpus, 0) AS node_cards
-    FROM chosen t LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
+    FROM (SELECT * FROM gpuledger.task_rows WHERE {IN_SCOPE}) t
+    LEFT JOIN gpuledger.node_states s ON s.id = t.node_state_id
     WHERE t.id = m.id OFFSET 0) t
 LEFT JOIN gpuledger.person_names p USING (username),
 LATERAL (SELECT CASE WHEN t.gpus > 0 THEN m.gpu_utilisation_percent END AS gpu,
@@ -95,8 +94,7 @@ def waste(
 
     Where a machine is split by its cards alone, CPU and memory cost nothing, and so does leaving them unused.
     """
-    chosen = scope.among(connection, task_rows)
-    query = with_steps(_RANKED, chosen=chosen, live=_LIVE, swept=_SWEPT, measured=_MEASURED)
     use = orjson.dumps([{"id": id, **usage._asdict()} for id, usage in (live or {}).items()]).decode()
-    values = period._asdict() | (below or Thresholds())._asdict()
-    return records(connection, Waste, query, live=use, limit=limit, split=read_split(connection), **values)
+    values = period._asdict() | (below or Thresholds())._asdict() | scope._asdict()
+    values["ids"] = [] if scope.user is None else usernames(connection, scope.user)
+    return records(connection, Waste, text(_RANKED), live=use, limit=limit, split=read_split(connection), **values)

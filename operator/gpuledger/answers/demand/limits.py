@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby, pairwise
 from typing import NamedTuple
@@ -55,20 +55,28 @@ def specs_in(specs: Sequence[Spec], period: Period, cluster: str | None) -> list
     return [spec for spec in cut if spec.period.since < spec.period.until]
 
 
+def lineage(name: str, pool_of: Callable[[str], str | None]) -> list[str]:
+    """That name, and then each pool above it. A history can have pools that are in each other."""
+    names = [name]
+    while (pool := pool_of(names[-1])) and pool not in names:
+        names.append(pool)
+    return names
+
+
 def model_quotas(specs: Sequence[Spec]) -> ModelQuotas:
     """From the whole history, oldest first. A department with no `match` is for the model of its pool."""
-    latest: dict[tuple[str, str], Quota] = {}
+    latest: dict[str, dict[str, Quota]] = defaultdict(dict)
     changes: dict[tuple[str, str], list[tuple[datetime, str | None]]] = defaultdict(list)
     for at, together in groupby(specs, lambda spec: spec.period.since):
-        latest |= {(spec.cluster, spec.quota.name): spec.quota for spec in together}
-        for (cluster, name), quota in latest.items():
-            above, seen = quota, {name}
-            while not any(above.match) and above.pool not in seen and (cluster, above.pool or "") in latest:
-                above = latest[cluster, above.pool or ""]
-                seen.add(above.name)
-            own = changes[cluster, name]
-            if not own or own[-1][1] != above.match.gpu_model:
-                own.append((at if own else _ALWAYS.since, above.match.gpu_model))
+        for spec in together:
+            latest[spec.cluster][spec.quota.name] = spec.quota
+        for cluster, quotas in latest.items():
+            pools = {name: quota.pool for name, quota in quotas.items() if quota.pool in quotas}
+            for name in quotas:
+                matches = (quotas[each].match for each in lineage(name, pools.get))
+                model, own = next((each.gpu_model for each in matches if any(each)), None), changes[cluster, name]
+                if not own or own[-1][1] != model:
+                    own.append((at if own else _ALWAYS.since, model))
     return [
         ModelQuota(*quota, model.lower(), since, until)
         for quota, own in changes.items()

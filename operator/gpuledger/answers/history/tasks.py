@@ -4,17 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from sqlalchemy import (
-    BigInteger,
-    ColumnElement,
-    Connection,
-    cast,
-    func,
-    literal,
-    literal_column,
-    select,
-    true,
-)
+from sqlalchemy import BigInteger, ColumnElement, Connection, cast, func, literal, literal_column, select, true
 from sqlalchemy.dialects.postgresql import ARRAY
 
 from gpuledger.answers.causes import Cause, explained
@@ -140,14 +130,12 @@ def where(
     conditions = [tasks_named(connection, run_or_pod), scope.condition(connection, task_rows)]
     if namespace is not None:
         conditions.append(_TASK.namespace == namespace)
-    return _tasks(connection, conditions, _OLDEST_FIRST, costs=costs, limit=limit, offset=offset)
+    return listed(connection, conditions, costs=costs, limit=limit, offset=offset)
 
 
 def last_named(connection: Connection, pod_name: str, namespace: str | None) -> TaskRow | None:
     rows = [_TASK.pod_name == pod_name, *([_TASK.namespace == namespace] if namespace else [])]
-    return next(
-        iter(_tasks(connection, rows, [_TASK.created_at.desc().nulls_last()], costs=False, limit=1, offset=0)), None
-    )
+    return next(iter(listed(connection, rows, [_TASK.created_at.desc().nulls_last()], costs=False, limit=1)), None)
 
 
 def who(
@@ -166,7 +154,7 @@ def who(
     if period:
         left_at = func.coalesce(_TASK.closed_at, literal_column("'infinity'"))
         conditions += [_TASK.scheduled_at < period.until, left_at >= period.since]
-    return _tasks(connection, conditions, _order(sort, _NEWEST_FIRST), costs=True, limit=limit, offset=offset)
+    return listed(connection, conditions, _NEWEST_FIRST, sort=sort, limit=limit, offset=offset)
 
 
 def last_seen_on(connection: Connection, machine: str, before: datetime) -> tuple[list[TaskRow], datetime]:
@@ -174,7 +162,7 @@ def last_seen_on(connection: Connection, machine: str, before: datetime) -> tupl
     rows = [_on(connection, machine), _TASK.scheduled_at <= before]
     left_at = func.least(_TASK.closed_at, before)
     last = connection.scalar(select(func.max(left_at)).where(*rows)) or before
-    return _tasks(connection, [*rows, left_at == last], _NEWEST_FIRST, costs=False, limit=None, offset=0), last
+    return listed(connection, [*rows, left_at == last], _NEWEST_FIRST, costs=False), last
 
 
 def _on(connection: Connection, machine: str) -> ColumnElement[bool]:
@@ -189,13 +177,6 @@ def rows_of(run: Run) -> Rows:
     run_uid = func.gpuledger.run_uid(*_TASK["engine", "run_id", "labels"])
     alike = ((run_uid if name == "run_uid" else _TASK[name]).is_not_distinct_from(getattr(run, name)) for name in key)
     return [_TASK.run_id == run.run_id, *alike]
-
-
-def listed(
-    connection: Connection, rows: Rows, *, sort: Sort | None = None, costs: bool = True, limit: int, offset: int = 0
-) -> list[TaskRow]:
-    """By default the oldest first."""
-    return _tasks(connection, rows, _order(sort, _OLDEST_FIRST), costs=costs, limit=limit, offset=offset)
 
 
 def count_of(connection: Connection, rows: Rows) -> int:
@@ -217,22 +198,21 @@ def running(connection: Connection, scope: Scope = EVERYONE, *, gpus_only: bool 
     conditions = [scope.condition(connection, task_rows), _TASK.closed_at.is_(None), _TASK.state == "running"]
     if gpus_only:
         conditions.append(_TASK.gpus > 0)
-    return _tasks(connection, conditions, _OLDEST_FIRST, costs=False, limit=None, offset=0)
+    return listed(connection, conditions, costs=False)
 
 
-def _order(sort: Sort | None, otherwise: Sequence[ColumnElement[Any]]) -> Sequence[ColumnElement[Any]]:
-    return [sort.of(SORT_KEYS[sort.key]), *otherwise] if sort else otherwise
-
-
-def _tasks(
+def listed(
     connection: Connection,
     rows: Rows,
-    order: Sequence[ColumnElement[Any]],
+    order: Sequence[ColumnElement[Any]] = _OLDEST_FIRST,
     *,
-    costs: bool,
-    limit: int | None,
-    offset: int,
+    sort: Sort | None = None,
+    costs: bool = True,
+    limit: int | None = None,
+    offset: int = 0,
 ) -> list[TaskRow]:
+    """`sort` is the reader's choice, and goes before `order`."""
+    order = [sort.of(SORT_KEYS[sort.key]), *order] if sort else order
     # The page is cut first, so that only its rows are priced.
     chosen = select(_TASK.id, _TASK.node_state_id, func.row_number().over(order_by=order).label("place"))
     page = chosen.where(*rows).order_by(*order).limit(limit).offset(offset).subquery("t")

@@ -3,7 +3,7 @@
 from gpuledger.model import names
 from gpuledger.queue import Entry, Queue, Wait
 
-_ADVICE = {
+ADVICE = {
     "budget": (
         "The budget is spent, so nothing more is released in this period. Running pods go on. To start sooner, ask "
         "an admin to raise `budget.gpuHours`."
@@ -42,14 +42,11 @@ _GUESSED = (
 _NO_GROUP = f'If its pods do not need each other, give them {names.GROUP_SIZE}: "1", and they start one by one.'
 
 
-def advice_for(reason: str, *, in_pool: bool) -> str | None:
+def advice_on(state: Queue, entry: Entry, wait: Wait) -> str | None:
     """None where the pod's own message says it all."""
-    return _RESERVED_IN_A_POOL if reason == "reserved" and in_pool else _ADVICE.get(reason)
-
-
-def advice_for_group(state: Queue, entry: Entry, wait: Wait) -> str | None:
-    if not ((group := entry.group) and (demand := entry.demand) and wait.account):
-        return None
+    own = _RESERVED_IN_A_POOL if wait.reason == "reserved" and entry.team else ADVICE.get(wait.reason)
+    if own or not ((group := entry.group) and (demand := entry.demand) and wait.account):
+        return own
     balance = state.balance(wait.account)
     if wait.reason != "too-large":
         return _UNSETTLED if balance.risks_deadlock(demand) else None

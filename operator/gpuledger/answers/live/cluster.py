@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuledger.answers.live.claims import read_claim_book
 from gpuledger.errors import UserError
@@ -22,10 +22,6 @@ from gpuledger.model.requests import request_of
 from gpuledger.model.values import Json
 from gpuledger.queue import Entry, Queue
 
-Names = Mapping[str, str]
-"""A person's name for each username that has one."""
-
-
 ANSWER_SECONDS = 5
 
 
@@ -41,6 +37,8 @@ class LiveCluster(NamedTuple):
     """Those that the operator has set on each quota: the message of each type."""
     eviction: str = "on"
     """The operator's `--eviction`."""
+    names: Mapping[str, str] = {}
+    """A person's name for each username that has one. They come from the ledger."""
 
     @property
     def evicts(self) -> bool:
@@ -48,6 +46,20 @@ class LiveCluster(NamedTuple):
 
     def entries(self) -> Iterator[tuple[Entry, Pod]]:
         return ((entry, self.pods[uid]) for uid, entry in self.state.entries.items())
+
+    def whose(self, pod: Pod) -> dict[str, Any]:
+        """The fields that every list of pods has."""
+        return {
+            "namespace": pod.namespace,
+            "pod_name": pod.name,
+            "pod_uid": pod.uid,
+            "project": self.state.entries[pod.uid].project,
+            "username": pod.task.username,
+            "person": self.names.get(pod.task.username or ""),
+            "workflow": pod.task.workflow,
+            "run_id": pod.task.run_id,
+            "gpus": pod.gpus,
+        }
 
 
 async def read_rules(api: Api, state: Queue, *, quotas_optional: bool = False) -> dict[str, Json]:

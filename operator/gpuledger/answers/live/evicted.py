@@ -7,7 +7,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from gpuledger.answers.history.actions import RecordedAction, actions
-from gpuledger.answers.live.cluster import LiveCluster, Names
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.sql import EVERYONE, Scope
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.encoding import moment
@@ -39,20 +39,12 @@ class Evicted(NamedTuple):
     """It still holds its GPUs."""
 
 
-def being_evicted(cluster: LiveCluster, names: Names) -> list[Evicted]:
+def being_evicted(cluster: LiveCluster) -> list[Evicted]:
     return [
         Evicted(
             at=moment(eviction.at),
             cluster=None,
-            namespace=pod.namespace,
-            pod_name=pod.name,
-            pod_uid=pod.uid,
-            project=entry.project,
-            username=pod.task.username,
-            person=names.get(pod.task.username or ""),
-            workflow=pod.task.workflow,
-            run_id=pod.task.run_id,
-            gpus=pod.gpus,
+            **cluster.whose(pod),
             quotas=sorted({account.quota for account in entry.accounts}),
             reason=eviction.reason,
             message=eviction.message,

@@ -1,12 +1,13 @@
 """The queue for someone who may read only one namespace: from what the operator wrote on its pods and on the quotas."""
 
 import math
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 from urllib.parse import quote
 
-from gpuledger.answers.live.advice import advice_for
-from gpuledger.answers.live.cluster import LiveCluster, Names, conditions_in, explained
+from gpuledger.answers.live.advice import ADVICE
+from gpuledger.answers.live.cluster import LiveCluster, conditions_in, explained
 from gpuledger.answers.live.outlook import NO_OUTLOOK
 from gpuledger.answers.live.queue import Overview, QuotaUse, Waiter, as_a_tree, waiter_of
 from gpuledger.answers.live.unready import unready
@@ -42,10 +43,10 @@ class OneNamespace(NamedTuple):
         return f"{source} and on the quotas. Other namespaces' pods are unknown."
 
 
-async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneNamespace:
+async def read_one(api: Api, name: str, flags: Overrides, names: Mapping[str, str]) -> OneNamespace:
     reader = (await read_settings(api)).overridden(flags).reader()
     state, pods, in_path = Queue(), {}, quote(name, safe="")
-    state.advance(now)
+    state.advance(api.clock.now())
     with suppress(ApiError):  # It only pins the project.
         state.set_namespace(name, read_namespace(await api.get(f"{NAMESPACES}/{in_path}")))
     try:
@@ -59,16 +60,16 @@ async def read_one(api: Api, name: str, now: float, flags: Overrides) -> OneName
     except ApiError as error:
         raise explained(error) from None
     uses = None if quotas is None else as_a_tree([_use(each) for each in quotas if each.get("status")])
-    return OneNamespace(name, LiveCluster(state, pods, {}), uses, await read_line(api))
+    return OneNamespace(name, LiveCluster(state, pods, {}, names=names), uses, await read_line(api))
 
 
-def queue(seen: OneNamespace, names: Names) -> Overview:
-    waiting = [_waiter(seen, entry, pod, names) for entry, pod in seen.part.entries() if pod.life.state == "queued"]
+def queue(seen: OneNamespace) -> Overview:
+    waiting = [_waiter(seen, entry, pod) for entry, pod in seen.part.entries() if pod.life.state == "queued"]
     waiting.sort(key=lambda waiter: (waiter.position or math.inf, waiter.created_at, waiter.pod_name))
-    return Overview(seen.quotas or [], waiting, [], [], unready(seen.part, names))
+    return Overview(seen.quotas or [], waiting, [], [], unready(seen.part))
 
 
-def why(seen: OneNamespace, line: list[Waiter], body: Json, job: Json | None, names: Names) -> Why:
+def why(seen: OneNamespace, line: list[Waiter], body: Json, job: Json | None) -> Why:
     metadata = body["metadata"]
     waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
     if not waiter:
@@ -82,7 +83,7 @@ def why(seen: OneNamespace, line: list[Waiter], body: Json, job: Json | None, na
     ]
     entry = seen.part.state.entries[waiter.pod_uid]
     account = next((each for each in entry.accounts if (each.quota, each.scope) == (waiter.quota, scope)), None)
-    holders = holders_in(seen.part, account, names) if account and waiter.reason != "budget" else []
+    holders = holders_in(seen.part, account) if account and waiter.reason != "budget" else []
     holders = [holder._replace(claim=None) for holder in holders]
     clocks = timeouts_of(body, job, entry.request)
     return Why(seen.name, waiter.pod_name, True, waiter.message, waiter, blockers, holders, [], clocks, NO_OUTLOOK)
@@ -110,11 +111,15 @@ def _use(body: Json) -> QuotaUse:
     )
 
 
-def _waiter(seen: OneNamespace, entry: Entry, pod: Pod, names: Names) -> Waiter:
-    reason, quota, now = pod.queued_reason or "quota", pod.queued_in, seen.part.state.now
-    return waiter_of(pod, entry.project, reason, pod.queued_message or _UNMARKED, now, names)._replace(
+def _waiter(seen: OneNamespace, entry: Entry, pod: Pod) -> Waiter:
+    reason = pod.queued_reason or "quota"
+    return waiter_of(
+        seen.part,
+        pod,
         position=seen.line.position(pod),
-        quota=quota,
-        quotas=sorted(filter(None, {quota, *entry.quotas})),
-        advice=advice_for(reason, in_pool=False),
+        quota=pod.queued_in,
+        reason=reason,
+        message=pod.queued_message or _UNMARKED,
+        quotas=sorted(filter(None, {pod.queued_in, *entry.quotas})),
+        advice=ADVICE.get(reason),
     )

@@ -12,7 +12,7 @@ from gpuledger.ledger.encoding import moment
 from gpuledger.model import names
 from gpuledger.model.quotas.quota import Timeouts
 from gpuledger.model.values import Json
-from gpuledger.queue import Account, Claim, Entry, Explainer
+from gpuledger.queue import Account, Claim, Entry
 
 _TURN: dict[Claim, str] = {
     "guarantee": "It waits within the guarantee, so it goes before every borrower.",
@@ -76,10 +76,9 @@ NO_OUTLOOK = Outlook(None, None, None, None, None, None, None, [], [], None)
 class Outlooks:
     """For one moment."""
 
-    def __init__(self, cluster: LiveCluster, explainer: Explainer) -> None:
-        self._state, self._conditions, self._explainer = cluster.state, cluster.conditions, explainer
-        self._pods, self._eviction = cluster.pods, cluster.eviction
-        self._spots = {spot.place.id: spot for spot in explainer.line_up()}
+    def __init__(self, cluster: LiveCluster) -> None:
+        self._cluster, self._state, self._explainer = cluster, cluster.state, cluster.state.explain()
+        self.spots = {spot.place.id: spot for spot in self._explainer.line_up()}
 
     def of(self, pod_uid: str, job: Json | None = None) -> Outlook:
         state, entry = self._state, self._state.entries.get(pod_uid)
@@ -89,7 +88,7 @@ class Outlooks:
             return NO_OUTLOOK._replace(eviction=f"gpuledger is evicting it ({eviction.reason}). {eviction.message}")
         budgets = (budget_of(state, quota) for quota in entry.quotas)
         outlook = NO_OUTLOOK._replace(budgets=list(filter(None, budgets)), quota_timeouts=list(self._timeouts(entry)))
-        spot, team = self._spots.get(pod_uid), entry.team
+        spot, team = self.spots.get(pod_uid), entry.team
         if not (team and (claim := spot.claim if spot else self._explainer.claim_of_holder(entry))):
             return outlook
         awaits_guarantee = claim == "guarantee" and spot and not spot.passed_over
@@ -137,7 +136,7 @@ class Outlooks:
         warning = self._explainer.loan_warning(entry.request.id)
         if not warning and not entry.uses_gpus and self._explainer.is_reclaimable(entry):
             warning = f"Its team's pods ahead of it take the rest of the guarantee. {_MAY_BE_EVICTED}"
-        return warning and f"{warning} {loss_of(self._state, entry, self._pods[entry.request.id]).told(job)}"
+        return warning and f"{warning} {loss_of(self._state, entry, self._cluster.pods[entry.request.id]).told(job)}"
 
     def _reclaim(self, entry: Entry, team: Account) -> tuple[str, float | None]:
         pool = self._state.quotas[team.quota]
@@ -153,9 +152,9 @@ class Outlooks:
         return _RECLAIM[stage].format(left=left, gpus=counted(gpus, "GPU")), due_at
 
     def _why_nothing_is_evicted(self, quota: str) -> str | None:
-        if "CannotEvict" in self._conditions.get(quota, ()):
+        if "CannotEvict" in self._cluster.conditions.get(quota, ()):
             return "the operator has no right to evict (CannotEvict)"
-        return "the operator runs with `--eviction dry-run`" if self._eviction == "dry-run" else None
+        return "the operator runs with `--eviction dry-run`" if self._cluster.eviction == "dry-run" else None
 
     def _timeouts(self, entry: Entry) -> Iterator[QuotaTimeout]:
         """A holder keeps those that it was released under, for as long as some quota still has such a rule."""
@@ -167,17 +166,17 @@ class Outlooks:
         obstacles = (self._why_nothing_is_evicted(quota.name) for quota in quotas if any(quota.timeouts))
         but = next((f" For now nothing is evicted, since {each}." for each in obstacles if each), "")
 
-        def timeout(rule: Literal["start", "run"], seconds: float, since: float | None, what: str) -> QuotaTimeout:
-            left = f", which is in {span(max(since + seconds - state.now, 0))}" if since else ""
-            expires_at = moment(since + seconds) if since else None
-            return QuotaTimeout(rule, seconds, expires_at, f"It is evicted {what}{left}.{but}")
+        def timeout(rule: Literal["start", "run"], seconds: float, is_running: bool, what: str) -> QuotaTimeout:
+            at = request.deadline_under(own) if is_running else None
+            left = f", which is in {span(max(at - state.now, 0))}" if at else ""
+            return QuotaTimeout(rule, seconds, moment(at) if at else None, f"It is evicted {what}{left}.{but}")
 
-        if own.start and wanted.start and request.started_at is None:
-            since = None if request.is_gated else request.holds_since
-            yield timeout("start", own.start, since, f"if it has not started {span(own.start)} after its release")
+        has_started = request.started_at is not None
+        if own.start and wanted.start and not has_started:
+            what = f"if it has not started {span(own.start)} after its release"
+            yield timeout("start", own.start, not request.is_gated, what)
         if own.run and wanted.run:
-            since = request.started_at and max(request.started_at, request.holds_since)
-            yield timeout("run", own.run, since, f"if it still runs {span(own.run)} after its start")
+            yield timeout("run", own.run, has_started, f"if it still runs {span(own.run)} after its start")
         if (idle := own.idle) and wanted.idle:
             when = f"if it uses less than {idle.below_percent:g}% of its GPUs for {span(idle.seconds)}"
             evicts = idle.evicts and wanted.idle.evicts

@@ -1,22 +1,22 @@
 """The queue as it stands, worked out from the cluster's objects by the operator's own rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gpuledger.answers.causes import Cause, cause_of
-from gpuledger.answers.live.advice import advice_for, advice_for_group
+from gpuledger.answers.live.advice import advice_on
 from gpuledger.answers.live.budgets import BudgetUse, budget_of
-from gpuledger.answers.live.cluster import LiveCluster, Names
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.deadlocks import Deadlocks
 from gpuledger.answers.live.estimates.starts import StartEstimate
 from gpuledger.answers.live.evicted import Evicted, being_evicted
 from gpuledger.answers.live.places import positions
 from gpuledger.answers.live.unready import Unready, unready
-from gpuledger.ledger.encoding import moment as datetime_of
+from gpuledger.ledger.encoding import moment
 from gpuledger.model.pods.pod import Pod
-from gpuledger.queue import Claim, Entry, Queue, Spot, TeamUse, Wait
+from gpuledger.queue import Claim, Entry, Queue, Spot, TeamUse
 
 IF_IT_STAYS = "If it stays, see that the operator is running."
 HAS_ROOM = f"It has room, and should be released at once. {IF_IT_STAYS}"
@@ -57,9 +57,6 @@ class Waiter(NamedTuple):
     """GPU models that it does not accept."""
     node_note: str | None = None
     """What the nodes lack for it, and which are kept for it."""
-
-    def waits_in(self, quota: str) -> bool:
-        return quota in self.quotas
 
     @property
     def why(self) -> Cause:
@@ -145,10 +142,9 @@ class Overview(NamedTuple):
     unready: list[Unready]
 
 
-def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot] | None = None) -> Overview:
+def queue(cluster: LiveCluster, spots: Sequence[Spot] | None = None) -> Overview:
     """`spots` is `line_up` of the cluster, for a caller that has it already."""
-    state, names = cluster.state, names or {}
-    explainer = state.explain()
+    state, names, explainer = cluster.state, cluster.names, cluster.state.explain()
     spots = explainer.line_up() if spots is None else spots
     holders: defaultdict[str | None, list[Entry]] = defaultdict(list)
     for entry in state.entries.values():
@@ -179,8 +175,8 @@ def queue(cluster: LiveCluster, names: Names | None = None, spots: Sequence[Spot
         )
         for name, standing in standings.items()
     ]
-    waiting, uncovered = waiters(cluster, names, spots), _holdings(holders[None], names)
-    return Overview(as_a_tree(quotas), waiting, uncovered, being_evicted(cluster, names), unready(cluster, names))
+    waiting, uncovered = list(waiters(cluster, spots)), _holdings(holders[None], names)
+    return Overview(as_a_tree(quotas), waiting, uncovered, being_evicted(cluster), unready(cluster))
 
 
 def as_a_tree(quotas: Iterable[QuotaUse], rank: Callable[[str], float] = lambda _: 0) -> list[QuotaUse]:
@@ -188,61 +184,36 @@ def as_a_tree(quotas: Iterable[QuotaUse], rank: Callable[[str], float] = lambda 
     return sorted(quotas, key=lambda use: [(rank(name), name) for name in use.path])
 
 
-def waiters(cluster: LiveCluster, names: Names, spots: Iterable[Spot]) -> list[Waiter]:
+def waiters(cluster: LiveCluster, spots: Iterable[Spot]) -> Iterator[Waiter]:
     state = cluster.state
     explainer, deadlocks = state.explain(), Deadlocks(state, cluster.pods)
-    found = []
     for spot, places in positions(state, explainer, spots):
         entry, pod = state.entries[spot.place.id], cluster.pods[spot.place.id]
-        team = entry.team
-        waits = explainer.verdict(pod.uid).waits
+        team, waits, node_note = entry.team, explainer.verdict(pod.uid).waits, explainer.node_note(pod.uid)
         wait = waits[0] if waits else None
         quota = wait.account.quota if wait and wait.account else None
-        advice = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
-        node_note = explainer.node_note(pod.uid)
-        advice = advice or node_note or (_advice(state, entry, wait) if wait else None)
-        reason, message = (wait.reason, explainer.message(pod.uid, wait)) if wait else ("has-room", HAS_ROOM)
-        found.append(
-            waiter_of(pod, entry.project, reason, message, state.now, names)._replace(
-                position=places.get(quota or ""),
-                quota=quota,
-                pool=team.quota if team else None,
-                team=team.holder if team else None,
-                claim=spot.claim,
-                kept_for=f"{keeper.namespace}/{keeper.name}" if wait and (keeper := wait.kept_for) else None,
-                advice=advice,
-                node_note=node_note,
-                quotas=entry.quotas,
-            )
+        deadlock = deadlocks.of(entry, (each.account for each in waits if each.account and each.in_line))
+        yield waiter_of(
+            cluster,
+            pod,
+            position=places.get(quota or ""),
+            quota=quota,
+            reason=wait.reason if wait else "has-room",
+            message=explainer.message(pod.uid, wait) if wait else HAS_ROOM,
+            pool=team.quota if team else None,
+            team=team.holder if team else None,
+            claim=spot.claim,
+            kept_for=f"{keeper.namespace}/{keeper.name}" if wait and (keeper := wait.kept_for) else None,
+            advice=deadlock or node_note or (advice_on(state, entry, wait) if wait else None),
+            node_note=node_note,
+            quotas=entry.quotas,
         )
-    return found
 
 
-def waiter_of(pod: Pod, project: str, reason: str, message: str, now: float, names: Names) -> Waiter:
-    """With no place in any quota."""
-    created_at = pod.life.created_at or now
-    return Waiter(
-        position=None,
-        quota=None,
-        namespace=pod.namespace,
-        pod_name=pod.name,
-        pod_uid=pod.uid,
-        project=project,
-        username=pod.task.username,
-        person=names.get(pod.task.username or ""),
-        workflow=pod.task.workflow,
-        run_id=pod.task.run_id,
-        gpus=pod.gpus,
-        created_at=datetime_of(created_at),
-        queued_seconds=max(now - created_at, 0) // 1,
-        reason=reason,
-        message=message,
-    )
-
-
-def _advice(state: Queue, entry: Entry, wait: Wait) -> str | None:
-    own = advice_for(wait.reason, in_pool=bool(entry.team))
-    return own or advice_for_group(state, entry, wait)
+def waiter_of(cluster: LiveCluster, pod: Pod, **place: Any) -> Waiter:
+    created_at = pod.life.created_at or cluster.state.now
+    waited = max(cluster.state.now - created_at, 0) // 1
+    return Waiter(**cluster.whose(pod), created_at=moment(created_at), queued_seconds=waited, **place)
 
 
 def _turn(state: Queue, pool: str, spots: Iterable[Spot], kept_for: str | None) -> Turn | None:
@@ -258,7 +229,7 @@ def _largest_first(gpus: Mapping[str, int]) -> list[tuple[str, int]]:
     return [each for each in Counter(gpus).most_common() if each[1] > 0]
 
 
-def _holdings(entries: Iterable[Entry], names: Names) -> list[Holding]:
+def _holdings(entries: Iterable[Entry], names: Mapping[str, str]) -> list[Holding]:
     gpus: defaultdict[tuple[str, str, str | None], list[int]] = defaultdict(list)
     for entry in entries:
         gpus[entry.request.namespace, entry.project, entry.request.user].append(entry.request.gpus)

@@ -1,10 +1,9 @@
 """Pods that hold GPUs and do no work with them: those on their way to a start, and those that are stuck."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuledger.answers.causes import Cause, cause_of
-from gpuledger.answers.live.cluster import LiveCluster, Names
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.model.pods.obstacles import Obstacle
 from gpuledger.model.pods.pod import Pod
 from gpuledger.queue import STUCK_SECONDS
@@ -33,27 +32,22 @@ class Unready(NamedTuple):
         return cause_of(self.cause)
 
 
-def unready(cluster: LiveCluster, names: Names) -> list[Unready]:
+def unready(cluster: LiveCluster) -> list[Unready]:
     """The stuck ones first, and then by how long they have held their GPUs."""
+    now = cluster.state.now
     found = (
-        unready_pod(pod, entry.project, entry.quotas, cluster.state.now, names)
+        Unready(
+            **cluster.whose(pod),
+            quotas=sorted(set(entry.quotas)),
+            held_seconds=held_seconds(pod, now),
+            stuck=is_stuck(pod, now),
+            cause=unready_cause(pod),
+            message=obstacle.message if (obstacle := obstacle_of(pod)) else None,
+        )
         for entry, pod in cluster.entries()
-        if entry.uses_gpus
+        if entry.uses_gpus and _is_unready(pod)
     )
-    return sorted(filter(None, found), key=lambda each: (not each.stuck, -each.held_seconds, each.pod_name))
-
-
-def unready_pod(pod: Pod, project: str, quotas: Iterable[str], now: float, names: Names) -> Unready | None:
-    if not _is_unready(pod):
-        return None
-    obstacle, seconds, task = obstacle_of(pod), held_seconds(pod, now), pod.task
-    return Unready(
-        *(pod.namespace, pod.name, pod.uid, project, task.username, names.get(task.username or "")),
-        *(task.workflow, task.run_id, pod.gpus, sorted(set(quotas)), seconds),
-        stuck=is_stuck(pod, now),
-        cause=unready_cause(pod),
-        message=obstacle.message if obstacle else None,
-    )
+    return sorted(found, key=lambda each: (not each.stuck, -each.held_seconds, each.pod_name))
 
 
 def is_stuck(pod: Pod, now: float) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from gpuledger.answers.live.cluster import LiveCluster, Names
+from gpuledger.answers.live.cluster import LiveCluster
 from gpuledger.answers.live.outlook import Outlook, Outlooks
 from gpuledger.answers.live.queue import Waiter
 from gpuledger.answers.live.targets import Found, NoSuchPod, RunNow, Wanted, find, run_now
@@ -14,7 +14,7 @@ from gpuledger.model.engines import timeouts
 from gpuledger.model.engines.clock import Timeout
 from gpuledger.model.engines.job import job_name
 from gpuledger.model.pods.controllers import PROGRESS_DEADLINE
-from gpuledger.model.pods.pod import Pod, PodReader, gates_of
+from gpuledger.model.pods.pod import PodReader, gates_of
 from gpuledger.model.pods.status import conditions_of, has_ended
 from gpuledger.model.requests import Request
 from gpuledger.model.values import Json
@@ -94,10 +94,10 @@ async def job_of(api: Api, pod: Json) -> Json | None:
     return None
 
 
-def why(cluster: LiveCluster, line: list[Waiter], body: Json, job: Json | None, names: Names) -> Why:
+def why(cluster: LiveCluster, line: list[Waiter], body: Json, job: Json | None) -> Why:
     metadata, state = body["metadata"], cluster.state
     explainer = state.explain()
-    outlook = Outlooks(cluster, explainer).of(metadata["uid"], job)
+    outlook = Outlooks(cluster).of(metadata["uid"], job)
     waiter = next((each for each in line if each.pod_uid == metadata["uid"]), None)
     if not waiter:
         return Why(metadata["namespace"], metadata["name"], False, not_queued(body), None, [], [], [], [], outlook)
@@ -112,7 +112,7 @@ def why(cluster: LiveCluster, line: list[Waiter], body: Json, job: Json | None, 
         message=waiter.message,
         waiter=waiter,
         blockers=[_blocker(state, w, w.account, explainer.message(waiter.pod_uid, w)) for w in waits if w.account],
-        holders=holders_in(cluster, account, names) if account and waiter.reason != "budget" else [],
+        holders=holders_in(cluster, account) if account and waiter.reason != "budget" else [],
         ahead=[each for each in before if each.position and account in state.entries[each.pod_uid].accounts],
         timeouts=timeouts_of(body, job, state.entries[waiter.pod_uid].request),
         outlook=outlook,
@@ -131,32 +131,21 @@ def _blocker(state: Queue, wait: Wait, account: Account, message: str) -> Blocke
     return Blocker(account.quota, account.scope, *figures, kept_for, message, wait.reason)
 
 
-def holders_in(cluster: LiveCluster, account: Account, names: Names) -> list[Holder]:
-    explainer = cluster.state.explain()
+def holders_in(cluster: LiveCluster, account: Account) -> list[Holder]:
+    explainer, now = cluster.state.explain(), cluster.state.now
     holders = (
-        _holder(pod, cluster.state.now, names)._replace(
-            team=entry.team and entry.team.holder, claim=explainer.claim_of_holder(entry)
+        Holder(
+            **{name: value for name, value in cluster.whose(pod).items() if name in Holder._fields},
+            state="unschedulable" if pod.unschedulable else "terminating" if pod.deletion_deadline else pod.life.state,
+            held_seconds=held_seconds(pod, now),
+            team=entry.team and entry.team.holder,
+            claim=explainer.claim_of_holder(entry),
+            stuck=unready_cause(pod) if is_stuck(pod, now) else None,
         )
         for entry, pod in cluster.entries()
         if entry.uses_gpus and account in entry.accounts
     )
     return sorted(holders, key=lambda holder: (not holder.stuck, -holder.gpus, -holder.held_seconds, holder.pod_name))
-
-
-def _holder(pod: Pod, now: float, names: Names) -> Holder:
-    return Holder(
-        namespace=pod.namespace,
-        pod_name=pod.name,
-        username=pod.task.username,
-        person=names.get(pod.task.username or ""),
-        run_id=pod.task.run_id,
-        gpus=pod.gpus,
-        state="unschedulable" if pod.unschedulable else "terminating" if pod.deletion_deadline else pod.life.state,
-        held_seconds=held_seconds(pod, now),
-        team=None,
-        claim=None,
-        stuck=unready_cause(pod) if is_stuck(pod, now) else None,
-    )
 
 
 def not_queued(body: Json) -> str:

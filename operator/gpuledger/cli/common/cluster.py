@@ -51,11 +51,19 @@ async def pod_reader(api: "Api", flags: Overrides = NO_OVERRIDES) -> "PodReader"
     return (await read_settings(api)).overridden(flags).reader()
 
 
-async def own_namespace(api: "Api", namespace: str | None, flags: Overrides) -> "OneNamespace":
-    """For someone who may not list the whole cluster."""
+async def visible_cluster(
+    api: "Api", namespace: str | None, flags: Overrides, names: dict[str, str]
+) -> "LiveCluster | OneNamespace":
+    """One namespace, for someone who may not list the whole cluster."""
+    from gpuledger.answers.live.cluster import NotAllowed
     from gpuledger.answers.live.one_namespace import read_one
 
-    return await read_one(api, namespace or api.credentials.namespace(), api.clock.now(), flags)
+    try:
+        return (await current_snapshot(api, flags))._replace(names=names)
+    except NotAllowed:
+        seen = await read_one(api, namespace or api.credentials.namespace(), flags, names)
+        note(seen.caveat)
+        return seen
 
 
 async def current_snapshot(api: "Api", flags: Overrides) -> "LiveCluster":
@@ -86,12 +94,12 @@ async def with_forecasts(
 def names_and_ids(database_url: str | None, user: str | None) -> tuple[dict[str, str], list[str]]:
     """Everyone's names, and this user's ids. The queue never waits long for Postgres."""
     if database_url:
-        from gpuledger.answers.history.people import names
+        from gpuledger.answers.people import people
         from gpuledger.answers.sql import usernames
 
         try:
             with reading_ledger(database_url, deadline=NAMES_SECONDS) as connection:
-                return names(connection), usernames(connection, user) if user else []
+                return people(connection).names, usernames(connection, user) if user else []
         except UserError as error:
             note(f"Showing ids instead of names. {error}")
     return {}, [user] if user else []

@@ -20,14 +20,19 @@ Output = Annotated[Format, typer.Option("--output", "-o", case_sensitive=False, 
 
 def show(output: Format, rows: Sequence[Any], fields: Sequence[str], columns: Sequence[Column], if_none: str) -> None:
     """`rows` are records with these `fields`. `if_none` says what to try."""
+    print_data(output, fields, rows)
+    if not rows:
+        note(if_none)
+    elif output == "table":
+        print_table(columns, rows)
+
+
+def print_data(output: Format, fields: Sequence[str], rows: Sequence[Any]) -> None:
+    """Nothing, if a table is wanted."""
     if output == "json":
         print_json(rows)
     elif output == "csv":
         print_csv(fields, map(plain, rows))
-    elif rows:
-        print_table(columns, rows)
-    if not rows:
-        note(if_none)
 
 
 def print_table(columns: Sequence[Column], rows: Sequence[Any]) -> None:

@@ -1,8 +1,7 @@
 """`gpuledger prices`."""
 
 from collections.abc import Iterable, Sequence
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -35,11 +34,6 @@ _PRICES = (
     Column("VALID FROM (UTC)", lambda price: when(price.valid_from)),
     Column("SOURCE", lambda price: price.source, spare=1),
 )
-
-
-class _Split(StrEnum):
-    GPU = "gpu"
-    WEIGHTS = "weights"
 
 
 _SPLIT_MEANS = {
@@ -129,7 +123,9 @@ def sync_prices(
 
 @prices.command("split")
 def split_prices(
-    split: Annotated[_Split | None, typer.Argument(case_sensitive=False, help="Leave it out to see which.")] = None,
+    split: Annotated[
+        Literal["gpu", "weights"] | None, typer.Argument(case_sensitive=False, help="Leave it out to see which.")
+    ] = None,
     database_url: DatabaseUrl = None,
 ) -> None:
     """Show or choose how a GPU machine's price is divided. Every report follows it, those on the past too.
@@ -145,7 +141,7 @@ def split_prices(
     with (writing_ledger if split else reading_ledger)(database_url) as connection:
         before = read_split(connection)
         if split:
-            write_split(connection, split.value)
+            write_split(connection, split)
     print(split or before)
     note(_SPLIT_MEANS[split or before])
     if split and split != before:

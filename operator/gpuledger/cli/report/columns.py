@@ -36,15 +36,9 @@ def guarantee_columns(found: "Report") -> list[Column]:
 
 def report_columns(found: "Report") -> list[Column]:
     def name(place: int, line: "Line") -> str:
-        return (
-            line.names(found.by)[place]
-            if line.keys
-            else ""
-            if place
-            else "(total)"
-            if line.kind == "total"
-            else "(idle)"
-        )
+        if line.keys:
+            return line.names(found.by)[place]
+        return "" if place else "(total)" if line.kind == "total" else "(idle)"
 
     def of_team(column: Column) -> Column:
         return column._replace(cell=lambda line: line.team and column.cell(line.team), spare=1)

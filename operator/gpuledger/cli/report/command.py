@@ -11,10 +11,9 @@ from gpuledger.answers.cost.keys import IdleRule, keys_of
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Format, Output, note, print_csv, print_json, print_table, remark
+from gpuledger.cli.common.output import Format, Output, note, print_data, print_table, remark
 from gpuledger.cli.report.columns import TEAM_COLUMNS, guarantee_columns, report_columns
 from gpuledger.errors import UserError
-from gpuledger.formats.export import plain
 from gpuledger.formats.tables import render
 
 if TYPE_CHECKING:
@@ -102,10 +101,7 @@ def report(
 def _print_guarantees(found: "Report", output: Format, unknown: str | None) -> None:
     from gpuledger.answers.cost.telling import GUARANTEE_FIELDS, GUARANTEES_MEAN, guarantee_rows, period_notes
 
-    if output == "json":
-        print_json(guarantee_rows(found))
-    elif output == "csv":
-        print_csv(GUARANTEE_FIELDS, plain(guarantee_rows(found)))
+    print_data(output, GUARANTEE_FIELDS, guarantee_rows(found))
     if not found.guarantees:
         whose = f" with {found.filter}" if found.filter else ""
         note(
@@ -127,11 +123,8 @@ def _print_title(found: "Report") -> None:
 def _print(found: "Report", output: Format, unknown: str | None) -> None:
     from gpuledger.answers.cost.telling import notes_of, rows_of
 
-    if output == "json":
-        print_json(rows_of(found))
-    elif output == "csv":
-        rows = rows_of(found)
-        print_csv(list(rows[0]), plain(rows))
+    rows = rows_of(found)
+    print_data(output, list(rows[0]), rows)
     if not found.has_begun:
         note(f"The period from {found.period} has not begun, so there is nothing to report.")
         return

@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from gpuledger.answers.cost.report import Report
 from gpuledger.answers.cost.telling import notes_of
-from gpuledger.answers.history.people import people
+from gpuledger.answers.people import imported
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.output import Format, note, show
 from gpuledger.cli.report.columns import report_columns
@@ -41,7 +41,7 @@ def mail_reports(
     mailer = Mailer.from_environment(os.environ)
     with reading_record(database_url) as connection:
         reports = ask(connection)
-        names = {person.email: person.name for person in people(connection)}
+        names = {person.email: person.name for person in imported(connection)}
     if unmailed := reports.get(None):
         tasks = counted(unmailed.total.tasks or 0, "task")
         note(f"Nobody is mailed about {tasks}, for want of a user's address. See `gpuledger people import`.")

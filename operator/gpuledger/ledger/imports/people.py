@@ -3,11 +3,10 @@
 import re
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, text
 
 from gpuledger.formats.sheets import Sheet, read_rows, require
-from gpuledger.ledger.imports.storing import store
-from gpuledger.ledger.tables import person_rows
+from gpuledger.ledger.encoding import in_batches
 
 COLUMNS = {
     "username": ("id", "user", "user id"),
@@ -16,6 +15,10 @@ COLUMNS = {
 }
 REQUIRED = tuple(COLUMNS)
 _ADDRESS = re.compile(r"[\w!#$%&'*+/=?^`{|}~.-]+@[\w-]+(\.[\w-]+)*")
+_STORE = """
+INSERT INTO gpuledger.person_rows
+SELECT * FROM jsonb_populate_recordset(CAST(NULL AS gpuledger.person_rows), CAST(:rows AS jsonb))
+ON CONFLICT (username) DO UPDATE SET name = excluded.name, email = excluded.email"""
 
 
 class Person(NamedTuple):
@@ -35,4 +38,8 @@ def read_people(sheet: Sheet) -> list[Person]:
 
 
 def store_people(connection: Connection, new: list[Person], *, replace: bool = False) -> None:
-    store(connection, person_rows, (person._asdict() for person in new), replace=replace)
+    """No two may share an id. A stored id is corrected, and `replace` drops those that `new` lacks."""
+    if replace:
+        connection.execute(text("DELETE FROM gpuledger.person_rows"))
+    for batch in in_batches(person._asdict() for person in new):
+        connection.execute(text(_STORE), batch)

@@ -5,8 +5,8 @@ from datetime import datetime
 
 from sqlalchemy import Connection, delete, text
 
+from gpuledger.ledger.encoding import in_batches
 from gpuledger.ledger.imports.price_keys import Key, Price, PriceSource
-from gpuledger.ledger.imports.storing import in_batches
 from gpuledger.ledger.tables import price_keys
 
 _UNSET = {"region": "", "capacity_type": "", "valid_from": "-infinity", "zone": "", "gpu_model": "", "gpus": -1}
