@@ -20,8 +20,8 @@ async def demand_page(request: web.Request) -> web.Response:
     try:
         found = await _demand(request)
     except BadParameter as error:
-        return await shown(400, demand=None, problem=in_plain_words(error))
-    return await shown(demand=found, lines=paging.of_all(found.lines), chart=_chart)
+        return await shown(400, demand=None, by=request.query.get("by") or "gpu-model", problem=in_plain_words(error))
+    return await shown(demand=found, by=found.by, lines=paging.of_all(found.lines), chart=_chart)
 
 
 async def demand_csv(request: web.Request) -> web.Response:

@@ -93,11 +93,16 @@ async def live_context(request: web.Request, wanted: Selection) -> dict[str, Any
     waiting = [each for each in found.waiting if reason in (None, each.reason)]
     lines, trees = _with_trees(_relevant(quota_lines(now), now, wanted, found), wanted)
     cards = quota_paging._replace(rows=CARDS).of_all(lines)
+    unsure_who = now.people is None and bool(wanted.user or wanted.text)
+    unidentified = unsure_who and not any(found)
     return {
         "state": now,
         "wanted": wanted,
         "found": found,
-        "unsure_who": now.people is None and bool(wanted.user or wanted.text),
+        "unsure_who": unsure_who,
+        "unidentified": unidentified,
+        "known": now.running is not None and (now.queue or not wanted.quota) and not unidentified,
+        "only_low": only_low,
         "taken_at": _taken_at(now),
         "longest": max(found.waiting, key=lambda waiter: waiter.queued_seconds, default=None),
         "longest_of_all": max(now.waiting, key=lambda waiter: waiter.queued_seconds, default=None),

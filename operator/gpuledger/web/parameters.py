@@ -20,7 +20,7 @@ MAX_PAGE = 100_000
 MAX_TEXT = 1000
 STATES = ("queued", "pending", "starting", "running", "succeeded", "failed", "deleted", "lost")
 _LABELS = {"id": "Name", "q": "Search", "at": "Time", "by": "Group by", "use": "GPU use", "progress": "Which runs"}
-_PERIOD = ("since", "until", "month", "from", "to")
+PERIOD = ("since", "until", "month", "from", "to")
 RECENT_MONTHS = {"last-month": -1, "this-month": 0}
 
 
@@ -129,8 +129,8 @@ class Parameters:
     def period(self) -> Period:
         """By default the seven days before its end. `from` and `to` are whole days, and `until` is a moment."""
         now = datetime.now(UTC).replace(microsecond=0)
-        since, until, month, first, last = values = list(map(self.text, _PERIOD))
-        given = [name for name, value in zip(_PERIOD, values, strict=True) if value]
+        since, until, month, first, last = values = list(map(self.text, PERIOD))
+        given = [name for name, value in zip(PERIOD, values, strict=True) if value]
         if since in ("last-week", *RECENT_MONTHS) and until:
             raise BadParameter(f"`since` is {since}, which is a period of its own. Leave out `until`.")
         if sum(map(bool, (since or until, month, first or last))) > 1:

@@ -10,11 +10,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from gpuledger.answers.causes import cause_of, explained
+from gpuledger.answers.cost.keys import label_of
 from gpuledger.answers.cost.thresholds import LOW_GPU_PERCENT
 from gpuledger.formats import wording
-from gpuledger.web.parameters import STATES, label_of_field
+from gpuledger.formats.periods import Period
+from gpuledger.web.parameters import PERIOD, STATES, label_of_field
 
 UNKNOWN = "\N{EN DASH}"
+_WORDING = ("span", "when", "when_exactly", "amount", "change", "percent", "user", "counted")
 
 
 def link(path: str, query: Mapping[str, object] | None = None, /, **changes: object) -> str:
@@ -39,6 +42,16 @@ def _prose(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(wording.printable(text)))))
 
 
+def _fixed_dates(period: Period, month: str | None = None) -> dict[str, str | None]:
+    """The changes to an address after which it shows this period for good."""
+    times = {} if month else {name: f"{at:%Y-%m-%dT%H:%M:%SZ}" for name, at in period._asdict().items()}
+    return {**dict.fromkeys(PERIOD), "month": month, **times}
+
+
+def _key_title(key: str) -> str:
+    return label_of(key) or key.replace("-", " ").capitalize().replace("Gpu", "GPU")
+
+
 def _since(moment: datetime | None, now: datetime) -> str | None:
     return wording.span(max((now - moment).total_seconds(), 0)) if moment else None
 
@@ -53,15 +66,12 @@ _TEMPLATES = Environment(
     auto_reload=False,
 )
 _TEMPLATES.globals |= {"link": link, "cause_of": cause_of, "explained": explained, "LOW_GPU_PERCENT": LOW_GPU_PERCENT}
-_TEMPLATES.globals |= {"STATES": STATES, "label_of_field": label_of_field}
+_TEMPLATES.globals |= {"STATES": STATES, "label_of_field": label_of_field, "fixed_dates": _fixed_dates}
 _TEMPLATES.tests["a_date"] = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}").fullmatch
 _TEMPLATES.filters |= {
-    **{each.__name__: each for each in (wording.span, wording.when, wording.amount, wording.percent)},
-    "when_exactly": wording.when_exactly,
-    "change": wording.change,
-    "user": wording.user,
-    "counted": wording.counted,
+    **{name: getattr(wording, name) for name in _WORDING},
     "count": lambda number: None if number is None else f"{number:,}",
+    "key_title": _key_title,
     "prose": _prose,
     "since": _since,
 }

@@ -69,6 +69,11 @@ class QuotaLine(NamedTuple):
     longest_wait: float | None
     stuck: int
 
+    @property
+    def kind(self) -> str:
+        """Of its row in a table."""
+        return "total" if self.use.teams else ""
+
 
 def selected(now: Now, wanted: Selection) -> Selected:
     """`text` is a whole name if anything has it, and otherwise a part of one."""

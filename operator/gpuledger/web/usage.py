@@ -9,7 +9,8 @@ from aiohttp import web
 from markupsafe import Markup
 from sqlalchemy import Connection
 
-from gpuledger.answers.cost.keys import GROUPINGS, LABEL, IdleRule, keys_of, label_of
+from gpuledger.answers.cost.keys import GROUPINGS, LABEL, IdleRule, keys_of
+from gpuledger.answers.cost.lines import Line
 from gpuledger.answers.cost.months import month_from
 from gpuledger.answers.cost.report import Report, report
 from gpuledger.answers.cost.telling import GUARANTEE_FIELDS, GUARANTEES_MEAN, guarantee_rows, notes_of, rows_of
@@ -38,6 +39,7 @@ async def usage_page(request: web.Request) -> web.Response:
     paging, sort, found = given.paging(), given.sort(["name", *_KEYS]), await _report(request, charted=True)
     keys = {"name": lambda line: line.names(found.by), **_KEYS}
     printed = found._replace(every_line=found.printed)
+    adjusted = (Line("adjustment", adjusts=month, cost=cost) for month, cost in printed.adjusted.items())
     is_empty = found.filter and not found.total.tasks
     unknown = (
         await sources_of(request).ask(lambda connection: unknown_in(connection, found.scope)) if is_empty else None
@@ -48,10 +50,10 @@ async def usage_page(request: web.Request) -> web.Response:
         report=printed,
         lines=paging.of_all(in_order(printed.lines, sort, keys)),
         adjustments=given.paging("adjustments_page").of_all(printed.adjustments),
+        footer=[*filter(None, [printed.idle]), *adjusted, printed.total],
         currency=found.currency,
         unknown=unknown,
         groupings=GROUPINGS,
-        label_of=label_of,
         notes=notes_of(found),
         guarantees_mean=GUARANTEES_MEAN,
         months=_months_around(found),
