@@ -7,9 +7,8 @@ from itertools import permutations
 
 import pytest
 
-from gpuledger.answers.history.actions import actions
-from gpuledger.answers.sql import Scope, reading
-from gpuledger.formats.periods import Period
+from gpuledger.answers.live.evicted import eviction_of
+from gpuledger.answers.sql import reading
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.encoding import moment
 from gpuledger.ledger.placements import write_placements
@@ -79,21 +78,9 @@ def test_retention_deletes_actions_with_their_task(database, database_url):
     assert (stored(database_url, "ended"), stored(database_url, "live")) == ([], [FIRST, SECOND, RELEASE])
 
 
-def test_recent_actions_come_newest_first_with_their_tasks(database):
-    write(database, *life_of("a", project="vision", pod_name="train"), *life_of("b", project="speech")[:1])
-    always = Period(moment(T), moment(T + 100))
+def test_an_eviction_is_read_with_its_task(database):
+    write(database, *life_of("a", project="vision", pod_name="train"), *life_of("b", project="speech")[:3])
     with reading(database) as connection:
-
-        def found(*arguments, **options):
-            return [(each.id, each.action) for each in actions(connection, *arguments, **options)]
-
-        (last,) = actions(connection, always, limit=1)
-        assert (last.at, last.actor, last.reason, last.pod_name) == (
-            moment(T + 9),
-            "gpuledger",
-            "Idle: At 0%.",
-            "train",
-        )
-        assert found(always) == [("a", "evict"), ("a", "release"), ("a", "bump"), ("a", "bump"), ("b", "bump")]
-        assert found(Period(moment(T + 5), moment(T + 9))) == found(always, kinds=["release"]) == [("a", "release")]
-        assert found(always, Scope(project="speech")) == found(always, ids=["b"]) == [("b", "bump")]
+        found = eviction_of(connection, "a")
+        assert (found.at, found.pod_uid, found.pod_name, found.project) == (moment(T + 9), "a", "train", "vision")
+        assert (found.reason, found.message, eviction_of(connection, "b")) == ("Idle", "At 0%.", None)

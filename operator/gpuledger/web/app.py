@@ -31,9 +31,7 @@ def application(site: Site) -> web.Application:
         [
             web.get("/", now.now_page),
             web.get("/quotas", now.quotas_page),
-            web.get("/user", subjects.user_page),
-            web.get("/project", subjects.project_page),
-            web.get("/quota", subjects.quota_page),
+            web.get("/{kind:user|project|quota}", subjects.subject_page),
             web.get("/runs", lookups.runs_page),
             web.get("/run", run.run_page),
             web.get("/pod", pod.pod_page),

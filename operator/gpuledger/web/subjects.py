@@ -20,31 +20,16 @@ from gpuledger.web.site import page, sources_of
 LATEST_RUNS = 10
 
 
-async def user_page(request: web.Request) -> web.Response:
-    given = Parameters(request)
+async def subject_page(request: web.Request) -> web.Response:
+    given, kind = Parameters(request), request.match_info["kind"]
     name = given.required("id")
-    live = await live_context(request, Selection(given.text("q"), user=name))
-    called = (live["state"].people or People()).called(name)
-    title = " and ".join({each.email or each.name: each.shown_as for each in called}.values()) or name
-    history = await _history(request, Scope(user=name), live)
-    return await page(request, "subject.html", kind="user", name=name, title=title, **live, **history)
-
-
-async def project_page(request: web.Request) -> web.Response:
-    given = Parameters(request)
-    name = given.required("id")
-    live = await live_context(request, Selection(given.text("q"), project=name))
-    history = await _history(request, Scope(project=name), live)
-    return await page(request, "subject.html", kind="project", name=name, title=name, **live, **history)
-
-
-async def quota_page(request: web.Request) -> web.Response:
-    given = Parameters(request)
-    name = given.required("id")
-    live = await live_context(request, Selection(given.text("q"), quota=name))
-    if live["state"].queue and not live["quotas"].rows:
+    live = await live_context(request, Selection(given.text("q"), **{kind: name}))
+    if kind == "quota" and live["state"].queue and not live["quotas"].rows:
         raise NotFound(f"This cluster has no GpuQuota named {name}.")
-    return await page(request, "subject.html", kind="quota", name=name, title=name, runs=None, **live)
+    called = (live["state"].people or People()).called(name) if kind == "user" else []
+    title = " and ".join({each.email or each.name: each.shown_as for each in called}.values()) or name
+    history = {"runs": None} if kind == "quota" else await _history(request, Scope(**{kind: name}), live)
+    return await page(request, "subject.html", kind=kind, name=name, title=title, **live, **history)
 
 
 async def _history(request: web.Request, scope: Scope, live: dict[str, Any]) -> dict[str, Any]:

@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import Connection
+from sqlalchemy import ColumnElement, Connection, select
 
-from gpuledger.answers.history.actions import RecordedAction, actions
 from gpuledger.answers.live.cluster import LiveCluster
-from gpuledger.answers.sql import EVERYONE, Scope
-from gpuledger.formats.periods import Period
+from gpuledger.answers.people import shown_name
+from gpuledger.answers.sql import EVERYONE, Scope, view
 from gpuledger.ledger.encoding import moment
+from gpuledger.ledger.tables import task_rows
 
 RECENT = timedelta(hours=24)
 MAX_RECENT = 1000
-_ALWAYS = Period(datetime.min.replace(tzinfo=UTC), datetime.max.replace(tzinfo=UTC))
+_ACTIONS = view("actions", ("at", "action", "id", "reason"))
 
 
 class Evicted(NamedTuple):
@@ -56,12 +56,11 @@ def being_evicted(cluster: LiveCluster) -> list[Evicted]:
 
 
 def recently_evicted(connection: Connection, scope: Scope = EVERYONE) -> list[Evicted]:
-    period = _ALWAYS._replace(since=datetime.now(UTC) - RECENT)
-    return list(map(_evicted, actions(connection, period, scope, kinds=["evict"], limit=MAX_RECENT)))
+    return _recorded(connection, _ACTIONS.c.at >= datetime.now(UTC) - RECENT, scope.condition(connection, task_rows))
 
 
 def eviction_of(connection: Connection, pod_uid: str) -> Evicted | None:
-    return next(map(_evicted, actions(connection, _ALWAYS, kinds=["evict"], ids=[pod_uid], limit=1)), None)
+    return next(iter(_recorded(connection, _ACTIONS.c.id == pod_uid)), None)
 
 
 def merged(live: Iterable[Evicted], recorded: Iterable[Evicted]) -> list[Evicted]:
@@ -72,8 +71,18 @@ def merged(live: Iterable[Evicted], recorded: Iterable[Evicted]) -> list[Evicted
     return sorted(by_uid.values(), key=lambda each: (each.at, each.pod_uid), reverse=True)
 
 
-def _evicted(action: RecordedAction) -> Evicted:
-    reason, _, message = (action.reason or "").partition(": ")
-    facts = action._asdict() | {"pod_uid": action.id, "quotas": list(action.quotas or ()), "stopping": False}
-    facts |= {"reason": reason, "message": message}
-    return Evicted._make(facts[name] for name in Evicted._fields)
+def _recorded(connection: Connection, *conditions: ColumnElement[bool]) -> list[Evicted]:
+    """Newest first."""
+    action, task = _ACTIONS.c, task_rows.c
+    whose = (*task["namespace", "pod_name", "id", "project", "username"], shown_name(task.username))
+    query = (
+        select(action.at, task.cluster, *whose, *task["workflow", "run_id", "gpus", "quotas"], action.reason)
+        .join_from(_ACTIONS, task_rows, task.id == action.id)
+        .where(action.action == "evict", *conditions)
+        .order_by(action.at.desc(), action.id)
+    )
+    found = []
+    for *facts, quotas, told in connection.execute(query.limit(MAX_RECENT)):
+        reason, _, message = (told or "").partition(": ")
+        found.append(Evicted._make([*facts, list(quotas or ()), reason, message, False]))
+    return found
