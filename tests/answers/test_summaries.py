@@ -190,7 +190,8 @@ def test_new_quotas_look_through_the_tasks_once_and_reach_the_days_of_those_that
     for number in range(10):
         history.task(str(number), None, 24 * number, 30 * 24 if number == 2 else None, quotas=(f"q{number}",))
     summarise(history, 4 * 24)
-    states = [State(f"q{n}", 1, hour(30 * 24).timestamp(), {"name": f"q{n}", "spec": {}}) for n in range(2, 52)]
+    born = hour(30 * 24).timestamp()
+    states = [State(f"q{n}", 1, born, {"name": f"q{n}", "spec": {"limit": 1}}) for n in range(2, 52)]
     read = text("SELECT seq_tup_read + idx_tup_fetch FROM pg_stat_xact_user_tables WHERE relname = 'task_rows'")
     with history.database.transaction() as connection:
         before = connection.scalar(read)

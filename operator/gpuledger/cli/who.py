@@ -29,7 +29,7 @@ _WHO = (
 
 
 def who(
-    machine: Annotated[str, typer.Argument(metavar="INSTANCE_ID_OR_NODE")],
+    machine: Annotated[str, typer.Argument(metavar="INSTANCE_ID_OR_NODE", help="A part of either is enough.")],
     at: Annotated[
         str | None,
         typer.Option(
