@@ -1,5 +1,7 @@
 """Releasing onto nodes, rule by rule."""
 
+from random import Random
+
 import pytest
 
 from gpuledger.model import names
@@ -168,6 +170,33 @@ def test_one_node_is_kept_for_a_large_pod_and_small_ones_fill_the_others():
     world.restart()
     world.delete(*on_first)
     assert world.settle() == [large]
+
+
+def test_a_pod_that_may_take_a_kept_node_goes_elsewhere_if_it_can():
+    world = pool(b=4)
+    world.hold("c", "n0", 2, kind="service")
+    world.hold("c", "n1", 3)
+    world.run("a", 8)
+    world.wait(RESERVE_AFTER)
+    (guaranteed,) = world.run("b")
+    assert world.node_of(guaranteed) == "n0"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_large_borrower_does_not_lose_its_turn_to_its_own_teams_small_pods(seed):
+    world, dice = pool(nodes=3, b=0), Random(seed)
+
+    def keep_busy(minutes):
+        for _ in range(minutes):
+            for team in "abc":
+                for _ in range(8 - len(world.gated(team))):
+                    world.add(team, lasts=dice.randrange(150, 450))
+            world.wait(60)
+
+    keep_busy(5)
+    large = world.add("a", 8)
+    keep_busy(20)
+    assert world.released_at(large)
 
 
 def test_a_node_on_which_a_service_runs_is_not_the_one_kept():

@@ -58,7 +58,7 @@ def hardest_first(fleet: Fleet, wants: Wants) -> list[tuple[Want, int]]:
 
 def find(fleet: Fleet, room: Room | None, wants: Wants) -> Placement | None:
     """In `room`, which it leaves as it is, or else on the nodes as they are. A started group goes as far as it can."""
-    found = _find(fleet, room, wants) if room else _find_in(fleet, fleet.now, wants)
+    found = find_whole(fleet, room, wants) if room else _find_in(fleet, fleet.now, wants)
     found = found or _find_by_preemption(fleet, room or Room(fleet.now), wants)
     if not found and wants.has_started and (alone := wants.first_alone()) != wants:
         return find(fleet, room, alone)
@@ -80,10 +80,12 @@ def needs_no_new_node(fleet: Fleet, wants: Wants) -> bool:
         for load in (fleet.loads[pod] for node in set[str]().union(*lower) for pod in fleet.on_node[node]):
             if load.is_lasting and load.priority < first.priority:
                 idle.add(load.node, load.takes, +1)
-    if not _find(fleet, idle, wants.first_alone()):
+    if not find_whole(fleet, idle, wants.first_alone()):
         return False
     # Or a drain would leave half of a group running.
-    return bool(_find(fleet, idle, wants._replace(pods=tuple((want.after_outages(), n) for want, n in wants.pods))))
+    return bool(
+        find_whole(fleet, idle, wants._replace(pods=tuple((want.after_outages(), n) for want, n in wants.pods)))
+    )
 
 
 def keep(fleet: Fleet, soon: Room, idle: Room, wants: Wants) -> Placement | None:
@@ -91,7 +93,7 @@ def keep(fleet: Fleet, soon: Room, idle: Room, wants: Wants) -> Placement | None
 
     `soon` is without the pods that are leaving, and `idle` is without all tasks.
     """
-    if found := _find(fleet, soon, wants):
+    if found := find_whole(fleet, soon, wants):
         found.take_from(soon)
         found.take_from(idle)
         return found
@@ -131,12 +133,13 @@ def _find_in(fleet: Fleet, table: Table, wants: Wants) -> Placement | None:
         for node in gained or ()
         for want, _ in wants.pods
     )
-    if not (found := _find(fleet, Room(table), wants) if gained is None or any(suits) else None):
+    if not (found := find_whole(fleet, Room(table), wants) if gained is None or any(suits) else None):
         table.note_miss(wants)
     return found
 
 
-def _find(fleet: Fleet, room: Room, wants: Wants) -> Placement | None:
+def find_whole(fleet: Fleet, room: Room, wants: Wants) -> Placement | None:
+    """All its pods, in room that is free."""
     return next(filter(None, (_fill(fleet, room.copy(), wants, area) for area in areas(fleet, room, wants))), None)
 
 
@@ -163,4 +166,4 @@ def _find_by_preemption(fleet: Fleet, room: Room, wants: Wants) -> Placement | N
             if load.priority == priority:
                 room.add(load.node, load.takes, +1)
                 has_changed = True
-    return _find(fleet, room, wants) if has_changed else None
+    return find_whole(fleet, room, wants) if has_changed else None

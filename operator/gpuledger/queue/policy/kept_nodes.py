@@ -3,10 +3,11 @@
 The choice is made anew each time. It stays the same, since a node that is kept only gets emptier.
 """
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.nodes.placing import Placement, find, keep
+from gpuledger.queue.nodes.placing import Placement, find, find_whole, keep
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.policy.node_keepers import Contender, head_of, node_keepers
 from gpuledger.queue.policy.nodes import free_nodes
@@ -38,9 +39,9 @@ def keeps_ahead_of(snapshot: Snapshot, lane: Lane) -> list[Keep]:
     return list(filter(None, ahead))
 
 
-def room_for(snapshot: Snapshot, lane: Lane) -> Room:
+def room_beside(snapshot: Snapshot, kept: Iterable[Keep]) -> Room:
     room = snapshot.room.copy()
-    for each in keeps_ahead_of(snapshot, lane):
+    for each in kept:
         each.placement.take_from(room)
     return room
 
@@ -48,6 +49,13 @@ def room_for(snapshot: Snapshot, lane: Lane) -> Room:
 @once
 def nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
     """Where its first request can go now, and with that the rest of its group."""
-    if (found := free_nodes(snapshot, lane.wants)) and keeps_ahead_of(snapshot, lane):
-        return find(snapshot.state.fleet, room_for(snapshot, lane), lane.wants)
+    if (found := free_nodes(snapshot, lane.wants)) and (ahead := keeps_ahead_of(snapshot, lane)):
+        return find(snapshot.state.fleet, room_beside(snapshot, ahead), lane.wants)
     return found
+
+
+def unkept_nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
+    """One that is ahead of a keeper may take its room, but should do so only if it has no other."""
+    others = [each for each in keeps(snapshot).values() if each.keeper.place.id != lane.first().id]
+    is_ahead = len(others) > len(keeps_ahead_of(snapshot, lane))
+    return find_whole(snapshot.state.fleet, room_beside(snapshot, others), lane.wants) if is_ahead else None

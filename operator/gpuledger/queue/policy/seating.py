@@ -8,7 +8,7 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import Placement, areas, find
 from gpuledger.queue.policy.borrowing import claim_of
 from gpuledger.queue.policy.check import verdict_on
-from gpuledger.queue.policy.kept_nodes import keeps_ahead_of, nodes_for, room_for
+from gpuledger.queue.policy.kept_nodes import keeps_ahead_of, nodes_for, room_beside, unkept_nodes_for
 from gpuledger.queue.policy.turns import turns_in
 from gpuledger.queue.snapshot import Snapshot
 from gpuledger.queue.state.models import pin_of
@@ -42,7 +42,7 @@ def best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
 
 def seat_for(snapshot: Snapshot, lane: Lane, request: Request) -> Seat:
     state, wants, footprint = snapshot.state, lane.wants, request.footprint
-    found = apart = nodes_for(snapshot, lane)
+    found = apart = unkept_nodes_for(snapshot, lane) or nodes_for(snapshot, lane)
     if found and request.service in state.tallies.of_service and not lane.key.group:
         apart = _apart_from_replicas(snapshot, lane, request.service)
     found = apart or found
@@ -63,7 +63,7 @@ def seat_for(snapshot: Snapshot, lane: Lane, request: Request) -> Seat:
 
 def _apart_from_replicas(snapshot: Snapshot, lane: Lane, service: GroupKey | None) -> Placement | None:
     """So that one failing node does not take a whole service."""
-    state, room = snapshot.state, room_for(snapshot, lane)
+    state, room = snapshot.state, room_beside(snapshot, keeps_ahead_of(snapshot, lane))
     replicas = state.tallies.of_service[service] if service else ()
     for node in filter(None, {state.entries[each].request.counts_on for each in replicas}):
         room.add(node, tuple(room.free(node).items()), -1)

@@ -15,6 +15,7 @@ from gpuledger.queue.policy.borrowing import (
     lacking_pool,
 )
 from gpuledger.queue.policy.keeping import first_keeper, in_order, kept_from
+from gpuledger.queue.policy.kept_nodes import keeps_ahead_of
 from gpuledger.queue.policy.order import borrowed_by, place_in_line, rank_of
 from gpuledger.queue.policy.passing import held_back
 from gpuledger.queue.quotas.accounts import Account
@@ -86,12 +87,22 @@ def _borrowers(snapshot: Snapshot, teams: "list[Team]") -> Iterator[Turn]:
     heapify(heap)
     turns: dict[int, Turn] = {}
     while heap:
-        borrowed, _, index = heappop(heap)
+        *_, index = heappop(heap)
         if index in turns:
             yield turns[index]
         elif turn := teams[index].borrowing_turn():
             turns[index] = turn
+            borrowed = borrowed_by(_after_keepers(snapshot, turn.lane), turn.team)
             heappush(heap, (borrowed, turn.place.among_teams(), index))
+
+
+def _after_keepers(snapshot: Snapshot, lane: Lane | None) -> Snapshot:
+    """Nodes that are kept for a team count as borrowed by its later pods. Or those would use up the keeper's turn."""
+    what_if = snapshot.what_if()
+    for keeper, _ in keeps_ahead_of(snapshot, lane) if lane else ():
+        if keeper.lane:
+            what_if.release(keeper.lane)
+    return what_if
 
 
 def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
