@@ -254,6 +254,20 @@ def test_a_preemption_within_a_teams_own_limit_holds_no_other_team():
     assert (len(world.evicted()), world.used("x")) == (1, 4)
 
 
+def test_what_an_urgent_pod_has_freed_is_not_kept_for_one_that_it_makes_fit_the_guarantee():
+    world = World([4, 4])
+    world.quota("main", 8, preempt={"after": "1m"})
+    world.team("a", 5)
+    world.hold("a", "n0", priority=9)
+    world.hold("a", "n0")
+    world.hold("b", "n0", 2)
+    world.hold("b", "n1", 4)
+    world.run("a", 4, priority=5)
+    (pod,) = world.run("a", priority=5)
+    world.wait(60 + GRACE)
+    assert world.evicted() and world.released_at(pod)
+
+
 def test_one_users_futile_preemption_does_not_stop_anothers():
     world = capped(3)
     world.quota("a", **world.quotas["a"]["spec"], perUserLimit=1)

@@ -148,3 +148,9 @@ def promised_lanes(snapshot: Snapshot, heir: str) -> list[Lane]:
     return [
         lane for lane in snapshot.state.entries[heir].open_lanes if lane.key.model == promises(snapshot)[heir].model
     ]
+
+
+def heir_in(snapshot: Snapshot, lane: Lane) -> Request | None:
+    """The requests of a lane are alike, so its first takes the room that was promised to any of them."""
+    heirs = (heir for heir in promises(snapshot) if lane in promised_lanes(snapshot, heir))
+    return next((snapshot.state.entries[heir].request for heir in heirs), None)

@@ -14,7 +14,7 @@ from gpuledger.queue.policy.nodes import keeps_by_count, outlook_of
 from gpuledger.queue.policy.order import place_in_line
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.quotas.fit import Balance, Demand
-from gpuledger.queue.snapshot import Snapshot, once
+from gpuledger.queue.snapshot import Snapshot, heir_in, once
 
 
 def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | None:
@@ -42,8 +42,10 @@ def first_keeper(snapshot: Snapshot, branches: Iterable[Branch], account: Accoun
 @once
 def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
     """The accounts whose room is kept for a request ahead of this lane, with that request."""
+    if lane.demand.jumps_the_line or heir_in(snapshot, lane):
+        return {}
     kept, key = {}, lane.key
-    for account in () if lane.demand.jumps_the_line else key.enforced:
+    for account in key.enforced:
         if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account):
             of_others, of_own = keepers_in(snapshot, account, lane.demand, key.line, account in key.shared)
             if of_others and of_others < lane.first():
@@ -57,7 +59,7 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
 
 def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place | None:
     """While a pod waits for a node, its team's later ones may run elsewhere, but not use up its guarantee."""
-    if lane.demand.jumps_the_line or not (waiting := _waiting_for_nodes(snapshot, lane.key.line, team)):
+    if not (waiting := _waiting_for_nodes(snapshot, lane.key.line, team)):
         return None
     guarantee, own = snapshot.balance(team), place_in_line(snapshot, lane)
     left, is_within = guarantee.after(lane.demand), guarantee.fits(lane.demand)

@@ -13,7 +13,7 @@ from gpuledger.queue.policy.keeping import in_order, keeps_from, kept_from
 from gpuledger.queue.policy.nodes import outlook, outlook_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_of, rank_under_way
 from gpuledger.queue.quotas.accounts import Account, Line
-from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
+from gpuledger.queue.snapshot import Snapshot, heir_in, once, promised_lanes, promises
 from gpuledger.queue.state.state import State
 
 MAX_SIZES = 16
@@ -50,9 +50,7 @@ def head_of(snapshot: Snapshot, lane: Lane) -> Contender:
     if lane.demand.jumps_the_line:
         rank = rank_under_way(place)
     else:
-        # The requests of a lane are alike, so its first takes the room that was promised to any of them.
-        heirs = (snapshot.state.entries[heir] for heir in promises(snapshot) if lane in promised_lanes(snapshot, heir))
-        ranked = next((place_of(heir.request) for heir in heirs), place)
+        ranked = place_of(heir) if (heir := heir_in(snapshot, lane)) else place
         rank = rank_of(snapshot, ranked, team, team and claim_of(snapshot, team, lane.demand))
     return Contender(rank, lane.key.line, place, place_in_line(snapshot, lane), lane.wants, lane)
 

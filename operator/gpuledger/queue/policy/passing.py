@@ -8,7 +8,7 @@ from gpuledger.queue.policy.node_keepers import Contender
 from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.policy.verdict import Wait
 from gpuledger.queue.quotas.accounts import Account
-from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
+from gpuledger.queue.snapshot import Snapshot, heir_in, once, promised_lanes, promises
 
 
 @once
@@ -66,22 +66,21 @@ def _behind(keeper: Contender, account: Account, *, on_nodes: bool = False) -> W
 
 def _behind_heirs(snapshot: Snapshot, lane: Lane) -> list[Wait]:
     """Victims go one by one. A request may start meanwhile only if there will be room for it beside their heirs."""
-    if not promises(snapshot) or lane.demand.jumps_the_line:
+    if not promises(snapshot) or lane.demand.jumps_the_line or heir_in(snapshot, lane):
         return []
-    afterwards, heirs, lanes = _once_promises_are_kept(snapshot)
+    afterwards, heirs = _once_promises_are_kept(snapshot)
     short = (each for each in lane.key.enforced if each in heirs and not afterwards.balance(each).fits(lane.demand))
-    return [] if lane in lanes else [Wait("reserved", account, kept_for=heirs[account]) for account in short]
+    return [Wait("reserved", account, kept_for=heirs[account]) for account in short]
 
 
 @once
-def _once_promises_are_kept(snapshot: Snapshot) -> tuple[Snapshot, dict[Account, Place], set[Lane]]:
-    afterwards, heirs, lanes = snapshot.what_if(), dict[Account, Place](), set[Lane]()
+def _once_promises_are_kept(snapshot: Snapshot) -> tuple[Snapshot, dict[Account, Place]]:
+    afterwards, heirs = snapshot.what_if(), dict[Account, Place]()
     for entry in snapshot.leaving():
         if entry.request.eviction:
             afterwards.evict(entry)
     for heir in promises(snapshot):
         for lane in promised_lanes(snapshot, heir):
             afterwards.release(lane)
-            lanes.add(lane)
             heirs = dict.fromkeys(lane.key.enforced, place_of(snapshot.state.entries[heir].request)) | heirs
-    return afterwards, heirs, lanes
+    return afterwards, heirs

@@ -117,7 +117,7 @@ def _preemptors(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
         if not team or lane.key.line.pool != pool or lane.behind or is_barred(snapshot, team, lane):
             continue
         has_room = all(balance.fits(lane.demand) for balance in snapshot.balances(lane).values())
-        if has_room and not (kept_from(snapshot, lane) or held_back(snapshot, lane)):
+        if has_room and not held_back(snapshot, lane):
             yield Turn(team, lane.first(), lane)
 
 
