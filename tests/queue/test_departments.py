@@ -268,6 +268,17 @@ def test_what_an_urgent_pod_has_freed_is_not_kept_for_one_that_it_makes_fit_the_
     assert world.evicted() and world.released_at(pod)
 
 
+def test_what_was_reclaimed_for_a_pod_is_not_taken_by_its_own_team():
+    world = company(guaranteed=6)
+    world.run("x", 8, count=3)
+    (pod,) = world.run("a", 6)
+    world.wait(AFTER)
+    world.run("a")
+    world.run("b", 2, count=3)
+    world.wait(GRACE)
+    assert pod in world.running("a")
+
+
 def test_one_users_futile_preemption_does_not_stop_anothers():
     world = capped(3)
     world.quota("a", **world.quotas["a"]["spec"], perUserLimit=1)

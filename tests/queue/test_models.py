@@ -158,3 +158,15 @@ def test_a_ban_on_one_model_does_not_keep_a_cluster_at_zero():
     world.create("any")
     world.create("h100", nodeSelector={PRODUCT: H100})
     assert world.settle() == ["any"]
+
+
+def test_the_node_that_is_kept_does_not_depend_on_what_changed_last():
+    world = two_models()
+    for node in world.nodes:
+        world.hold("other", node)
+    world.create("large", 8, **EITHER)
+    world.wait(HOUR)
+    for model in ("H100", "A100"):
+        for limit in (0, 8):
+            world.quota(model.lower(), limit, match={"gpuModel": model})
+        assert "a0 is kept for it" in world.explain().node_note("large")

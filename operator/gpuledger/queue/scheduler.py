@@ -13,7 +13,7 @@ The loop takes the heads of the lanes in order, and checks each:
 The order is by priority, then age. A pool has the place of its first request, and gives it to one of its teams
 (policy/turns.py). Priority counts only within a team:
 
-1. to members of started groups, replacements, and requests that have preempted;
+1. to members of started groups, replacements, and requests for which pods have been evicted;
 2. to the oldest request within its team's guarantee, and then within a department's. Room is kept for those at once;
 3. to the department, and in that to the team, that has borrowed least for its weight.
 """

@@ -68,7 +68,7 @@ def urgent_needs(snapshot: Snapshot) -> list[Need]:
             for place in _front(lane, lower):
                 due_at = place.created_at + quota.preempt.after
                 found.append(Need(state.entries[place.id].request, lane.wants, lane, team, due_at, None, quota.name))
-    return sorted(found, key=lambda need: place_of(need.request))
+    return sorted(found, key=lambda need: rank_of(snapshot, place_of(need.request), None, None))
 
 
 def reclaims_from(state: State, claim: Account, since: float) -> float:

@@ -146,7 +146,7 @@ class Holds(dict[GroupKey, Owner]):
 
 
 def _in_order(lane: Lane) -> tuple[Place, int]:
-    return lane.first(), lane.key.choices.index(lane.key.model)
+    return lane.first(), lane.key.choice
 
 
 def _models_for(members: list[Lane], started_on: str | None) -> list[str | None]:

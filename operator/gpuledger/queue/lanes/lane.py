@@ -44,6 +44,11 @@ class LaneKey(NamedTuple):
     is_gathering: bool = False
     """The size of its group is not settled yet."""
 
+    @property
+    def choice(self) -> int:
+        """0 for the model that its requests like best."""
+        return self.choices.index(self.model)
+
     def stands_for(self, model: str | None) -> bool:
         """Whether this is the lane of its requests to go by, if their group has that model."""
         return self.model == (model if model in self.choices else self.choices[0])

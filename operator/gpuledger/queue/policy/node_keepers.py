@@ -59,7 +59,7 @@ def head_of(snapshot: Snapshot, lane: Lane) -> Contender:
 def node_keepers(snapshot: Snapshot) -> list[Contender]:
     """Of the requests of one size that merely wait, only the first. The next would not be served before it anyway."""
     found, sizes = dict[str, Contender](), set[object]()
-    waiting = sorted(_first_in_each_branch(snapshot), key=lambda keeper: keeper.rank)
+    waiting = sorted(_first_in_each_branch(snapshot), key=lambda each: (each.rank, each.lane and each.lane.key.choice))
     for keeper in (*_under_way(snapshot), *_promised(snapshot), *waiting):
         wants = keeper.wants
         size = keeper.line.pool, wants.first.constraints, wants.first.models, *((w.gpus, n) for w, n in wants.pods)

@@ -69,7 +69,7 @@ def _behind_heirs(snapshot: Snapshot, lane: Lane) -> list[Wait]:
     if not promises(snapshot) or lane.demand.jumps_the_line or heir_in(snapshot, lane):
         return []
     afterwards, heirs = _once_promises_are_kept(snapshot)
-    short = (each for each in lane.key.enforced if each in heirs and not afterwards.balance(each).fits(lane.demand))
+    short = (each for each, left in afterwards.balances(lane).items() if each in heirs and not left.fits(lane.demand))
     return [Wait("reserved", account, kept_for=heirs[account]) for account in short]
 
 

@@ -34,7 +34,7 @@ def best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
 
     def drawbacks(lane: Lane) -> tuple[bool, bool, int]:
         is_guaranteed = lane.key.line.team and claim_of(snapshot, lane.key.line.team, lane.demand)
-        return not is_guaranteed, not nodes_for(snapshot, lane), lane.key.choices.index(lane.key.model)
+        return not is_guaranteed, not nodes_for(snapshot, lane), lane.key.choice
 
     lanes = snapshot.state.entries[fitting.first().id].open_lanes
     return min(filter(may_go, lanes), key=drawbacks) if len(lanes) > 1 else fitting

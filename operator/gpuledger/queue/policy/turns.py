@@ -62,9 +62,9 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     teams = teams_in(snapshot, pool)
     with_owners = teams if snapshot.state.waiting.of_owner else []
 
-    # 1. Members of started groups, and replacements, for which there is room. Then those that have preempted.
+    # 1. Members of started groups, and replacements, for which there is room. Then those that have evicted.
     yield from _oldest_first([team.booked_turn() for team in with_owners])
-    yield from _preemptors(snapshot, pool)
+    yield from _heirs(snapshot, pool)
 
     # 2. Requests within their team's guarantee, and then within a department's. Freed GPUs are kept for them at once.
     for levels in (slice(1), slice(1, None)):
@@ -109,10 +109,9 @@ def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
     return sorted(filter(None, turns), key=lambda turn: turn.place.among_teams())
 
 
-def _preemptors(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
-    """What their victims have freed is their team's own, whoever's turn it would be."""
-    heirs = (heir for heir, promise in promises(snapshot).items() if promise.by_preemption)
-    for lane in (lane for heir in heirs for lane in promised_lanes(snapshot, heir)):
+def _heirs(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
+    """What their victims have freed is theirs, whoever's turn it would be."""
+    for lane in (lane for heir in promises(snapshot) for lane in promised_lanes(snapshot, heir)):
         team = lane.key.line.team
         if not team or lane.key.line.pool != pool or lane.behind or is_barred(snapshot, team, lane):
             continue
