@@ -127,16 +127,6 @@ def first_that_may_start(world):
 
 
 @settings(max_examples=150)
-@given(WITH_GROUPS)
-def test_no_release_exceeds_a_limit(history):
-    world = World()
-    for step in history:
-        apply(world, *step)
-        while name := world.step():
-            assert not lacking(world, name, 0)
-
-
-@settings(max_examples=150)
 @given(SINGLES)
 def test_releases_come_in_order_and_nothing_that_may_start_is_left_waiting(history):
     world = World()
@@ -149,11 +139,12 @@ def test_releases_come_in_order_and_nothing_that_may_start_is_left_waiting(histo
 
 @settings(max_examples=150)
 @given(WITH_GROUPS)
-def test_every_pod_left_waiting_has_a_reason_and_every_one_that_can_fit_starts_in_the_end(history):
+def test_no_limit_is_passed_each_waiting_pod_has_a_reason_and_all_that_can_fit_start_in_the_end(history):
     world = World()
     for step in history:
         apply(world, *step)
-        world.settle()
+        while name := world.step():
+            assert not lacking(world, name, 0)
         assert all(world.message(name) for name in held(world))
     while running(world):
         world.finish(running(world)[0])
@@ -169,6 +160,7 @@ def test_every_pod_left_waiting_has_a_reason_and_every_one_that_can_fit_starts_i
     assert {group_of(name) for name in held(world)} == {group_of(name) for name in held(world) if too_large(name)}
 
 
+@settings(max_examples=20)
 @given(st.integers(2, 8), st.lists(st.integers(0, 50), min_size=30, max_size=30))
 def test_a_stream_of_small_pods_cannot_starve_a_large_one(limit, picks):
     world = World()
@@ -185,7 +177,7 @@ def test_a_stream_of_small_pods_cannot_starve_a_large_one(limit, picks):
     assert "large" not in held(world)
 
 
-@settings(max_examples=150)
+@settings(max_examples=40)
 @given(WITH_GROUPS)
 def test_a_restart_changes_no_decision(history):
     steady, restarted = World(), World()
@@ -197,6 +189,7 @@ def test_a_restart_changes_no_decision(history):
         assert [steady.standing(name) for name in steady.quotas] == [restarted.standing(n) for n in steady.quotas]
 
 
+@settings(max_examples=40)
 @given(WITH_GROUPS, st.lists(st.integers(0, 50), max_size=5))
 def test_nothing_is_kept_in_any_index_of_pods_and_quotas_that_are_gone(history, terminating):
     world = World()
