@@ -10,6 +10,7 @@ from tests.support.builders import node, pod, quota
 from tests.support.queue import gpuledger, wait_queued
 from tests.support.waiting import eventually
 from tests.web.browser import set_screen
+from tests.web.crowd import cluster_of, serving_in_memory
 from tests.web.visiting import serving
 
 LONG = "foundation-models-multilingual-research"
@@ -69,3 +70,11 @@ def test_the_site(kubeconfig, browser):
             browser.get(site.url + address)
             widths = "const box = document.querySelector('#quotas .scroll'); return [box.scrollWidth, box.clientWidth]"
             assert len(set(browser.execute_script(widths))) == 1
+
+
+def test_a_team_that_is_only_a_row_of_the_tree_shows_its_spent_budget():
+    ads = quota("ads", 4, match={"project": "ads"}, pool="product", budget={"gpuHours": 1, "per": "month"})
+    cluster = cluster_of([quota("main", 4), quota("product", 4, pool="main"), ads], [])
+    cluster.state.spend("ads", 2)
+    with serving_in_memory(cluster) as site:
+        assert [row["Quota"] for row in site.page().table("quotas")] == ["product", "ads budget spent"]
