@@ -403,6 +403,16 @@ def test_nodes_that_come_and_go_do_not_put_reclaim_off():
     assert world.released_at(pod)
 
 
+def test_a_group_that_no_nodes_could_take_does_not_stop_its_teams_reclaim():
+    world = pool(b=8, nodes=2)
+    world.quota("main", 16, nodes="Fixed", reclaim={"after": "10m"})
+    scatter(world, gpus=8)
+    world.run("b", 4, count=2, group=("g", 2), footprint=Footprint(topology="mistyped"))
+    (pod,) = world.run("b", 8)
+    world.wait(AFTER + GRACE)
+    assert world.running("b") == [pod]
+
+
 def test_a_released_pod_with_a_mistyped_selector_does_not_stop_its_teams_reclaim():
     world = pool(nodes=1, b=8)
     world.run("b", footprint=only_on("typo"))

@@ -10,6 +10,7 @@ from gpuledger.model.requests import Request
 from gpuledger.queue.lanes.index import walk
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.nodes.placing import could_ever_fit
 from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.keeping import keeps_from, kept_from
@@ -120,7 +121,8 @@ def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> set[Lane]:
 
 def _is_possible(snapshot: Snapshot, lane: Lane) -> bool:
     """Services that stand in its way may be borrowers too."""
-    return outlook_of(snapshot, lane.demand) != "never" or bool(snapshot.state.fleet.models_for(lane.key.want))
+    fleet = snapshot.state.fleet
+    return outlook_of(snapshot, lane.demand) != "never" or could_ever_fit(fleet, lane.wants, services_stay=False)
 
 
 def _front(lane: Lane, gpus: int) -> Iterator[Place]:

@@ -3,6 +3,7 @@
 from gpuledger.formats.wording import counted, some_of
 from gpuledger.model.nodes.node import PORT
 from gpuledger.queue.lanes.lane import Entry, Lane
+from gpuledger.queue.nodes.placing import could_ever_fit
 from gpuledger.queue.policy.kept_nodes import keeps
 from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.policy.passing import guarantee_elsewhere
@@ -24,8 +25,8 @@ def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
     lane = next((each for each in lanes if outlook_of(snapshot, each.demand) == "later"), None)
     if not lane and any(guarantee_elsewhere(snapshot, each) for each in lanes):
         return "It waits for its guarantee, or for a free node of another model."
-    if not lane and not lanes[0].key.group and any(snapshot.state.fleet.models_for(each.key.want) for each in lanes):
-        return "Services, which do not end by themselves, are in its way on every node that could take it."
+    if not lane and any(could_ever_fit(snapshot.state.fleet, each.wants, services_stay=False) for each in lanes):
+        return "Services, which do not end by themselves, are in its way on the nodes that could take it."
     if not lane:
         who = "No nodes could take all of its group" if lanes[0].key.group else "No node could take it"
         return f"{who}, even once all tasks had ended. Check its requests, selectors and tolerations."

@@ -67,8 +67,7 @@ class Fleet:
         self.on_node: Sets[str, str] = Sets()
         self.by_priority: Breakdown[tuple[bool, int], str] = Breakdown()
         """The nodes of the loads that hold quota and of the others, by their priority."""
-        self.now, self.once_tasks_end = Table(), Table()
-        self._offers: dict[str, Free] = {}
+        self._tables = self.now, self.once_tasks_end, self.empty = Table(), Table(), Table()
         self._reaches: dict[tuple[Constraints | None, tuple[str, ...]], _Reach] = {}
         self._has_forgotten, self._nodes_remembered = False, 0
 
@@ -96,7 +95,7 @@ class Fleet:
 
     def forget(self) -> None:
         self._reaches.clear()
-        for table in (self.now, self.once_tasks_end):
+        for table in self._tables:
             table.missed_at.clear()
         self._has_forgotten, self._nodes_remembered = True, 0
 
@@ -110,7 +109,8 @@ class Fleet:
             if len(reach.models_for) >= MAX_REMEMBERED:
                 reach.models_for, self._has_forgotten = {}, True
             models = reach.models_for[want.needs] = Tally()
-            models.add((_model_of(self.nodes[name]) for name in reach.nodes if self._offers[name].fits(want.needs)), 1)
+            large_enough = (name for name in reach.nodes if self.empty.free[name].fits(want.needs))
+            models.add((_model_of(self.nodes[name]) for name in large_enough), 1)
         return reach.models_for[want.needs]
 
     def without_gpu_tasks(self, node: str) -> Free:
@@ -131,7 +131,7 @@ class Fleet:
             if len(self._reaches) >= MAX_REMEMBERED or self._nodes_remembered >= MAX_NODES_REMEMBERED:
                 self.forget()
             reach = self._reaches[want.constraints, want.models] = _Reach(want.constraints, want.models)
-            reach.nodes.update(name for name in self._offers if reach.allows(self.nodes[name]))
+            reach.nodes.update(name for name in self.empty.free if reach.allows(self.nodes[name]))
             self._nodes_remembered += len(reach.nodes)
         return reach
 
@@ -152,13 +152,9 @@ class Fleet:
                 reach.nodes ^= {name}
                 for needs, models in reach.models_for.items():
                     models.add([model], sign * offers.fits(needs))
-        for table in (self.now, self.once_tasks_end):
+        for table in self._tables:
             table.set_node(name, offers if sign > 0 else None, tuple(kind for kind, _ in gpus))
-        if sign < 0:
-            del self._offers[name]
-            return
-        self._offers[name] = offers
-        for pod in self.on_node[name]:
+        for pod in self.on_node[name] if sign > 0 else ():
             self._take(self.loads[pod], +1)
 
     def _carry(self, pod: str, load: Load, sign: int) -> None:

@@ -65,9 +65,10 @@ def find(fleet: Fleet, room: Room | None, wants: Wants) -> Placement | None:
     return found
 
 
-def could_ever_fit(fleet: Fleet, wants: Wants) -> bool:
-    """Once all tasks have ended. Services stay."""
-    return bool(_find_in(fleet, fleet.once_tasks_end, wants.first_alone() if wants.has_started else wants))
+def could_ever_fit(fleet: Fleet, wants: Wants, *, services_stay: bool = True) -> bool:
+    """Once all tasks have ended."""
+    table = fleet.once_tasks_end if services_stay else fleet.empty
+    return bool(_find_in(fleet, table, wants.first_alone() if wants.has_started else wants))
 
 
 def needs_no_new_node(fleet: Fleet, wants: Wants) -> bool:
