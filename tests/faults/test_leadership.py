@@ -135,3 +135,25 @@ def test_a_setting_keeps_the_reason_by_which_an_autoscaler_knows_a_gated_pod(clu
     assert printed_statuses(cluster) == {"a": "SchedulingGated"}
     cluster.api.delete(f"{QUOTAS}/cap")
     assert "reason" not in cluster.wait_bound("a")["status"]
+
+
+SLOW_RELEASER = """
+from gpuledger.cli.main import main
+from gpuledger.queue import Queue
+def step(queue, now, **more):
+    if queue.entries:
+        print("It decides.", flush=True)
+    while queue.entries:
+        pass
+Queue.step = step
+main()
+"""
+
+
+def test_admission_does_not_wait_for_a_decision(cluster):
+    operator = cluster.start_operator(program=[sys.executable, "-c", SLOW_RELEASER])
+    cluster.create(pod("first"))
+    eventually(lambda: "It decides." in operator.log())
+    cluster.create(pod("second"))
+    operator.kill()
+    assert cluster.held() == {"first", "second"}

@@ -112,7 +112,7 @@ class Operator:
                 app = probes_app(self._api, self._view, self._metrics, self._tasks.dead, self._is_ready)
                 stack.push_async_callback((await serve(app, address, "--metrics-port")).cleanup)
             if address := self._settings.webhook_address:
-                stack.push_async_callback((await self._webhook.start(address)).cleanup)
+                await stack.enter_async_context(self._webhook.listening(address))
             stack.push_async_callback(self._shut_down)
             await self._lease.contend()  # Before the first list, which then serves as the new leader's too.
             self._start_recording()

@@ -22,7 +22,7 @@ from gpuledger.queue import Queue
 
 TICK_SECONDS = 0.5
 RECOUNTS_A_TURN = 50
-"""Admission and the lease share the loop, so a changed quota moves this many pods at a time."""
+"""The lease shares the loop, so a changed quota moves this many pods at a time."""
 
 
 class QuotaObject(NamedTuple):

@@ -65,7 +65,7 @@ def container_request(container: Json) -> Amounts:
 
 def pod_request(spec: Json) -> Amounts:
     """The scheduler's rule: the most that the pod needs at any one time."""
-    # Each container touches only its own resources: a pod can have thousands of both, and admission shares this loop.
+    # Each container touches only its own resources: a pod can have thousands of both, and admission reads it.
     running: Amounts = {}
     peak: Amounts = {}
     for container in spec.get("initContainers") or ():
