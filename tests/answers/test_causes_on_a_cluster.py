@@ -1,5 +1,6 @@
 """Causes, as a real control plane, operator and Postgres give them."""
 
+import re
 import time
 from datetime import datetime
 
@@ -11,6 +12,7 @@ from gpuledger.sandbox.client import object_path
 from tests.answers.history import MONDAY
 from tests.support.builders import node, pod, quota
 from tests.support.waiting import eventually
+from tests.web.visiting import serving
 
 
 @pytest.fixture
@@ -121,7 +123,7 @@ def test_a_deployments_deadline_is_named_in_one_namespace_too(cluster, plane, as
     assert "progressDeadlineSeconds" in ask("why", name, "-n", cluster.namespace).out
 
 
-def test_a_start_is_estimated_from_the_ledger_and_another_model_is_offered(cluster, history, ask):
+def test_a_start_is_estimated_from_the_ledger_and_another_model_is_offered(cluster, history, database_url, ask):
     on_a10g = {"nodeSelector": {"nvidia.com/gpu.product": "NVIDIA-A10G"}, "project": "vision"}
     cluster.create(node("a10g", "g5.xlarge", labels=on_a10g["nodeSelector"]), node("t4", "g4dn.xlarge"))
     cluster.create(quota("a10g", 1, match={"gpuModel": "A10G"}))
@@ -147,3 +149,8 @@ def test_a_start_is_estimated_from_the_ledger_and_another_model_is_offered(clust
     told = ask("why", "a").out
     assert "Estimated start (UTC): likely" in told and "It would start now, if it accepted T4." in told
     assert "likely=" in ask("queue", "-o", "csv").csv[0]["start_estimate"]
+    estimate = re.search(r"Estimated start .*?\.", told)[0]
+    with serving(KUBECONFIG=str(cluster.plane.kubeconfig), GPULEDGER_DATABASE_URL=database_url) as site:
+        eventually(
+            lambda: estimate in site.page("pod", id=cluster.pod("a")["metadata"]["uid"]).texts("*[@id='why']")[0]
+        )

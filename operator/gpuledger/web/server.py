@@ -8,6 +8,7 @@ from contextlib import AsyncExitStack
 from aiohttp import web
 
 from gpuledger.answers.live.cluster import LiveCluster, check_it_answers, read_snapshot
+from gpuledger.answers.live.estimates.forecasts import with_job_deadlines
 from gpuledger.errors import UserError
 from gpuledger.kube.api import Api
 from gpuledger.kube.credentials import Credentials
@@ -45,7 +46,8 @@ async def run_site(
             if not api:
                 raise UserError(no_cluster)
             await check_it_answers(api)
-            return await read_snapshot(api, api.clock.now(), flags)
+            cluster = await read_snapshot(api, api.clock.now(), flags)
+            return await with_job_deadlines(api, cluster) if database and cluster.state.has_waiting else cluster
 
         sources = Sources(snapshot, database, prometheus, refresh)
         stack.callback(sources.close)

@@ -191,7 +191,7 @@ class Sources:
         def answer() -> dict[str, Forecast]:
             read = partial(read_experience, cluster=seen.listing)
             experience = "that needs the ledger" if ledger.problem or ledger.delay else self._answer(read, LIVE_SECONDS)
-            return forecasts(seen.listing, seen.queue.waiting, experience, {})
+            return forecasts(seen.listing, seen.queue.waiting, experience)
 
         return await asyncio.to_thread(answer)
 

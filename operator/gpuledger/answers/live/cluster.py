@@ -39,6 +39,8 @@ class LiveCluster(NamedTuple):
     """The operator's `--eviction`."""
     names: Mapping[str, str] = {}
     """A person's name for each username that has one. They come from the ledger."""
+    job_deadlines: Mapping[str, float] = {}
+    """By the Job's UID. They are read only for estimates."""
 
     @property
     def evicts(self) -> bool:

@@ -79,15 +79,14 @@ async def with_forecasts(
     from gpuledger.answers.live.estimates.experience import Experience
 
     experience: Experience | str = NO_LEDGER
-    deadlines = {}
     if database_url and any(only in (None, each.pod_uid) for each in waiting):
         try:
             with reading_ledger(database_url, deadline=NAMES_SECONDS) as connection:
                 experience = answers.read_experience(connection, cluster)
-            deadlines = await answers.read_job_deadlines(api, cluster)
+            cluster = await answers.with_job_deadlines(api, cluster)
         except UserError:
             experience = "the ledger could not be read"
-    found = answers.forecasts(cluster, waiting, experience, deadlines, only)
+    found = answers.forecasts(cluster, waiting, experience, only)
     return [each._replace(**found[each.pod_uid]._asdict()) if each.pod_uid in found else each for each in waiting]
 
 

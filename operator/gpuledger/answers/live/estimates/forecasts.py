@@ -50,8 +50,8 @@ def read_experience(connection: Connection, cluster: LiveCluster) -> Experience:
     return Experience(recent_tasks(connection, state.now, list(islice(cluster.pods, _PODS_NAMED)), keys), state.now)
 
 
-async def read_job_deadlines(api: Api, cluster: LiveCluster) -> dict[str, float]:
-    """Of the Jobs of the largest holders, by UID, as far as the caller may read them."""
+async def with_job_deadlines(api: Api, cluster: LiveCluster) -> LiveCluster:
+    """Of the Jobs of the largest holders, as far as the caller may read them."""
     holders = sorted((pod for entry, pod in cluster.entries() if entry.uses_gpus), key=lambda pod: -pod.gpus)
     paths = dict.fromkeys(job_path(pod.namespace, name) for pod in holders if (name := pod.labels.get(job.NAME)))
     deadlines = {}
@@ -62,20 +62,16 @@ async def read_job_deadlines(api: Api, cluster: LiveCluster) -> dict[str, float]
                 deadlines[body["metadata"]["uid"]] = deadline
 
     await asyncio.gather(*map(read, islice(paths, _JOBS_READ)))
-    return deadlines
+    return cluster._replace(job_deadlines=deadlines)
 
 
 def forecasts(
-    cluster: LiveCluster,
-    line: Sequence[Waiter],
-    experience: Experience | str,
-    job_deadlines: Mapping[str, float],
-    only: str | None = None,
+    cluster: LiveCluster, line: Sequence[Waiter], experience: Experience | str, only: str | None = None
 ) -> dict[str, Forecast]:
     """By pod UID. In place of the experience, it takes why there is none."""
 
     def task_of(pod: Pod) -> Task:
-        deadline = job_deadlines.get(pod.labels.get(job.UID, ""))
+        deadline = cluster.job_deadlines.get(pod.labels.get(job.UID, ""))
         return Task(pod.task.workflow, pod.task.step, pod.deadline_seconds, deadline)
 
     state = cluster.state
