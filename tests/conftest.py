@@ -1,9 +1,11 @@
 """Fixtures on a real control plane and Postgres. Each pytest worker starts its own, when first asked."""
 
+import functools
 import gc
 import os
 
 import pytest
+import typer
 from hypothesis import HealthCheck, is_hypothesis_test, settings
 from hypothesis.internal.conjecture import providers
 
@@ -33,6 +35,7 @@ settings.load_profile("seeded")
 assert providers._get_local_constants
 providers._get_local_constants = lambda: providers._local_constants
 
+typer.main.get_command = functools.cache(typer.main.get_command)  # Or half of each command's time goes to this.
 gc.set_threshold(50_000)  # By default, collecting takes a tenth of a worker's time.
 
 
@@ -103,9 +106,8 @@ def pytest_collection_modifyitems(config, items):
 
 
 def _turn(item):
-    return min(
-        (SLOW.index(name) for name in (item.path.stem, item.path.parent.name) if name in SLOW), default=len(SLOW)
-    )
+    names = {item.path.stem, item.path.parent.name}
+    return next((turn for turn, name in enumerate(SLOW) if name in names), len(SLOW))
 
 
 @pytest.hookimpl(wrapper=True)

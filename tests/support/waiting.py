@@ -6,7 +6,7 @@ TIMEOUT = 60
 _ANYTHING_TRUE = object()
 
 
-def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.05, ignoring=()):
+def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.1, ignoring=()):
     """Calls `probe` until it gives something true, or else what `equals` says, and returns that.
 
     A failed `assert` inside it counts as "not yet", as do the exception types in `ignoring`.
@@ -31,7 +31,7 @@ def eventually(probe, equals=_ANYTHING_TRUE, *, timeout=TIMEOUT, interval=0.05, 
         time.sleep(max(interval, min(waited / 10 + 3 * cost, 0.3)))
 
 
-def consistently(probe, equals=_ANYTHING_TRUE, *, seconds=1.0, interval=0.05):
+def consistently(probe, equals=_ANYTHING_TRUE, *, seconds=1.0, interval=0.1):
     """Fails if `probe` stops giving something true, or what `equals` says, within `seconds`."""
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
