@@ -47,11 +47,14 @@ def test_the_promises_hold_through_faults(may_evict, cluster, postgres, database
             Auditor(cluster.api, lab.namespace, limits=LAB_LIMITS, tell=witness.see) as lab_auditor,
         ):
             faults = Faults(cluster, postgres, proxy, database_url, dice, churn, auditor, yard)
-            workers = [pool.submit(churn.run_bound_pods), *(pool.submit(each.run, churn.stop) for each in (lab, yard))]
+            workers = [pool.submit(each.run, churn.stop) for each in (lab, yard)]
             for share in range(CREATORS):
                 own_dice = random.Random(SEED * CREATORS + share)
                 workers.append(pool.submit(churn.create, range(share, PODS, CREATORS), own_dice))
             try:
+                churn.allowed = PODS // FAULTS
+                eventually(lambda: reached_a_limit(auditor, LIMITS))  # Pods that end at once may never fill one.
+                workers.append(pool.submit(churn.run_bound_pods))
                 strike(plan, faults, churn, auditor, witness)
                 eventually(lambda: witness.evictions["Reclaimed"])
                 lab.is_closing = yard.is_winding_down = True
@@ -87,12 +90,16 @@ def quotas_of(churn):
     yield from (quota(name, LIMITS[name], match={"project": name}) for name in ("project-0", "project-1"))
 
 
+def reached_a_limit(auditor, limits):
+    return any(auditor.peak[holder] >= limit for holder, limit in limits.items())
+
+
 def check_queue(auditor, limits):
     seconds, name = auditor.longest_needless_wait()
     print(f"most held: {dict(sorted(auditor.peak.items()))}\nlimits: {limits}")
     print(f"longest wait of a pod that could have started: {seconds:.1f} s, by {name}")
     assert {holder: peak for holder, peak in auditor.peak.items() if peak > limits[holder]} == {}
-    assert any(auditor.peak[holder] == limit for holder, limit in limits.items()), "no limit was ever reached"
+    assert reached_a_limit(auditor, limits)
     assert 0 < seconds <= NEEDLESS_WAIT_SECONDS
 
 
