@@ -69,6 +69,23 @@ def test_a_pod_within_its_guarantee_is_told_when_reclaim_starts_and_then_it_does
     ]
 
 
+def test_it_is_also_told_that_young_borrowers_are_spared():
+    world = lent_out({"reclaim": {"after": "10m", "minRuntime": "30m"}})
+    world.create("mine", 2, project="a")
+    assert explain(world, "mine").outlook.reclaim.endswith("have run for less than 30m are spared.")
+
+
+def test_a_pod_that_accepts_two_models_is_next_in_each_pool_for_its_team_there():
+    world = World()
+    for model, machine, guaranteed in (("H100", "p5.48xlarge", 0), ("A100", "p4d.24xlarge", 4)):
+        world.node(model, machine)
+        world.quota(model, 8, match={"gpuModel": model})
+        world.team(f"a-{model}", guaranteed, pool=model, match={"project": "a", "gpuModel": model})
+    world.create("mine", 2, project="a")
+    turns = {use.quota: (use.turn.team, use.turn.claim) for use in live.queue(snapshot(world)).quotas if use.turn}
+    assert turns == {"H100": ("a-H100", "loan"), "A100": ("a-A100", "guarantee")}
+
+
 @pytest.mark.parametrize(
     ("pool", "conditions", "options", "expected"),
     [

@@ -149,7 +149,9 @@ class Outlooks:
         if stage in _PAUSED:
             ending = f" The back-off ends in {left}." if ends_at > self._state.now else ""
             return f"Nothing is evicted for it while {_PAUSED[stage]}.{ending} {_INSTEAD}", None
-        return _RECLAIM[stage].format(left=left, gpus=counted(gpus, "GPU")), due_at
+        told, least = _RECLAIM[stage], self._state.reclaiming[pool.name].min_runtime
+        spared = f" Those that have run for less than {span(least)} are spared." if least and stage == "not-yet" else ""
+        return told.format(left=left, gpus=counted(gpus, "GPU")) + spared, due_at
 
     def _why_nothing_is_evicted(self, quota: str) -> str | None:
         if "CannotEvict" in self._cluster.conditions.get(quota, ()):

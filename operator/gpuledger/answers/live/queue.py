@@ -16,7 +16,7 @@ from gpuledger.answers.live.places import positions
 from gpuledger.answers.live.unready import Unready, unready
 from gpuledger.ledger.encoding import moment
 from gpuledger.model.pods.pod import Pod
-from gpuledger.queue import Claim, Entry, Queue, Spot, TeamUse
+from gpuledger.queue import Account, Claim, Entry, Queue, Spot, TeamUse
 
 IF_IT_STAYS = "If it stays, see that the operator is running."
 HAS_ROOM = f"It has room, and should be released at once. {IF_IT_STAYS}"
@@ -219,7 +219,11 @@ def waiter_of(cluster: LiveCluster, pod: Pod, **place: Any) -> Waiter:
 def _turn(state: Queue, pool: str, spots: Iterable[Spot], kept_for: str | None) -> Turn | None:
     for place, claim, passed_over in spots:
         entry = state.entries[place.id]
-        if claim and not passed_over and (team := entry.team) and pool in entry.quotas:
+        # One that accepts several models has a team in the pool of each, and its spot tells only of the first.
+        lane = next((each for each in entry.open_lanes if Account(pool) in each.key.accounts), None)
+        if claim and not passed_over and lane and (team := lane.key.line.team):
+            if team != entry.team:
+                claim = "guarantee" if state.balance(team).fits(lane.demand) else "loan"
             kept = kept_for == f"{place.namespace}/{place.name}"
             return Turn(place.namespace, place.name, place.id, team.holder, claim, kept)
     return None
