@@ -38,6 +38,7 @@ def test_a_quota_that_the_watch_has_not_brought_still_holds_the_pods_that_come_a
 def test_a_lowered_limit_that_the_watch_has_not_brought_holds_old_pods_within_seconds(proxy, cluster):
     cluster.start_operator(kubeconfig=proxy.kubeconfig())
     cluster.create(node("n"), quota("cap", 1), pod("a"), pod("b"))
+    cluster.wait_bound("a")
     wait_queued(cluster, "b")
     proxy.mute.add("gpuquotas")
     cluster.api.patch(f"{QUOTAS}/cap", {"spec": {"limit": 0}})
