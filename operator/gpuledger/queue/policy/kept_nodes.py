@@ -22,11 +22,13 @@ class Keep(NamedTuple):
 @once
 def keeps(snapshot: Snapshot) -> dict[str, Keep]:
     """By the keeper's id, in order."""
+    if not (keepers := node_keepers(snapshot)):
+        return {}
     fleet, soon = snapshot.state.fleet, snapshot.what_if()
     for entry in snapshot.leaving():
         soon.evict(entry)
     idle = Room(fleet.once_tasks_end)
-    chosen = ((each, keep(fleet, soon.room, idle, each.wants)) for each in node_keepers(snapshot))
+    chosen = ((each, keep(fleet, soon.room, idle, each.wants)) for each in keepers)
     return {each.place.id: Keep(each, kept) for each, kept in chosen if kept}
 
 
