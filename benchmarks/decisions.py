@@ -5,11 +5,11 @@ from functools import partial
 from random import Random
 
 from benchmarks.results import in_turns
-from benchmarks.states import releases, request, state_of
+from benchmarks.states import releases, request, state_of, with_nodes
 from tests.support.builders import quota
 
 FLAT = 2
-ENDINGS = 2000
+ENDINGS = 500
 MIXED = (1, 1, 1, 2, 4, 8)
 
 
@@ -21,9 +21,16 @@ def _under_a_cap(count):
     return [quota("all", 8 * count, perUserLimit=8), *_caps(count)]
 
 
-def _pool(count):
-    members = (quota(f"team-{i}", 16, match={"project": f"team-{i}"}, pool="main", guaranteed=4) for i in range(count))
-    return [quota("main", 6 * count), *members]
+def _pool(count, departments=0, **rules):
+    """Two thirds of it are guaranteed to teams, and five sixths to departments."""
+    gpus = 6 * count // 8 * 8
+    above = [quota(f"dept-{i}", gpus, pool="main", guaranteed=count * 5 // departments) for i in range(departments)]
+    pools = [each["metadata"]["name"] for each in above] or ["main"]
+    teams = (
+        quota(f"team-{i}", 16, match={"project": f"team-{i}"}, pool=pools[i % len(pools)], guaranteed=4)
+        for i in range(count)
+    )
+    return [quota("main", gpus, **rules), *above, *teams]
 
 
 CASES = {
@@ -31,6 +38,8 @@ CASES = {
     "mixed sizes": (_caps, MIXED),
     "mixed sizes under one cap with allowances": (_under_a_cap, MIXED),
     "mixed sizes in one pool": (_pool, MIXED),
+    "the same on fixed nodes": (partial(_pool, nodes="Fixed"), MIXED),
+    "the same on fixed nodes, in 5 departments": (partial(_pool, departments=5, nodes="Fixed"), MIXED),
 }
 
 
@@ -49,6 +58,8 @@ def ending_ms(quotas, sizes, count):
         return request(index, project=project, user=user)._replace(gpus=random.choice(sizes))
 
     state = state_of(quotas(count), (new(index, f"team-{index % count}") for index in range(pods)))
+    if (top := state.quotas.get("main")) and top.nodes:
+        with_nodes(state, top.limit.amount // 8)
     holders, started_at = releases(state), time.thread_time()
     for index in range(pods, pods + ENDINGS):
         ended = holders.pop(random.randrange(len(holders)))

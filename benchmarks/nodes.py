@@ -9,12 +9,11 @@ import orjson
 
 from benchmarks.decisions import MIXED
 from benchmarks.results import in_turns
-from benchmarks.states import releases, repeated_ms, request, state_of
+from benchmarks.states import releases, repeated_ms, request, state_of, with_nodes
 from gpuledger.model.groups.group import Group
-from gpuledger.model.nodes.node import read_node
 from gpuledger.model.pods.footprint import read_occupant
 from gpuledger.model.pods.pod import PodReader
-from tests.support.builders import node, pod, quota
+from tests.support.builders import pod, quota
 
 ENDINGS = 1000
 WITHOUT_GPUS = 50_000
@@ -29,15 +28,9 @@ def nodes(results):
     without_gpus(results)
 
 
-def _with_nodes(state, count):
-    for name in map("n{}".format, range(count)):
-        state.set_node(name, read_node(node(name), PodReader().resources))
-    return state
-
-
 def ending_ms(count):
     """The mean: a holder's removal, the releases that follow, and a new pod at the back of a line of 200."""
-    random, state = Random(0), _with_nodes(state_of([quota("all", 8 * count)], ()), count)
+    random, state = Random(0), with_nodes(state_of([quota("all", 8 * count)], ()), count)
 
     def add(index):
         state.put(request(index)._replace(gpus=random.choice(MIXED)))
@@ -59,7 +52,7 @@ def victims_ms(count):
         quota("main", gpus, reclaim={"after": "0s"}),
         quota("b", gpus, match={"project": "b"}, pool="main", guaranteed=gpus),
     ]
-    state = _with_nodes(state_of(quotas, (request(index, project="a") for index in range(gpus))), count)
+    state = with_nodes(state_of(quotas, (request(index, project="a") for index in range(gpus))), count)
     releases(state)
     for index in range(gpus, gpus + count):
         state.put(request(index, project="b", group=Group("g", count))._replace(gpus=8))
@@ -68,7 +61,7 @@ def victims_ms(count):
 
 
 def without_gpus(results):
-    state, reader = _with_nodes(state_of([], ()), 1000), PodReader()
+    state, reader = with_nodes(state_of([], ()), 1000), PodReader()
     resources = {"resources": {"requests": {"cpu": "100m", "memory": "256Mi"}}}
     events = [
         orjson.dumps(pod(f"p{index}", 0, namespace="team", nodeName=f"n{index % 1000}", container=resources))

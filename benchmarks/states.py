@@ -7,11 +7,12 @@ from benchmarks.results import median_ms
 from gpuledger.controller.health.metrics import queue_metrics, running_tasks, task_metrics
 from gpuledger.controller.watch.view import View
 from gpuledger.kube.clock import ServerClock
+from gpuledger.model.nodes.node import read_node
 from gpuledger.model.pods.pod import PodReader
 from gpuledger.model.quotas.quota import read_quota
 from gpuledger.model.requests import Request
 from gpuledger.queue import Queue, Release
-from tests.support.builders import quota
+from tests.support.builders import node, quota
 
 MEMBERS = 50
 POOL_USERS = 500
@@ -42,6 +43,12 @@ def state_of(quotas, requests):
     for each in requests:
         state.put(each)
     state.advance(time.time())
+    return state
+
+
+def with_nodes(state, count):
+    for name in map("n{}".format, range(count)):
+        state.set_node(name, read_node(node(name), PodReader().resources))
     return state
 
 

@@ -168,6 +168,17 @@ def test_priority_never_costs_another_team_a_gpu(company, history):
     assert all(world.used(project) >= before[project] for project in PROJECTS if not world.evicted(project))
 
 
+@EXAMPLES
+@given(COMPANY, st.booleans(), histories("cordon"))
+def test_the_order_that_is_kept_between_decisions_is_that_of_a_new_leader(company, models, history):
+    steady, restarted = (world_of(company, models=models) for _ in range(2))
+    for event in history:
+        restarted.restart()
+        for world in (steady, restarted):
+            apply(world, *event)
+        assert steady.log == restarted.log
+
+
 @settings(max_examples=10)
 @given(COMPANY, histories("cordon"))
 def test_a_fork_decides_the_same_and_nothing_is_kept_once_all_is_gone(company, history):

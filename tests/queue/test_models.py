@@ -117,6 +117,22 @@ def test_a_pod_with_a_choice_evicts_last_and_under_only_one_model(lent, eviction
     assert len(world.evicted()) == evictions and world.node_of("pod")
 
 
+def test_a_pod_that_has_evicted_under_one_model_takes_no_kept_node_of_another():
+    world = two_models(reclaim={"after": "10m"})
+    for model, guaranteed in (("A100", 0), ("H100", 8)):
+        match = {"project": "b", "gpuModel": model}
+        world.quota(f"b-{model}", 8, match=match, pool=model.lower(), guaranteed=guaranteed)
+    for project, node, gpus in (("a", "h0", 8), ("b", "a0", 4)):
+        world.hold(project, node, gpus)
+    world.create("keeper", 8, project="c", affinity=accepting(A100))
+    world.wait(AFTER)
+    world.create("pod", 2, project="b", **EITHER)
+    world.wait(AFTER)
+    assert world.evicted() and world.reason("pod")
+    world.wait(GRACE)
+    assert world.node_of("pod") == "h0"
+
+
 def test_a_pod_that_names_no_model_is_kept_off_a_node_that_was_reclaimed_for_another():
     world = two_models(a100=0, reclaim={"after": "10m"})
     world.quota("b", 8, match={"project": "b"}, pool="h100", guaranteed=8)

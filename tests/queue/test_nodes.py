@@ -468,3 +468,14 @@ def test_a_pod_with_volumes_is_not_pinned_away_from_a_kept_node_which_it_may_nee
     world.wait(RESERVE_AFTER)
     (pod,) = world.run("a", footprint=Footprint(has_wishes=True, has_volumes=True))
     assert (world.pins[pod], world.nominees[pod]) == ((), "n1")
+
+
+def test_an_urgent_pod_takes_the_node_that_is_kept_for_its_own_team():
+    world = World([8])
+    world.quota("main", 8)
+    world.team("a")
+    world.hold("b", "n0", 4)
+    world.run("a", 8)
+    world.wait(RESERVE_AFTER + 1)
+    ordinary, urgent = world.add("a"), world.add("a", priority=5)
+    assert world.settle() == [urgent] and world.reason(ordinary) == "reserved"

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, TypeVarTuple
 from gpuledger.model.quotas.saved import Promise
 from gpuledger.model.requests import Request
 from gpuledger.queue.counting import Tally
+from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Entry, Lane
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.quotas.accounts import Account, Accounts
@@ -89,6 +90,10 @@ class Snapshot:
             change = memory.level(account, used + self._added[account]) - memory.level(account, used)
         return memory.share(account, self.now) + change
 
+    def branches_of(self, team: Account) -> list[Branch]:
+        """Its lanes that lack nothing but their turn and room in the pool, by what they ask for."""
+        return self.state.waiting.of_team(self.tree.pools[team.quota].top, team)
+
     def first_in(self, lane: Lane) -> Request:
         return self.state.entries[lane.first().id].request
 
@@ -104,11 +109,6 @@ class Snapshot:
 
         entries = map(self.state.entries.__getitem__, self.state.tallies.leaving)
         return [entry for entry in entries if will_go(entry.request)]
-
-    def being_reclaimed(self, pool: str) -> list[Request]:
-        """In the pool at the top, or in any of its departments."""
-        requests = (entry.request for entry in self.leaving() if entry.assignment.line.pool == pool)
-        return [each for each in requests if each.eviction and each.eviction.reason == "Reclaimed"]
 
 
 def once(rule: Callable[[Snapshot, *Arguments], Answer]) -> Callable[[Snapshot, *Arguments], Answer]:

@@ -16,8 +16,9 @@ from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.keeping import keeps_from, kept_from
 from gpuledger.queue.policy.node_keepers import released_without_nodes
 from gpuledger.queue.policy.nodes import outlook_of
-from gpuledger.queue.policy.order import Rank, place_in_line, rank_of
-from gpuledger.queue.policy.turns import Team, is_barred, teams_in
+from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_of
+from gpuledger.queue.policy.teams import teams_in
+from gpuledger.queue.policy.turns import Team, is_barred
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once
 from gpuledger.queue.state.state import State
@@ -50,8 +51,10 @@ def guaranteed_needs(snapshot: Snapshot, pool: str) -> list[Need]:
     def rank(need: Need) -> Rank:
         return rank_of(snapshot, place_of(need.request), need.team, need.claim)
 
-    teams = (_needs_of(soon, team, lanes) for team in teams_in(soon, pool) if (lanes := _guaranteed_lanes(soon, team)))
-    return [*_released_needs(snapshot, pool), *merge(*teams, key=rank)]
+    claiming = teams_in(snapshot, pool, Round.GUARANTEED) | teams_in(snapshot, pool, Round.WITHIN_DEPARTMENT)
+    teams = (Team(soon, each) for each in sorted(claiming))
+    needs = (_needs_of(soon, team, lanes) for team in teams if (lanes := _guaranteed_lanes(soon, team)))
+    return [*_released_needs(snapshot, pool), *merge(*needs, key=rank)]
 
 
 def urgent_needs(snapshot: Snapshot) -> list[Need]:
@@ -110,7 +113,7 @@ def _released_needs(snapshot: Snapshot, pool: str) -> Iterator[Need]:
 def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> set[Lane]:
     """Those whose first request would start within a guarantee if the pool and its nodes had room."""
     found: set[Lane] = set()
-    for claim in team.levels:
+    for claim in snapshot.tree.levels(team.account):
         lanes = [
             lane for lane in walk(team.within(claim)) if not kept_from(snapshot, lane) and _is_possible(snapshot, lane)
         ]
@@ -133,7 +136,7 @@ def _front(lane: Lane, gpus: int) -> Iterator[Place]:
 def _needs_of(snapshot: Snapshot, team: Team, lanes: set[Lane]) -> Iterator[Need]:
     """Releases the team's line on paper, for as long as it fits a guarantee and the team's own limits."""
     what_if, kept, account = snapshot.what_if(), dict[Account, Place](), team.account
-    room = max(snapshot.balance(level).free for level in team.levels)
+    room = max(snapshot.balance(level).free for level in snapshot.tree.levels(account))
     line = ((place, lane) for lane in walk(team.branches) for place in _front(lane, room))
     in_line = ((place_in_line(snapshot, lane, place), lane) for place, lane in line)
     for place, lane in sorted(in_line, key=lambda each: each[0]):

@@ -112,7 +112,9 @@ class Explainer:
             return Prospect(pause, due_at, state.memory.backoffs.get(team, 0))
         if due_at > state.now:
             return Prospect("not-yet", due_at, due_at)
-        if victims := snapshot.being_reclaimed(state.tree.pools[team.quota].top):
+        top = state.tree.pools[team.quota].top
+        leaving = (each.request for each in snapshot.leaving() if each.assignment.line.pool == top)
+        if victims := [each for each in leaving if each.eviction and each.eviction.reason == "Reclaimed"]:
             return Prospect("under-way", due_at, min(map(snapshot.overdue_at, victims)), sum(v.gpus for v in victims))
         heirs = (state.entries[each.eviction.for_pod or ""] for each in making_room(snapshot))
         return Prospect("due" if any(each.team == team for each in heirs) else "futile", due_at)

@@ -119,7 +119,7 @@ def standings(snapshot: Snapshot) -> dict[str, QuotaStanding]:
 def _keeper_of(snapshot: Snapshot, name: str) -> tuple[Place | None, bool]:
     if name in snapshot.tree.pools and (turn := keeper_over(snapshot, name)):
         return turn.place, bool(turn.claim)
-    if keeper := keepers_in(snapshot, Account(name), Demand(1, 1, 1), Line(), False)[0]:
+    if keeper := keepers_in(snapshot, Account(name), Demand(1, 1, 1), Line(), None)[0]:
         return keeper, False
     return _keepers_of_nodes(snapshot).get(name, (None, False))
 

@@ -99,7 +99,7 @@ class LaneIndex:
         """Call it again whenever the lane's first request or its demand changes."""
         line, before = lane.key.line, self._filed.get(lane)
         branch, shape = self.root, Shape(line, lane.demand, lane.key.minus_priority)
-        for key in filter(None, (line.pool, line, shape, *path)):
+        for key in filter(None, (line.pool, line.team or line, shape, *path)):
             branch = branch.children.get(key) or self._grow(branch, key, shape)
         if before:
             before[0].unlist(before[1], lane)
@@ -116,13 +116,13 @@ class LaneIndex:
             self._pass_up(branch)
 
     def review(self, account: Account) -> list[Branch]:
-        """Call it whenever the balance changes in an account of `branches`. Returns those that have ceased to pass."""
+        """Call it whenever the balance changes in an account of `branches`. Returns those that this has turned."""
         balance, test = self._balance_of(account), self._test_in(account)
         turned = [branch for branch in self.branches[account] if test(balance, branch.shape.demand) != branch.passes]
         for branch in turned:
             branch.passes = not branch.passes
             self._pass_up(branch)
-        return [branch for branch in turned if branch.listed and not branch.passes]
+        return [branch for branch in turned if branch.listed]
 
     def close(self, lane: Lane, account: Account) -> Branch:
         """Leaves out the lane and its later like in this account, until `open` is called with what this returns."""

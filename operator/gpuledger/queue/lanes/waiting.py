@@ -7,7 +7,8 @@ from gpuledger.queue.counting import Sets
 from gpuledger.queue.lanes.index import Branch, LaneIndex, walk
 from gpuledger.queue.lanes.lane import Lane, LaneKey
 from gpuledger.queue.lanes.places import Place
-from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.lanes.teams import Teams
+from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance
 
 
@@ -22,16 +23,16 @@ class Waiting:
         self._allowance_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.could_fit)
         self._indexes = (self._with_room, self._quota_keepers, self._allowance_keepers)
         self._skipped: Sets[Account, Branch] = Sets()
+        self.teams = Teams()
 
     def lines_with_room(self, pool: str | None = None) -> list[Branch]:
         """The pools, and the lines outside them. Or the lines of one pool's teams, which need no room in the pool."""
         top = self._with_room.root.children.get(pool) if pool else self._with_room.root
         return top.passing() if top else []
 
-    def of_team(self, line: Line) -> list[Branch]:
-        """Its lanes that have room in their own accounts, by what they ask for."""
-        pool = self._with_room.root.children.get(line.pool)
-        return pool.children[line].passing() if pool and line in pool.children else []
+    def of_team(self, pool: str, team: Account) -> list[Branch]:
+        top = self._with_room.root.children.get(pool)
+        return top.children[team].passing() if top and team in top.children else []
 
     def keepers_for(self, account: Account) -> Collection[Branch]:
         """Where they pass, these could start in the end if this account's freed GPUs were kept for them."""
@@ -43,6 +44,7 @@ class Waiting:
             if key.owner:
                 self.of_owner.count(key.owner, lane, +1)
         lane.places.add(place)
+        self.teams.stale.add(key.line.team)
         if lane.first() is place and not key.owner:
             self._file(lane)
         return lane
@@ -50,6 +52,7 @@ class Waiting:
     def remove(self, place: Place, lane: Lane) -> None:
         was_first = lane.first() == place
         lane.places.remove(place)
+        self.teams.stale.add(lane.key.line.team)
         if was_first:
             (self._file if lane.places and not lane.key.owner else self._drop)(lane)
         if not lane.places:
@@ -68,19 +71,26 @@ class Waiting:
 
     def review(self, account: Account) -> None:
         """Call it whenever the account's balance changes."""
+        if account.scope == "team":
+            self.teams.stale.add(account)
         for index in self._indexes:
-            if account in index.branches and (failed := index.review(account)) and index is not self._with_room:
-                for former_keeper in walk(failed):
-                    self.bring_back(former_keeper.key.enforced)
+            for turned in index.review(account) if account in index.branches else ():
+                if index is self._with_room:
+                    self.teams.stale.add(turned.shape.line.team)
+                elif not turned.passes:
+                    for former_keeper in walk([turned]):
+                        self.bring_back(former_keeper.key.enforced)
         if account in self._skipped:
             self.bring_back([account])
 
     def review_quotas(self, names: Collection[str]) -> None:
+        self.teams.forget()
         for account in {account for index in self._indexes for account in index.branches if account.quota in names}:
             self.review(account)
 
     def review_owner(self, owner: GroupKey) -> None:
         for lane in self.of_owner[owner]:
+            self.teams.stale.add(lane.key.line.team)
             (self._drop if lane.behind or lane.key.is_gathering or lane.is_dormant else self._file)(lane)
 
     def _file(self, lane: Lane) -> None:

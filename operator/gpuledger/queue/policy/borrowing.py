@@ -1,6 +1,8 @@
 """What a team could ever borrow from its pool."""
 
 from gpuledger.queue.policy.nodes import keeps_by_count
+from gpuledger.queue.policy.order import Round
+from gpuledger.queue.policy.teams import filed_teams, rows_in
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance, Demand
 from gpuledger.queue.snapshot import Snapshot, once
@@ -75,16 +77,20 @@ def _size_for(snapshot: Snapshot, pool: str, demand: Demand) -> int:
 
 @once
 def _guarantees_in_demand(snapshot: Snapshot, pool: str) -> tuple[int, dict[str, int]]:
-    """Each counts as far as it is not lent, or its team runs or could start pods that are small enough to fit it."""
-    tree, tallies, smallest = snapshot.tree, snapshot.state.tallies, dict[Account, int]()
-    for line in snapshot.state.waiting.lines_with_room(tree.pools[pool].top):
-        least = min(each.shape.demand.whole for each in line.passing())
-        for level in tree.levels(line.shape.line.team) if line.shape.line.team else ():
-            smallest[level] = min(least, smallest.get(level, least))
-    in_demand = {}
-    for member in tree.pools[pool].members:
-        team, guarantee = Account(pool, "team", member), tree.guarantees[member]
-        waiting = tallies.waiting_by_size[team].items() if smallest.get(team, guarantee + 1) <= guarantee else ()
-        wanted = sum(gpus for size, gpus in (*tallies.used_by_size[team].items(), *waiting) if size <= guarantee)
-        in_demand[member] = max(min(guarantee, wanted), tree.unlent.get(member, 0))
-    return sum(in_demand.values()), in_demand
+    known = filed_teams(snapshot).in_demand[pool]
+    for member in snapshot.tree.pools[pool].members.difference(known):
+        known[member] = max(_wanted_of(snapshot, Account(pool, "team", member)), snapshot.tree.unlent.get(member, 0))
+    return sum(known.values()), known
+
+
+def _wanted_of(snapshot: Snapshot, level: Account) -> int:
+    """A guarantee counts as far as its team runs, or could start, pods that are small enough to fit it."""
+    tree, tallies, guarantee = snapshot.tree, snapshot.state.tallies, snapshot.tree.limit(level)
+    if level.holder in tree.pools:
+        asks = rows_in(snapshot, None, Round.OTHER)
+        demands = [ask.demand for ask in asks if level in tree.pools[ask.pool].above]
+    else:
+        demands = [each.shape.demand for each in snapshot.branches_of(level)]
+    waiting = tallies.waiting_by_size[level].items() if any(each.whole <= guarantee for each in demands) else ()
+    sizes = (*tallies.used_by_size[level].items(), *waiting)
+    return min(guarantee, sum(gpus for size, gpus in sizes if size <= guarantee))

@@ -46,8 +46,9 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
         return {}
     kept, key = {}, lane.key
     for account in key.enforced:
-        if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account):
-            of_others, of_own = keepers_in(snapshot, account, lane.demand, key.line, account in key.shared)
+        in_turns = key.line.pool if account in key.shared else None
+        if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account, in_turns):
+            of_others, of_own = keepers_in(snapshot, account, lane.demand, key.line, in_turns)
             if of_others and of_others < lane.first():
                 kept[account] = of_others
             elif of_own and of_own < place_in_line(snapshot, lane):
@@ -70,7 +71,7 @@ def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place
 @once
 def _waiting_for_nodes(snapshot: Snapshot, line: Line, team: Account) -> list[tuple[Place, Demand]]:
     guarantee, found = snapshot.balance(team), []
-    for branch in snapshot.state.waiting.of_team(line):
+    for branch in snapshot.branches_of(team):
         demand = branch.shape.demand
         if demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
             first = min(place_in_line(snapshot, lane) for lane in islice(walk([branch]), None if line.fair else 1))
@@ -81,27 +82,27 @@ def _waiting_for_nodes(snapshot: Snapshot, line: Line, team: Account) -> list[tu
 
 @once
 def keepers_in(
-    snapshot: Snapshot, account: Account, demand: Demand, line: Line, takes_turns: bool
+    snapshot: Snapshot, account: Account, demand: Demand, line: Line, in_turns: str | None
 ) -> tuple[Place | None, Place | None]:
     """The first that would lack room after this demand: of other lines, and of its own if that is FairShare.
 
-    Where the demand's pool `takes_turns` in the account, those decide among the pool's teams.
+    The teams of the pool `in_turns` are left out, since its turns decide among them.
     """
     left = snapshot.balance(account).after(demand)
-    lacking = [each for each in _possible_keepers(snapshot, account) if not left.fits(each.shape.demand)]
-    lacking = [each for each in lacking if not (takes_turns and each.shape.line.pool == line.pool)]
+    lacking = [each for each in _possible_keepers(snapshot, account, in_turns) if not left.fits(each.shape.demand)]
     own = [each for each in lacking if line.fair and each.shape.line == line]
     others = (each for each in lacking if each not in own)
     return first_keeper(snapshot, others, account, own_line=False), first_keeper(snapshot, own, account, own_line=True)
 
 
 @once
-def _possible_keepers(snapshot: Snapshot, account: Account) -> list[Branch]:
+def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None) -> list[Branch]:
     balance = snapshot.balance(account)
     return [
         each
         for each in snapshot.state.waiting.keepers_for(account)
-        if each.listed and _has_cause(snapshot, each, balance) and keeps_by_count(snapshot, each.shape.demand, account)
+        if each.listed and not (in_turns and each.shape.line.pool == in_turns)
+        if _has_cause(snapshot, each, balance) and keeps_by_count(snapshot, each.shape.demand, account)
         if all(above.passes for above in each.upwards())
         if not (team := each.shape.line.team) or fits_beside_guarantees(snapshot, team, each.shape.demand)
     ]

@@ -9,14 +9,21 @@ from typing import NamedTuple
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import Placement, find, find_whole, keep
 from gpuledger.queue.nodes.room import Room
+from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.node_keepers import Contender, head_of, node_keepers
-from gpuledger.queue.policy.nodes import free_nodes
+from gpuledger.queue.policy.nodes import free_nodes, outlook_of
+from gpuledger.queue.policy.order import Rank
+from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, once
 
 
 class Keep(NamedTuple):
     keeper: Contender
     placement: Placement
+
+    @property
+    def id(self) -> str:
+        return self.keeper.place.id
 
 
 @once
@@ -51,13 +58,35 @@ def room_beside(snapshot: Snapshot, kept: Iterable[Keep]) -> Room:
 @once
 def nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
     """Where its first request can go now, and with that the rest of its group."""
-    if (found := free_nodes(snapshot, lane.wants)) and (ahead := keeps_ahead_of(snapshot, lane)):
-        return find(snapshot.state.fleet, room_beside(snapshot, ahead), lane.wants)
-    return found
+    found = free_nodes(snapshot, lane.wants)
+    return found and _nodes_beside(snapshot, lane.wants, *(each.id for each in keeps_ahead_of(snapshot, lane)))
+
+
+def finds_no_node(snapshot: Snapshot, top: str, demand: Demand, rank: Rank) -> bool:
+    """For any request of that pool from this rank on."""
+    if (prospect := outlook_of(snapshot, demand)) != "now":
+        return prospect != "unchecked"
+
+    def is_surely_ahead(keeper: Contender) -> bool:
+        if keeper.rank.round != rank.round or not (keeper.line.pool == top and keeper.line.team):
+            return keeper.rank.round < rank.round
+        own = (each for each in snapshot.branches_of(keeper.line.team) if each.shape.demand == demand)
+        is_first_in_team = not any(keeper.line.fair or each.first() < keeper.in_line for each in own)
+        return keeper.rank.score < rank.score or (keeper.rank < rank and is_first_in_team)
+
+    ahead = (each.id for each in keeps(snapshot).values() if is_surely_ahead(each.keeper))
+    return not (demand.wants and _nodes_beside(snapshot, demand.wants, *ahead))
+
+
+@once
+def _nodes_beside(snapshot: Snapshot, wants: Wants, *keepers: str) -> Placement | None:
+    if not keepers:
+        return free_nodes(snapshot, wants)
+    return find(snapshot.state.fleet, room_beside(snapshot, map(keeps(snapshot).__getitem__, keepers)), wants)
 
 
 def unkept_nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
     """One that is ahead of a keeper may take its room, but should do so only if it has no other."""
-    others = [each for each in keeps(snapshot).values() if each.keeper.place.id != lane.first().id]
+    others = [each for each in keeps(snapshot).values() if each.id != lane.first().id]
     is_ahead = len(others) > len(keeps_ahead_of(snapshot, lane))
     return find_whole(snapshot.state.fleet, room_beside(snapshot, others), lane.wants) if is_ahead else None

@@ -1,23 +1,30 @@
 """The requests that have room kept for them on nodes."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from heapq import merge
+from itertools import chain
 from typing import NamedTuple
 
 from gpuledger.queue.counting import Tally
+from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Entry, Lane
 from gpuledger.queue.lanes.places import Place, place_of
+from gpuledger.queue.lanes.teams import Ask
 from gpuledger.queue.nodes.wants import Want, Wants, want_of
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, lacking_pool
 from gpuledger.queue.policy.keeping import in_order, keeps_from, kept_from
 from gpuledger.queue.policy.nodes import outlook, outlook_of
-from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_of, rank_under_way
+from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim, rank_of, rank_under_way
+from gpuledger.queue.policy.teams import by_rank, rows_in, teams_in
 from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, heir_in, once, promised_lanes, promises
 from gpuledger.queue.state.state import State
 
 MAX_SIZES = 16
 """For more, too many nodes would stand half empty at once."""
+_IN_TURN = (Round.GUARANTEED, Round.WITHIN_DEPARTMENT, Round.OTHER)
 
 
 class Contender(NamedTuple):
@@ -49,9 +56,10 @@ def head_of(snapshot: Snapshot, lane: Lane) -> Contender:
     place, team = lane.first(), lane.key.line.team
     if lane.demand.jumps_the_line:
         rank = rank_under_way(place)
+    elif heir := heir_in(snapshot, lane):
+        rank = rank_of(snapshot, place_of(heir), None, None)
     else:
-        ranked = place_of(heir) if (heir := heir_in(snapshot, lane)) else place
-        rank = rank_of(snapshot, ranked, team, team and claim_of(snapshot, team, lane.demand))
+        rank = rank_by_claim(snapshot, place, team, team and claim_of(snapshot, team, lane.demand))
     return Contender(rank, lane.key.line, place, place_in_line(snapshot, lane), lane.wants, lane)
 
 
@@ -59,14 +67,19 @@ def head_of(snapshot: Snapshot, lane: Lane) -> Contender:
 def node_keepers(snapshot: Snapshot) -> list[Contender]:
     """Of the requests of one size that merely wait, only the first. The next would not be served before it anyway."""
     found, sizes = dict[str, Contender](), set[object]()
-    waiting = sorted(_first_in_each_branch(snapshot), key=lambda each: (each.rank, each.lane and each.lane.key.choice))
-    for keeper in (*_under_way(snapshot), *_promised(snapshot), *waiting):
-        wants = keeper.wants
-        size = keeper.line.pool, wants.first.constraints, wants.first.models, *((w.gpus, n) for w, n in wants.pods)
-        is_next = size not in sizes and len(sizes) < MAX_SIZES
-        if keeper.place.id not in found and (keeper.rank.round <= Round.PROMISED or is_next):
+
+    def is_next(pool: str | None, wants: Wants) -> bool:
+        return len(sizes) < MAX_SIZES and _size_of(pool, wants) not in sizes
+
+    rounds = _IN_TURN if any(_lacks_nodes(snapshot, ask.demand) for ask in rows_in(snapshot, None, Round.OTHER)) else ()
+    in_pools = chain.from_iterable(_in_pools(snapshot, each, is_next) for each in rounds)
+    others = filter(None, (_keeper_in(snapshot, each) for each in _branches_out_of_turn(snapshot)))
+    waiting = merge(sorted(others, key=_order), in_pools, key=_order)
+    for keeper in chain(_under_way(snapshot), _promised(snapshot), waiting):
+        is_kept = keeper.rank.round <= Round.PROMISED or is_next(keeper.line.pool, keeper.wants)
+        if is_kept and keeper.place.id not in found:
             found[keeper.place.id] = keeper
-            sizes.add(size)
+            sizes.add(_size_of(keeper.line.pool, keeper.wants))
     return sorted(found.values(), key=lambda keeper: keeper.rank.round)
 
 
@@ -107,16 +120,45 @@ def _promised(snapshot: Snapshot) -> Iterator[Contender]:
             yield Contender(rank_of(snapshot, place, None, None), lane.key.line, place, place, lane.wants, lane)
 
 
-def _first_in_each_branch(snapshot: Snapshot) -> Iterator[Contender]:
-    for top in snapshot.state.waiting.lines_with_room():
-        for line in top.passing() if top.shape.line.pool else [top]:
-            for branch in line.passing():
-                # One that has a node needs only its turn. The rest of its group may still lack theirs.
-                prospect = outlook_of(snapshot, demand := branch.shape.demand)
-                if prospect == "later" or (prospect == "now" and demand.completes_group):
-                    free = (lane for lane in in_order(snapshot, [branch]) if not kept_from(snapshot, lane))
-                    if (lane := next(free, None)) and (keeper := _as_keeper(snapshot, lane)):
-                        yield keeper
+def _branches_out_of_turn(snapshot: Snapshot) -> Iterator[Branch]:
+    """Those outside pools, and those of the teams that have a request under way, or an heir."""
+    for line in snapshot.state.waiting.lines_with_room():
+        yield from () if line.shape.line.pool else line.passing()
+    with_heirs = (lane.key.line.team for heir in promises(snapshot) for lane in promised_lanes(snapshot, heir))
+    for team in sorted({*teams_in(snapshot, None, Round.UNDER_WAY), *filter(None, with_heirs)}):
+        yield from snapshot.branches_of(team)
+
+
+def _in_pools(snapshot: Snapshot, round_: Round, is_next: Callable[[str, Wants], bool]) -> Iterator[Contender]:
+    def look_at(branch: Branch) -> tuple[Rank, Contender] | None:
+        keeper = _keeper_in(snapshot, branch)
+        return (keeper.rank, keeper) if keeper and keeper.rank.round == round_ else None
+
+    def is_hopeful(ask: Ask, _: Rank) -> bool:
+        wants = ask.demand.wants if _lacks_nodes(snapshot, ask.demand) else None
+        return bool(wants and is_next(snapshot.tree.pools[ask.pool].top, wants))
+
+    return by_rank(snapshot, None, round_, look_at, is_hopeful)
+
+
+def _keeper_in(snapshot: Snapshot, branch: Branch) -> Contender | None:
+    lanes = in_order(snapshot, [branch]) if _lacks_nodes(snapshot, branch.shape.demand) else ()
+    lane = next((lane for lane in lanes if not kept_from(snapshot, lane)), None)
+    return _as_keeper(snapshot, lane) if lane else None
+
+
+def _lacks_nodes(snapshot: Snapshot, demand: Demand) -> bool:
+    """One that has a node needs only its turn. The rest of its group may still lack theirs."""
+    prospect = outlook_of(snapshot, demand)
+    return prospect == "later" or (prospect == "now" and demand.completes_group)
+
+
+def _order(keeper: Contender) -> tuple[object, ...]:
+    return *keeper.rank, keeper.lane and keeper.lane.key.choice
+
+
+def _size_of(pool: str | None, wants: Wants) -> object:
+    return pool, wants.first.constraints, wants.first.models, *((want.gpus, count) for want, count in wants.pods)
 
 
 def _as_keeper(snapshot: Snapshot, lane: Lane) -> Contender | None:

@@ -48,6 +48,11 @@ def rank_of(snapshot: Snapshot, place: Place, team: Account | None, claim: Accou
     """`claim` is the guarantee that it is within."""
     if promise := promises(snapshot).get(place.id):
         return Rank(Round.PROMISED, (promise.made_at,), place.among_teams())
+    return rank_by_claim(snapshot, place, team, claim)
+
+
+def rank_by_claim(snapshot: Snapshot, place: Place, team: Account | None, claim: Account | None) -> Rank:
+    """Whatever it was promised, since a promise holds on one model only."""
     if not team:
         return Rank(Round.OTHER, (), place)
     if claim == team:

@@ -1,12 +1,13 @@
 """Whose turn it is in a pool, with all its departments."""
 
-from collections.abc import Iterator
-from heapq import heapify, heappop, heappush
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
+from gpuledger.queue.lanes.teams import Ask
 from gpuledger.queue.policy.borrowing import (
     barred_teams,
     could_fit_pool,
@@ -15,9 +16,10 @@ from gpuledger.queue.policy.borrowing import (
     lacking_pool,
 )
 from gpuledger.queue.policy.keeping import first_keeper, in_order, kept_from
-from gpuledger.queue.policy.kept_nodes import keeps_ahead_of
-from gpuledger.queue.policy.order import borrowed_by, place_in_line, rank_of
+from gpuledger.queue.policy.kept_nodes import finds_no_node, keeps_ahead_of
+from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim
 from gpuledger.queue.policy.passing import held_back
+from gpuledger.queue.policy.teams import by_rank, rows_in, team_of, teams_in
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 
@@ -59,41 +61,54 @@ def keeper_over(snapshot: Snapshot, pool: str) -> Turn | None:
 
 
 def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
-    teams = teams_in(snapshot, pool)
-    with_owners = teams if snapshot.state.waiting.of_owner else []
+    def in_round(round_: Round, is_hopeful: Callable[[Snapshot, Ask, Rank], bool]) -> Iterator[Turn]:
+        return by_rank(
+            snapshot,
+            pool,
+            round_,
+            lambda each: _turn_of(snapshot, round_, team_of(each)),
+            partial(is_hopeful, snapshot),
+        )
 
     # 1. Members of started groups, and replacements, for which there is room. Then those that have evicted.
-    yield from _oldest_first([team.booked_turn() for team in with_owners])
+    under_way = [Team(snapshot, team) for team in sorted(teams_in(snapshot, pool, Round.UNDER_WAY))]
+    yield from _oldest_first([team.booked_turn() for team in under_way])
     yield from _heirs(snapshot, pool)
 
     # 2. Requests within their team's guarantee, and then within a department's. Freed GPUs are kept for them at once.
-    for levels in (slice(1), slice(1, None)):
-        guaranteed = [turn for team in teams for claim in team.levels[levels] if (turn := team.guaranteed_turn(claim))]
-        guaranteed.sort(key=lambda turn: rank_of(snapshot, turn.place, turn.team, turn.claim))
-        if guaranteed and not snapshot.being_reclaimed(pool):  # What was evicted for the first is not for another.
-            yield from (turn for turn in guaranteed if turn.lane)
-        yield from guaranteed
+    for round_ in (Round.GUARANTEED, Round.WITHIN_DEPARTMENT):
+        if rows_in(snapshot, pool, round_):
+            yield from (turn for turn in in_round(round_, _could_start) if turn.lane)
+            yield from in_round(round_, _could_start_or_keep)
 
     # 3. Started groups that lack room.
-    yield from _oldest_first([team.incomplete_turn() for team in with_owners])
+    yield from _oldest_first([team.incomplete_turn() for team in under_way])
 
     # 4. Borrowers, by what their departments and teams have borrowed.
-    yield from _borrowers(snapshot, teams)
+    yield from in_round(Round.OTHER, _could_start_or_keep)
 
 
-def _borrowers(snapshot: Snapshot, teams: "list[Team]") -> Iterator[Turn]:
-    """A team stands at its oldest request until that comes to the top. Only then is its turn worked out."""
-    heap = [(borrowed_by(snapshot, team.account), team.oldest(), index) for index, team in enumerate(teams)]
-    heapify(heap)
-    turns: dict[int, Turn] = {}
-    while heap:
-        *_, index = heappop(heap)
-        if index in turns:
-            yield turns[index]
-        elif turn := teams[index].borrowing_turn():
-            turns[index] = turn
-            borrowed = borrowed_by(_after_keepers(snapshot, turn.lane), turn.team)
-            heappush(heap, (borrowed, turn.place.among_teams(), index))
+@once
+def _turn_of(snapshot: Snapshot, round_: Round, account: Account) -> tuple[Rank, Turn] | None:
+    team, levels = Team(snapshot, account), snapshot.tree.levels(account)
+    if round_ == Round.OTHER:
+        turn = team.borrowing_turn()
+        snapshot = _after_keepers(snapshot, turn and turn.lane)
+    else:
+        turns = map(team.guaranteed_turn, levels[:1] if round_ == Round.GUARANTEED else levels[1:])
+        turn = min(filter(None, turns), key=lambda each: (not each.lane, each.place.among_teams()), default=None)
+    return turn and (rank_by_claim(snapshot, turn.place, account, turn.claim), turn)
+
+
+def _could_start(snapshot: Snapshot, ask: Ask, rank: Rank) -> bool:
+    pool = snapshot.tree.pools[ask.pool]
+    has_room = all(snapshot.balance(account).fits(ask.demand) for account in pool.shared)
+    return has_room and not finds_no_node(snapshot, pool.top, ask.demand, rank)
+
+
+def _could_start_or_keep(snapshot: Snapshot, ask: Ask, rank: Rank) -> bool:
+    stranger = Account(ask.pool, "team")  # It has the least room, since nothing that is not lent is its own.
+    return bool(lacking_pool(snapshot, stranger, ask.demand)) or _could_start(snapshot, ask, rank)
 
 
 def _after_keepers(snapshot: Snapshot, lane: Lane | None) -> Snapshot:
@@ -124,20 +139,11 @@ def is_barred(snapshot: Snapshot, team: Account, lane: Lane) -> bool:
     return team in barred_teams(snapshot) and not snapshot.balance(team).fits(lane.demand)
 
 
-def teams_in(snapshot: Snapshot, pool: str) -> "list[Team]":
-    lines = snapshot.state.waiting.lines_with_room(pool)
-    return [Team(snapshot, line.shape.line.team, line.passing()) for line in lines if line.shape.line.team]
-
-
 class Team:
-    """One team's lanes that lack nothing but their turn and room in the pool, in branches by what they ask for."""
+    """Which of one team's requests would take each kind of turn."""
 
-    def __init__(self, snapshot: Snapshot, account: Account, branches: list[Branch]) -> None:
-        self._snapshot, self.account, self.branches = snapshot, account, branches
-        self.levels = snapshot.tree.levels(account)
-
-    def oldest(self) -> Place:
-        return min(branch.first().among_teams() for branch in self.branches)
+    def __init__(self, snapshot: Snapshot, account: Account) -> None:
+        self._snapshot, self.account, self.branches = snapshot, account, snapshot.branches_of(account)
 
     def booked_turn(self) -> Turn | None:
         return self._first([each for each in self.branches if each.shape.demand.jumps_the_line and self._fits(each)])

@@ -50,6 +50,7 @@ class QuotaTree:
         """The pool of each member."""
         self.pools: dict[str, Pool] = {}
         """Each before the departments in it."""
+        self.has_departments = False
         self.without_match: set[str] = set()
         self.reclaiming: dict[str, Reclaim] = {}
         """The pools in which loans are taken back, by their own rule or by one above them."""
@@ -86,6 +87,7 @@ class QuotaTree:
         self.pools = {}
         for pool in sorted(members, key=lambda pool: (len(list(self.lineage(pool))), pool)):
             self.pools[pool] = self._pool(pool, frozenset(members[pool]))
+        self.has_departments = not self.pools.keys().isdisjoint(self.parents)
         rules = {pool: [each.reclaim for each in self.lineage(pool) if each.reclaim] for pool in self.pools}
         self.reclaiming = {pool: each[0] for pool, each in rules.items() if each}
         self.projects = {each.match.project for each in quotas.values()}

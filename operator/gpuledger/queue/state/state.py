@@ -124,6 +124,7 @@ class State:
         if not self.entries:
             self.assignments.forget()
             self.fleet.forget()
+            self.waiting.teams.forget()
 
     def restore(self, saved: Mapping[str, Saved], ended: Iterable[Request]) -> None:
         """Sets the memory to what was saved, and adds what the holders, and the `ended` ones, have used since."""
@@ -133,6 +134,7 @@ class State:
         spans = [Span(entry.request, entry.accounts) for entry in self.entries.values() if entry.uses_gpus]
         spans += [Span(each, self.assignment_of(each).accounts, each.ended_at or 0) for each in ended]
         self.memory.restore(saved, spans, self.now)
+        self.waiting.teams.forget()
         for span in spans:
             self._note_seen(span.request)
         promises = (promise for each in saved.values() for promise in each.promises.items())
@@ -161,6 +163,7 @@ class State:
             self._apply_what_is_due()
         if now // 3600 != began_at // 3600:
             self.memory.forget_what_has_faded(now)
+            self.waiting.teams.forget()
         self.now = now
         self.evidence.expire(now)
 
@@ -271,6 +274,8 @@ class State:
             self.fleet.put(new.request.id, _load_of(new))
         if old and not (new and new.request.stage != "ended" and not new.request.node_name):
             self.evidence.forget(old.request.id)
+        # Also for one that waits in no lane of its team, since its pool does not enforce.
+        self.waiting.teams.stale.update(each.team for each in (old, new) if each)
         accounts = old.accounts if old and was_holder else ()
         if new and is_holder and new.accounts != accounts:
             accounts += new.accounts

@@ -1,0 +1,105 @@
+"""Goes through what a pool's teams wait for, in the order of a round and no further than need be."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from heapq import heappop, heappush, merge
+from itertools import count, takewhile
+from typing import TypeVar
+
+from gpuledger.queue.lanes.index import Branch
+from gpuledger.queue.lanes.places import Place
+from gpuledger.queue.lanes.teams import Ask, Rows, Teams
+from gpuledger.queue.policy.order import Rank, Round, borrowed_by
+from gpuledger.queue.quotas.accounts import Account
+from gpuledger.queue.snapshot import Snapshot, once
+
+Found = TypeVar("Found")
+_FRONT = Place(-math.inf, 0, 0, "", "", "")
+
+
+def by_rank(
+    snapshot: Snapshot,
+    top: str | None,
+    round_: Round,
+    look_at: Callable[[Branch], tuple[Rank, Found] | None],
+    is_hopeful: Callable[[Ask, Rank], bool],
+) -> Iterator[Found]:
+    """What is found in the branches, the best first. One is looked at only if nothing found so far is ahead of it.
+
+    Once an ask is not hopeful at some rank, the branches behind that are left out.
+    """
+    asks = rows_in(snapshot, top, round_)
+    if not (hopeful := {ask for ask in asks if is_hopeful(ask, Rank(round_, (), _FRONT))}):
+        return
+
+    def ranked(ask: Ask, row: list[Branch]) -> Iterator[tuple[Rank, Ask, Branch]]:
+        return ((_best_rank(snapshot, round_, each), ask, each) for each in takewhile(lambda _: ask in hopeful, row))
+
+    rows = (ranked(ask, row) for ask in asks if ask in hopeful for row in asks[ask].values())
+    found, number = list[tuple[Rank, int, Found]](), count()
+    for rank, ask, branch in merge(*rows, key=lambda each: each[0]):
+        while found and found[0][0] < rank:
+            yield heappop(found)[-1]
+        if not (ask in hopeful and is_hopeful(ask, rank)):
+            hopeful.discard(ask)
+        elif seen := look_at(branch):
+            heappush(found, (seen[0], next(number), seen[1]))
+    yield from (each for *_, each in sorted(found))
+
+
+def teams_in(snapshot: Snapshot, top: str | None, round_: Round) -> set[Account]:
+    """All that may have a request in that round."""
+    return {team_of(each) for rows in rows_in(snapshot, top, round_).values() for row in rows.values() for each in row}
+
+
+def rows_in(snapshot: Snapshot, top: str | None, round_: Round) -> dict[Ask, Rows]:
+    """In that pool with its departments, or in all."""
+    pools = snapshot.tree.pools
+    if round_ == Round.WITHIN_DEPARTMENT:
+        asks = rows_in(snapshot, top, Round.OTHER).items() if snapshot.tree.has_departments else ()
+        return {a: rows for a, rows in asks if any(snapshot.balance(e).fits(a.demand) for e in pools[a.pool].above)}
+    filed = filed_teams(snapshot).rows[round_]
+    return {ask: rows for ask, rows in filed.items() if pools[ask.pool].top == top} if top and filed else filed
+
+
+def team_of(branch: Branch) -> Account:
+    assert branch.shape.line.team
+    return branch.shape.line.team
+
+
+@once
+def filed_teams(snapshot: Snapshot) -> Teams:
+    """Files again those that have changed since the last decision."""
+    waiting, teams = snapshot.state.waiting, snapshot.state.waiting.teams
+    if not teams.is_filled:
+        tops = (top for top in waiting.lines_with_room() if top.shape.line.pool)
+        teams.is_filled, teams.stale = True, {team_of(line) for top in tops for line in top.passing()}
+    stale, teams.stale = sorted(filter(None, teams.stale)), set()
+    for team in stale:
+        teams.unfile(team)
+        for level in snapshot.tree.levels(team):
+            teams.in_demand[level.quota].pop(level.holder or "", None)
+    for team in stale:
+        for branch in snapshot.branches_of(team):
+            for round_, row in _rows_for(snapshot, team, branch):
+                teams.file(team, round_, row, branch, partial(_best_rank, snapshot, round_))
+    return teams
+
+
+def _rows_for(snapshot: Snapshot, team: Account, branch: Branch) -> Iterator[tuple[Round, object]]:
+    guarantee, demand = snapshot.balance(team), branch.shape.demand
+    if demand.jumps_the_line:
+        yield Round.UNDER_WAY, None
+    if guarantee.fits(demand):
+        yield Round.GUARANTEED, None
+    # With the same loan and weight, what two teams have borrowed lately fades alike.
+    yield Round.OTHER, (max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team))
+
+
+def _best_rank(snapshot: Snapshot, round_: Round, branch: Branch) -> Rank:
+    borrowed = _borrowed_by(snapshot, team_of(branch)) if round_ > Round.GUARANTEED else ()
+    return Rank(round_, borrowed, branch.first().among_teams())
+
+
+_borrowed_by = once(borrowed_by)
