@@ -2,6 +2,7 @@
 
 import pytest
 
+from gpuledger.model.pods.controllers import Controller
 from gpuledger.model.values import rfc3339
 from tests.queue.world import MONDAY, RESERVE_AFTER, World
 
@@ -259,3 +260,16 @@ def test_a_budget_with_another_period_keeps_only_what_surely_lies_within_it(days
     world.wait(3 * 86_400)
     world.quota("cap", 1, budget={"gpuHours": 1000, "per": after})
     assert world.queue.budget_used("cap") == pytest.approx(kept)
+
+
+def test_a_pool_may_be_deleted_while_room_in_it_is_kept_for_a_replacement():
+    world = World()
+    for pool, project in (("main", "a"), ("other", "b")):
+        world.quota(pool, 2, match={"project": project})
+        world.team(project, pool=pool)
+    (replica,) = world.run("a", kind="service", controller=Controller("Deployment", "web", "r1"))
+    world.delete(replica)
+    world.delete_quota("main")
+    world.run("b")
+    world.wait(60)
+    assert world.released_at(*world.run("b"))

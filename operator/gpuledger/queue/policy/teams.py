@@ -75,7 +75,8 @@ def filed_teams(snapshot: Snapshot) -> Teams:
     if not teams.is_filled:
         tops = (top for top in waiting.lines_with_room() if top.shape.line.pool)
         teams.is_filled, teams.stale = True, {team_of(line) for top in tops for line in top.passing()}
-    stale, teams.stale = sorted(filter(None, teams.stale)), set()
+    stale = sorted(team for team in teams.stale if team and team.quota in snapshot.tree.pools)
+    teams.stale.clear()
     for team in stale:
         teams.unfile(team)
         for level in snapshot.tree.levels(team):
