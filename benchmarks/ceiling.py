@@ -23,8 +23,6 @@ NODE_COUNT = sized(5000)
 PROJECTS = sized(200)
 STAGES = FEW, MANY = sized(5_000), sized(150_000)
 WORKLOAD = Workload("team", MANY, projects=PROJECTS, users=5 * PROJECTS, gated=True)
-KOPF_KIB = 1.5
-"""Allowed for what kopf keeps of each object, since it takes no part here. The part "ignored" measures it."""
 
 
 def ceiling(results):
@@ -34,8 +32,7 @@ def ceiling(results):
     assert written == NODE_COUNT + MANY
     results.ratio(f"A decision among {MANY:,} pods, to among {FEW:,}", late, early, "ms", at_most=1.5)
     results.amount(f"A scrape among {MANY:,} pods, on the loop", scrape, "ms")
-    peak += (NODE_COUNT + MANY) * KOPF_KIB / 1024
-    results.amount(f"Peak memory, no row written, with {KOPF_KIB} KiB each for kopf", peak, "MiB", at_most=1024)
+    results.amount("Peak memory, with no row written", peak, "MiB", at_most=1024)
     results.amount(f"A decision among {MANY:,} pods in a pool", _decision_in_a_pool(), "ms", at_most=1)
 
 

@@ -1,4 +1,4 @@
-"""What a pod costs that is no concern of gpuledger's. kopf receives it all the same, and remembers it."""
+"""What a pod costs that is no concern of gpuledger's. kopf receives it all the same."""
 
 import time
 from operator import sub

@@ -101,12 +101,12 @@ class Queue:
         def build() -> Queue:
             fork = Queue(reserve_after=state.reserve_after, enforce=enforce, names_nodes=state.names_nodes)
             fork.advance(now)
+            for name, node in nodes.items():  # First, since each has all the quotas worked out again.
+                fork.set_node(name, node)
             for name, quota in quotas.items():
                 fork.set_quota(name, quota)
             for name, namespace in namespaces.items():
                 fork.set_namespace(name, namespace)
-            for name, node in nodes.items():
-                fork.set_node(name, node)
             for pod, load in loads.items():
                 if pod not in entries:
                     fork.set_occupant(pod, Occupant(load.node, load.takes, load.priority, load.is_lasting))

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import kopf
+from kopf._core.reactor.inventory import ResourceMemories, ResourceMemory
 
 from gpuledger.controller.problems import report
 from gpuledger.controller.stopping import stop
@@ -31,6 +32,13 @@ class _NoDiffBase(kopf.DiffBaseStorage):
         pass
 
 
+class _NoMemories(ResourceMemories):
+    """kopf would keep a kilobyte of each object, for timers and daemons, of which there are none."""
+
+    async def recall(self, raw_body: kopf.RawBody, **_: Any) -> ResourceMemory:
+        return ResourceMemory()
+
+
 async def run_kopf(api: Api, view: View, reclaim_signals: Callable[[], None]) -> None:
     """Starts kopf again if it stops or stalls, since ending the process would lose the rows that wait in memory."""
     while True:
@@ -40,7 +48,7 @@ async def run_kopf(api: Api, view: View, reclaim_signals: Callable[[], None]) ->
             settings=_settings(),
             clusterwide=True,
             standalone=True,
-            memo=(),  # kopf keeps a copy for each object, and a tuple is its own copy.
+            memories=_NoMemories(),
             identity=cast(Any, "gpuledger"),  # Its default needs a user name, which a container's user may lack.
         )
         reclaim_signals()

@@ -22,8 +22,8 @@ from gpuledger.queue.nodes.fleet import Fleet, Load
 from gpuledger.queue.nodes.wants import want_of
 from gpuledger.queue.quotas.accounts import Account, Accounts
 from gpuledger.queue.quotas.assignments import UNLABELLED, Assignment, Assignments, assigning_terms
-from gpuledger.queue.quotas.fit import Balance
 from gpuledger.queue.quotas.tree import QuotaTree
+from gpuledger.queue.state.balances import Balances
 from gpuledger.queue.state.evidence import Evidence
 from gpuledger.queue.state.memory import Memory, Span
 from gpuledger.queue.state.models import assignments_by_model
@@ -47,17 +47,13 @@ class State:
         self.to_recount: set[str] = set()
         """Requests that a changed quota or namespace may have moved."""
         self.tallies = Tallies()
-        self.waiting = Waiting(self.balance)
         self.holds = Holds(self.tree)
+        self._balances = Balances(self.tree, self.tallies, self.holds)
+        self.balance = self._balances.of
+        self.waiting = Waiting(self.balance)
         self.sizing = Sizing()
         self.evidence = Evidence()
         self.memory = Memory(self.tree, self.tallies, self.evidence)
-        self._budgets_spent: set[Account] = set()
-
-    def balance(self, account: Account) -> Balance:
-        used, booked = self.tallies.used.total(account), self.holds.booked.get(account, 0)
-        is_spent, unsettled = account in self._budgets_spent, self.holds.unsettled.get(account, 0)
-        return Balance(self.tree.limit(account), used, booked, is_spent, unsettled, account in self.tree.all_nodes)
 
     def assignment_of(self, request: Request) -> Assignment:
         """Once it is on a node, that node's GPU model takes the place of those that it asked for."""
@@ -194,8 +190,8 @@ class State:
         for name in names:
             spending, account = self.memory.spending.get(name), Account(name)
             is_spent = bool(spending and spending.budget.holds and spending.is_spent(self.now))
-            if is_spent != (account in self._budgets_spent):
-                self._budgets_spent ^= {account}
+            if is_spent != (account in self._balances.budgets_spent):
+                self._balances.budgets_spent ^= {account}
                 self.waiting.review(account)
             if spending:  # At least a moment ahead, so that rounding cannot make `advance` stand still.
                 self._due_at(max(spending.next_change(self.now), self.now + 1e-3))
