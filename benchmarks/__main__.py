@@ -18,6 +18,7 @@ from benchmarks import (
     month,
     nodes,
     packing,
+    previous,
     scaling,
     sharing,
 )
@@ -41,6 +42,8 @@ PARTS = {
     "month": month.month,
     "estimates": estimates.estimates,
     "sharing": sharing.sharing,
+    "last-operator": previous.last_operator,
+    "last-simulator": previous.last_simulator,
 }
 
 

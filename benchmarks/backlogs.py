@@ -16,10 +16,13 @@ from gpuledger.kube.api import QUOTAS
 from tests.support.builders import node, quota
 from tests.support.queue import leads
 from tests.support.waiting import eventually
+from tests.upgrade.releases import CHECKOUT, Release
 
 SAMPLES = sized(200)
 FEW, MANY = sized(1000), sized(10_000)
+QUOTA_COUNT = sized(200)
 MEMORY_MIB = 160
+CURRENT = Release(CHECKOUT)
 
 
 def depth(results):
@@ -41,10 +44,13 @@ def depth(results):
 
 
 def quotas(results):
-    count = sized(200)
-    each = [quota(f"team-{i}", LIMIT, match={"project": f"team-{i}"}) for i in range(count)]
-    with _backlog(MANY, each, holders=count * LIMIT, projects=count) as (cluster, operator, _):
-        _measure(results, f"{MANY:,} over {count} quotas", cluster, operator)
+    with over_many_quotas() as (cluster, operator, _):
+        _measure(results, f"{MANY:,} over {QUOTA_COUNT} quotas", cluster, operator)
+
+
+def over_many_quotas(release=CURRENT):
+    each = [quota(f"team-{i}", LIMIT, match={"project": f"team-{i}"}) for i in range(QUOTA_COUNT)]
+    return _backlog(MANY, each, holders=QUOTA_COUNT * LIMIT, release=release, projects=QUOTA_COUNT)
 
 
 def users(results):
@@ -74,13 +80,13 @@ def fleets(results):
 
 
 @contextmanager
-def _backlog(waiting, limits, holders=LIMIT, nodes=0, **shape):
+def _backlog(waiting, limits, holders=LIMIT, nodes=0, release=CURRENT, **shape):
     # Each sample uses up a pod, so the stated number is still waiting at the operator's last one.
     workload = Workload("team", waiting + SAMPLES + holders, **shape)
-    with fresh_cluster() as cluster:
+    with fresh_cluster(release.manifests) as cluster:
         cluster.nodes = [node(f"n{i}", gpus=200) for i in range(nodes or holders // 200 + 1)]
         cluster.create(*cluster.nodes, *limits)
-        yield cluster, *fill_queue(cluster, workload, holders)
+        yield cluster, *fill_queue(cluster, workload, holders, env=release.env)
 
 
 def _measure(results, name, cluster, operator):

@@ -39,14 +39,14 @@ def fresh_cluster(manifests=MANIFESTS):
                 operator.__exit__()
 
 
-def fill_queue(cluster, workload, holders):
+def fill_queue(cluster, workload, holders, **options):
     """Returns an operator once every held pod shows Queued, and its CPU milliseconds a pod until then.
 
     Pods that are born gated come before the operator, which takes half the time.
     """
     if workload.gated:
         create(cluster.plane.kubeconfig, workload)
-    operator = cluster.start_operator(database_url=cluster.url)
+    operator = cluster.start_operator(database_url=cluster.url, **options)
     cpu_before = cpu_seconds(operator)
     if not workload.gated:
         create(cluster.plane.kubeconfig, workload)

@@ -1,4 +1,4 @@
-"""Replays Microsoft's ITP trace: what sharing gains, and what the simulator costs beside a bare event loop.
+"""Replays Microsoft's ITP trace: what sharing gains, and how the simulator's time grows.
 
 The trace is from "ElasticFlow: An Elastic Serverless Training Platform for Distributed Deep Learning" (ASPLOS 2023),
 and is no part of this project. TRACE names a folder with its files, cluster01.csv to cluster10.csv.
@@ -8,11 +8,8 @@ import csv
 import math
 import os
 import time
-from collections import defaultdict, deque
-from functools import partial
-from heapq import heappop, heappush
+from collections import defaultdict
 from pathlib import Path
-from statistics import mean
 
 from gpuledger.model.quotas.quota import Limit, Match, Quota, Reclaim
 from gpuledger.planning.figures import figures_of
@@ -24,8 +21,6 @@ from gpuledger.planning.traces import read_trace, trace_sheet
 
 HOUR = 3600
 MONTH = 30 * 86400
-RUNS = 3
-SHORT_RUNS = 4
 # Worked out for this trace by a model that shares no code with gpuledger.
 REFERENCE_HOURS = {"caps, mean": "17.60", "caps, p95": "98.1", "one limit, mean": "0.07", "one limit, p95": "0.0"}
 NODE_GPUS = 8
@@ -35,12 +30,8 @@ REFERENCE_ON_NODES = {"packed": (0.040, 0.023, 0.189, 0.085), "spread": (0.505, 
 
 
 def sharing(results):
-    if not (folder := os.environ.get("TRACE")):
-        print("Skipped: this part needs TRACE=DIR, with the files that docs/reference/replay.md names.")
+    if not (files := trace_files()):
         return
-    files = sorted(Path(folder).glob("cluster*.csv"))
-    if not files:
-        raise FileNotFoundError(f"{folder} has no file such as cluster01.csv")
     jobs = read_jobs(files)
     shares = shares_of(jobs)
     print(f"{len(jobs):,} jobs of Microsoft's ITP trace. Shares: {', '.join(map(str, shares.values()))}")
@@ -50,7 +41,16 @@ def sharing(results):
     _on_nodes(results, workload, shares)
     _second_month(results, workload, shares)
     del workload
-    _speed(results, files, jobs, shares)
+    _growth(results, jobs, shares)
+
+
+def trace_files():
+    if not (folder := os.environ.get("TRACE")):
+        print("Skipped: this part needs TRACE=DIR, with the files that docs/reference/replay.md names.")
+        return []
+    if not (files := sorted(Path(folder).glob("cluster*.csv"))):
+        raise FileNotFoundError(f"{folder} has no file such as cluster01.csv")
+    return files
 
 
 def read_jobs(files):
@@ -60,24 +60,6 @@ def read_jobs(files):
             for row in csv.DictReader(lines):
                 jobs.append((int(row["submission_time"]), int(row["duration"]), int(row["num_gpu"]), file.stem))
     return sorted(jobs, key=lambda job: job[0])
-
-
-def bare_waits(jobs, limit):
-    """The baseline: a heap of events, and one line in which nobody passes."""
-    events = [(job[0], 1, index) for index, job in enumerate(jobs)]
-    line, waits, free = deque(), [], limit
-    while events:
-        now, is_arrival, index = heappop(events)
-        if is_arrival:
-            line.append(index)
-        else:
-            free += jobs[index][2]
-        while line and jobs[line[0]][2] <= free:
-            submitted_at, seconds, gpus, _ = jobs[first := line.popleft()]
-            free -= gpus
-            waits.append(now - submitted_at)
-            heappush(events, (now + seconds, 0, first))
-    return waits
 
 
 def shares_of(jobs):
@@ -175,44 +157,13 @@ def _second_month(results, workload, shares):
     _compare(results, "lending by hindsight, in month 2", capped, _figures(second, lending(shares)))
 
 
-def _speed(results, files, jobs, shares):
+def _growth(results, jobs, shares):
     """From the bytes of a trace to the figures and notes, as `gpuledger simulate` does it."""
 
-    def simulator(policy, times=1):
-        data = as_trace(jobs, times)
-        return _cpu_seconds(lambda: simulated("", read_trace(trace_sheet(data)), policy))
+    def seconds(times):
+        data, started_at = as_trace(jobs, times), time.process_time()
+        simulated("", read_trace(trace_sheet(data)), lending(shares))
+        return time.process_time() - started_at
 
-    def baseline():
-        return _cpu_seconds(lambda: bare_waits(read_jobs(files), sum(shares.values())))
-
-    policies = {
-        "one limit": one_limit(shares),
-        "caps": caps(shares),
-        "lending": lending(shares),
-        "reclaim": lending(shares, Reclaim(600)),
-    }
-    for name, policy in policies.items():
-        title = f"Reading and simulating under {name}, against a bare loop"
-        results.ratio(title, *_between(partial(simulator, policy), baseline, RUNS), "s")
-    once = partial(simulator, policies["lending"])
-    results.ratio(
-        "Ten times the jobs under lending, against once", *_between(partial(once, 10), once, 1), "s", at_most=12
-    )
-
-
-def _between(long, short, runs):
-    """The mean of each, with short runs on both sides of every long one.
-
-    A machine's speed can halve from one second to the next. A long run averages that out, and one short run does not.
-    """
-    longs, shorts = [], [short() for _ in range(SHORT_RUNS)]
-    for _ in range(runs):
-        longs.append(long())
-        shorts += [short() for _ in range(SHORT_RUNS)]
-    return mean(longs), mean(shorts)
-
-
-def _cpu_seconds(work):
-    started_at = time.process_time()
-    work()
-    return time.process_time() - started_at
+    before, long, after = map(seconds, (1, 10, 1))
+    results.ratio("Ten times the jobs under lending, against once", long, (before + after) / 2, "s", at_most=12)
