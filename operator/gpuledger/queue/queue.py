@@ -9,7 +9,7 @@ from gpuledger.model.pods.footprint import Occupant
 from gpuledger.model.quotas.quota import Reclaim
 from gpuledger.model.quotas.saved import Saved
 from gpuledger.model.requests import GroupKey
-from gpuledger.queue import scheduler
+from gpuledger.queue import scheduler, waking
 from gpuledger.queue.eviction.evictions import Evict, must_finish, unfinished
 from gpuledger.queue.explain.explainer import Explainer
 from gpuledger.queue.lanes.lane import Entry
@@ -63,7 +63,7 @@ class Queue:
         return action
 
     def next_due(self) -> float:
-        return scheduler.next_due(self._snapshot())
+        return waking.next_due(self._snapshot())
 
     def explain(self) -> Explainer:
         return Explainer(self._snapshot())

@@ -1,21 +1,29 @@
-"""Who goes next, and why. The words are in docs/development/architecture.md.
+"""Who goes next, and why. The words are in docs/reference/glossary.md.
 
-The loop takes the heads of the lanes in order, and checks each:
+A step goes through the heads of the lanes in order, and releases the first that passes the check.
 
-- The first that fits all its accounts is released, onto the fullest node that can take it (policy/seating.py). Where
-  nodes are fixed, it fits only if there is such a node (policy/nodes.py).
-- One that lacks room waits, and later ones may pass it. After `--reserve-after`, or at once if it is bumped, it keeps
-  room: `check` then turns away any later request that would take the GPUs (policy/keeping.py) or the nodes
-  (policy/kept_nodes.py) that it needs.
-- If none can start, holders that have timed out are evicted. So are borrowers for the requests that wait within a
-  guarantee, and a team's own lower priorities for its urgent ones (eviction/).
+ORDER. Members of started groups, and replacements, come first. The others go by priority, and then by age. A bump is
+the highest priority. A FairShare quota or a pool stands in this order where its first request does, and then chooses:
 
-The order is by priority, then age. A pool has the place of its first request, and gives it to one of its teams
-(policy/turns.py). Priority counts only within a team:
+- FairShare takes, within a priority, the user who holds least. Recent use counts too.
+- A pool goes by rounds, in which priority counts only within a team (policy/turns.py):
+  1. members of started groups, replacements, and heirs;
+  2. requests within their team's guarantee, the oldest first;
+  3. requests within their department's guarantee, in the order of round 4;
+  4. borrowers: the department, and in it the team, with the least loan for its weight. Recent use counts too.
 
-1. to members of started groups, replacements, and requests for which pods have been evicted;
-2. to the oldest request within its team's guarantee, and then within a department's. Room is kept for those at once;
-3. to the department, and in that to the team, that has borrowed least for its weight.
+CHECK. A head needs room in each of its accounts, and a node if its nodes are fixed. None of that room may be kept for
+a request that is ahead of it in the order (policy/check.py).
+
+KEEPING. A head that lacks room is passed over, and in a pool the turn goes on. It becomes a keeper after
+`--reserve-after`, or at once if it is bumped or within a guarantee. The GPUs that it needs are then kept from all
+behind it (policy/keeping.py). If it lacks a fixed node, only the nodes that are nearest to taking it are kept, and
+the others go on filling (policy/kept_nodes.py). In rounds 2 and 3, only kept nodes stop another team of that round.
+
+EVICTION comes only when no head can start, and only where a quota asks for it (eviction/). `timeouts` take holders
+that are overdue. For a request that has waited for the rule's `after`, `reclaim` takes borrowers if it is within a
+guarantee, and `preempt` takes its own team's lower priorities. Tasks go before services, then the lowest priority and
+the youngest. A group goes whole, and nobody goes unless the request would then start.
 """
 
 from collections import deque
@@ -23,73 +31,58 @@ from collections.abc import Iterator
 from functools import partial
 
 from gpuledger.queue.actions import Recharge, Release, close_a_booking, release_head_of
-from gpuledger.queue.eviction.due import evictions_due, next_eviction
+from gpuledger.queue.eviction.due import evictions_due
 from gpuledger.queue.eviction.evictions import Evict
-from gpuledger.queue.lanes.index import Branch, walk
+from gpuledger.queue.lanes.index import Branch, by_place
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.policy.check import verdict_on
-from gpuledger.queue.policy.keeping import in_order
-from gpuledger.queue.policy.seating import best_model
-from gpuledger.queue.policy.turns import turns_in
-from gpuledger.queue.skipping import closed_to, skip_from_now_on
+from gpuledger.queue.policy.check import check_head
+from gpuledger.queue.policy.keeping import in_line_order
+from gpuledger.queue.policy.seating import on_best_model
+from gpuledger.queue.policy.turns import has_free_gpus, turns_in
+from gpuledger.queue.skipping import accounts_closed_to, skip_until_room_changes
 from gpuledger.queue.snapshot import Snapshot
-
-TURN_SECONDS = 300
-"""Past use fades all the time. While that could change whose turn it is, a caller should look this often."""
 
 Action = Release | Recharge | Evict
 
 
 def next_action(snapshot: Snapshot, *, evict: bool) -> Action | None:
+    """Without `evict`, it leaves evictions to a caller that can carry them out."""
     action: Action | None = None
     turned_away = []
-    for lane in heads(snapshot):
-        if verdict_on(snapshot, lane).fits:
-            action = release_head_of(snapshot, best_model(snapshot, lane))
+    for lane in lanes_in_order(snapshot):
+        if check_head(snapshot, lane).fits:
+            # A request that accepts several GPU models heads a lane for each. It goes to the fullest node that fits.
+            action = release_head_of(snapshot, on_best_model(snapshot, lane))
             break
         turned_away.append(lane)
-    skip_from_now_on(snapshot, turned_away)
+    skip_until_room_changes(snapshot, turned_away)  # This saves work, and changes no decision.
     return action or close_a_booking(snapshot) or (next(evictions_due(snapshot), None) if evict else None)
 
 
-def heads(snapshot: Snapshot) -> Iterator[Lane]:
-    """The lanes that have room in their own accounts, in the order in which they may go."""
-    if not (lines := snapshot.state.waiting.lines_with_room()):
+def lanes_in_order(snapshot: Snapshot) -> Iterator[Lane]:
+    """It leaves out those with a full account. They may still be keepers, which the check finds by itself."""
+    waiting = snapshot.state.waiting
+    if not (branches := waiting.with_room()):  # One for each pool, and for each line outside pools. They are in order.
         return
 
-    # First the members of started groups, and replacements. A pool sees to its own.
-    if snapshot.state.waiting.of_owner:
-        outside_pools = (each for line in lines if not line.shape.line.pool for each in line.passing())
-        yield from walk(each for each in outside_pools if each.shape.demand.jumps_the_line)
+    # Members of started groups, and replacements. A pool sees to its own.
+    if waiting.has_groups_or_services:
+        outside_pools = (each for branch in branches if not branch.line.pool for each in branch.below())
+        yield from by_place(each for each in outside_pools if each.demand.jumps_the_line)
 
-    # Then by priority and age. A pool or a FairShare quota has the place of its first pod, and chooses who takes it.
-    singly = [line for line in lines if not line.shape.line.takes_turns]
-    by_turns = deque(line for line in lines if line.shape.line.takes_turns)
-    for lane in walk(singly, partial(closed_to, snapshot)):
-        while by_turns and by_turns[0].first() < lane.first():
-            yield from _choice_of(snapshot, by_turns.popleft())
+    # All others by priority and age, with each pool and FairShare quota put in at the place of its first request.
+    plain = [each for each in branches if not each.line.takes_turns]
+    choosing = deque(each for each in branches if each.line.takes_turns)
+    for lane in by_place(plain, partial(accounts_closed_to, snapshot)):
+        while choosing and choosing[0].first() < lane.first():
+            yield from _choice_of(snapshot, choosing.popleft())
         yield lane
-    for line in by_turns:
-        yield from _choice_of(snapshot, line)
+    for branch in choosing:
+        yield from _choice_of(snapshot, branch)
 
 
-def next_due(snapshot: Snapshot) -> float:
-    """After a step that did nothing: when the next might do something, though no request comes or goes."""
-    state = snapshot.state
-    times = [state.next_due, next_eviction(snapshot), *state.evidence.refused_until.values()]
-    times += (each.until for each in state.evidence.promises.values() if each.until > snapshot.now)
-    if any(line.shape.line.takes_turns and _has_free_gpus(snapshot, line) for line in state.waiting.lines_with_room()):
-        times.append(snapshot.now + TURN_SECONDS)
-    return min(times)
-
-
-def _choice_of(snapshot: Snapshot, line: Branch) -> Iterator[Lane]:
-    if not (pool := line.shape.line.pool):
-        yield from in_order(snapshot, [line])
-    elif _has_free_gpus(snapshot, line) and (lane := turns_in(snapshot, pool).next):
-        yield lane
-
-
-def _has_free_gpus(snapshot: Snapshot, line: Branch) -> bool:
-    shared = snapshot.tree.pools[pool].shared if (pool := line.shape.line.pool) else ()
-    return all(balance.used < balance.limit for balance in map(snapshot.balance, shared))
+def _choice_of(snapshot: Snapshot, branch: Branch) -> Iterator[Lane]:
+    if not (pool := branch.line.pool):
+        yield from in_line_order(snapshot, [branch])  # A FairShare quota's lanes, by their users' use.
+    elif has_free_gpus(snapshot, pool) and (lane := turns_in(snapshot, pool).next):
+        yield lane  # The first that can start in the pool's rounds, unless a keeper is ahead of it.

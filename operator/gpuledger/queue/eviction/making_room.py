@@ -151,7 +151,7 @@ class _Plan:
         lane, waiting = need.lane, self._snapshot.state.waiting
         if not (need.preempts_in and lane and need.team and lane.key.line.pool):
             return {}
-        has_rivals = any(line.shape.line.team != need.team for line in waiting.lines_with_room(lane.key.line.pool))
+        has_rivals = any(team != need.team for team in waiting.teams_of(lane.key.line.pool))
         most = max(self._snapshot.balance(need.team).used, self._snapshot.tree.limit(need.team))
         return {need.team: most} if has_rivals else {}
 

@@ -7,7 +7,7 @@ from heapq import merge
 from typing import Literal, NamedTuple
 
 from gpuledger.model.requests import Request
-from gpuledger.queue.lanes.index import walk
+from gpuledger.queue.lanes.index import by_place
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.nodes.placing import could_ever_fit
@@ -115,7 +115,9 @@ def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> set[Lane]:
     found: set[Lane] = set()
     for claim in snapshot.tree.levels(team.account):
         lanes = [
-            lane for lane in walk(team.within(claim)) if not kept_from(snapshot, lane) and _is_possible(snapshot, lane)
+            lane
+            for lane in by_place(team.within(claim))
+            if not kept_from(snapshot, lane) and _is_possible(snapshot, lane)
         ]
         keeper = team.keeper_of(claim) if lanes else None
         found.update(lane for lane in lanes if not keeper or place_in_line(snapshot, lane) <= keeper.place)
@@ -137,7 +139,7 @@ def _needs_of(snapshot: Snapshot, team: Team, lanes: set[Lane]) -> Iterator[Need
     """Releases the team's line on paper, for as long as it fits a guarantee and the team's own limits."""
     what_if, kept, account = snapshot.what_if(), dict[Account, Place](), team.account
     room = max(snapshot.balance(level).free for level in snapshot.tree.levels(account))
-    line = ((place, lane) for lane in walk(team.branches) for place in _front(lane, room))
+    line = ((place, lane) for lane in by_place(team.branches) for place in _front(lane, room))
     in_line = ((place_in_line(snapshot, lane, place), lane) for place, lane in line)
     for place, lane in sorted(in_line, key=lambda each: each[0]):
         demand, claim = lane.demand, claim_of(what_if, account, lane.demand)

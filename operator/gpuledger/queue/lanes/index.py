@@ -20,21 +20,24 @@ from gpuledger.queue.quotas.tree import Stop
 
 Test = Callable[[Balance, Demand], bool]
 _PLACE = itemgetter(0)
+_NO_LINE, _NO_DEMAND = Line(), Demand(0, 0, 0)
 
 
 class Shape(NamedTuple):
     """What all the lanes below a branch have in common. With one priority, their first request is also their oldest."""
 
-    line: Line = Line()
-    demand: Demand = Demand(0, 0, 0)
-    minus_priority: float = 0
+    line: Line
+    demand: Demand
+    minus_priority: float
 
 
 @dataclass(slots=True, eq=False)
 class Branch:
     parent: "Branch | None" = None
     key: Hashable = None
-    shape: Shape = field(default=Shape())
+    line: Line = _NO_LINE
+    demand: Demand = _NO_DEMAND
+    """Of all its lanes, if it is at or below a shape."""
     account: Account | None = None
     crossed: bool = False
     passes: bool = True
@@ -49,7 +52,8 @@ class Branch:
     def first(self) -> Place:
         return self.listed[0][0]
 
-    def passing(self) -> "list[Branch]":
+    def below(self) -> "list[Branch]":
+        """Its children that have a passing lane, in order."""
         return [below for _, below in self.listed if isinstance(below, Branch)]
 
     def upwards(self) -> "Iterator[Branch]":
@@ -60,7 +64,7 @@ class Branch:
 
     def deciding(self, account: Account) -> "Branch":
         """The branch at or above this one in which all lanes ask the same of this account."""
-        return next(each for each in self.upwards() if each.account == account or each.key is each.shape)
+        return next(each for each in self.upwards() if each.account == account or isinstance(each.key, Shape))
 
     def unlist(self, place: Place, item: "Branch | Lane") -> None:
         del self.listed[self.listed.index((place, item), bisect_left(self.listed, place, key=_PLACE))]
@@ -70,8 +74,8 @@ class Branch:
         return False
 
 
-def walk(tops: Iterable[Branch], closed_to: Callable[[Lane], Iterable[Account]] = lambda _: ()) -> Iterator[Lane]:
-    """The passing lanes, by place. After a lane to which an account is closed, it skips the like of it there."""
+def by_place(tops: Iterable[Branch], closed_to: Callable[[Lane], Iterable[Account]] = lambda _: ()) -> Iterator[Lane]:
+    """The passing lanes. After a lane to which an account is closed, it skips the like of it there."""
     heap = sorted((top.first(), top, 0) for top in tops)
     skipped: set[Branch] = set()
     while heap:
@@ -118,7 +122,7 @@ class LaneIndex:
     def review(self, account: Account) -> list[Branch]:
         """Call it whenever the balance changes in an account of `branches`. Returns those that this has turned."""
         balance, test = self._balance_of(account), self._test_in(account)
-        turned = [branch for branch in self.branches[account] if test(balance, branch.shape.demand) != branch.passes]
+        turned = [branch for branch in self.branches[account] if test(balance, branch.demand) != branch.passes]
         for branch in turned:
             branch.passes = not branch.passes
             self._pass_up(branch)
@@ -140,7 +144,7 @@ class LaneIndex:
         return self._in_quota if account.scope == "total" else self._in_allowance
 
     def _grow(self, parent: Branch, key: Hashable, shape: Shape) -> Branch:
-        child = parent.children[key] = Branch(parent, key, shape)
+        child = parent.children[key] = Branch(parent, key, shape.line, shape.demand)
         if isinstance(key, Stop):
             child.account, child.crossed = key
             child.passes = self._test_in(key.account)(self._balance_of(key.account), shape.demand)

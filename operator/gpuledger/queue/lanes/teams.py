@@ -37,12 +37,12 @@ class Teams:
 
     def file(self, team: Account, round_: int, row: Hashable, branch: Branch, key: Callable[[Branch], Any]) -> None:
         self._filed[team].append((round_, row, branch))
-        rows = self.rows[round_].setdefault(Ask(team.quota, branch.shape.demand), {})
+        rows = self.rows[round_].setdefault(Ask(team.quota, branch.demand), {})
         insort(rows.setdefault(row, []), branch, key=key)
 
     def unfile(self, team: Account) -> None:
         for round_, row, branch in self._filed.pop(team, ()):
-            rows = self.rows[round_][ask := Ask(team.quota, branch.shape.demand)]
+            rows = self.rows[round_][ask := Ask(team.quota, branch.demand)]
             rows[row].remove(branch)
             if not rows[row]:
                 del rows[row]

@@ -1,10 +1,10 @@
 """The lanes, and the indexes of them that a decision reads."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from gpuledger.model.requests import GroupKey
 from gpuledger.queue.counting import Sets
-from gpuledger.queue.lanes.index import Branch, LaneIndex, walk
+from gpuledger.queue.lanes.index import Branch, LaneIndex, by_place
 from gpuledger.queue.lanes.lane import Lane, LaneKey
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.lanes.teams import Teams
@@ -25,14 +25,22 @@ class Waiting:
         self._skipped: Sets[Account, Branch] = Sets()
         self.teams = Teams()
 
-    def lines_with_room(self, pool: str | None = None) -> list[Branch]:
-        """The pools, and the lines outside them. Or the lines of one pool's teams, which need no room in the pool."""
-        top = self._with_room.root.children.get(pool) if pool else self._with_room.root
-        return top.passing() if top else []
+    @property
+    def has_groups_or_services(self) -> bool:
+        return bool(self.of_owner)
+
+    def with_room(self) -> list[Branch]:
+        """The pools, and the lines outside them. A team's lanes need no room in its pool to be below these."""
+        return self._with_room.root.below()
+
+    def teams_of(self, pool: str) -> Iterator[Account | None]:
+        """Those that have a lane with room."""
+        top = self._with_room.root.children.get(pool)
+        return (each.line.team for _, each in top.listed if isinstance(each, Branch)) if top else iter(())
 
     def of_team(self, pool: str, team: Account) -> list[Branch]:
         top = self._with_room.root.children.get(pool)
-        return top.children[team].passing() if top and team in top.children else []
+        return top.children[team].below() if top and team in top.children else []
 
     def keepers_for(self, account: Account) -> Collection[Branch]:
         """Where they pass, these could start in the end if this account's freed GPUs were kept for them."""
@@ -76,9 +84,9 @@ class Waiting:
         for index in self._indexes:
             for turned in index.review(account) if account in index.branches else ():
                 if index is self._with_room:
-                    self.teams.stale.add(turned.shape.line.team)
+                    self.teams.stale.add(turned.line.team)
                 elif not turned.passes:
-                    for former_keeper in walk([turned]):
+                    for former_keeper in by_place([turned]):
                         self.bring_back(former_keeper.key.enforced)
         if account in self._skipped:
             self.bring_back([account])

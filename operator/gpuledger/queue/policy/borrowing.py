@@ -90,7 +90,7 @@ def _wanted_of(snapshot: Snapshot, level: Account) -> int:
         asks = rows_in(snapshot, None, Round.OTHER)
         demands = [ask.demand for ask in asks if level in tree.pools[ask.pool].above]
     else:
-        demands = [each.shape.demand for each in snapshot.branches_of(level)]
+        demands = [each.demand for each in snapshot.branches_of(level)]
     waiting = tallies.waiting_by_size[level].items() if any(each.whole <= guarantee for each in demands) else ()
     sizes = (*tallies.used_by_size[level].items(), *waiting)
     return min(guarantee, sum(gpus for size, gpus in sizes if size <= guarantee))

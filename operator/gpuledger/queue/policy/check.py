@@ -44,7 +44,8 @@ def check_lane(snapshot: Snapshot, lane: Lane) -> Verdict:
     return Verdict(tuple(waits))
 
 
-verdict_on = once(check_lane)
+check_head = once(check_lane)
+"""The same, for the snapshot as it is."""
 
 
 def _hopeless(lane: Lane, balances: dict[Account, Balance]) -> tuple[Wait, ...]:

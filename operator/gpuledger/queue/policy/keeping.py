@@ -6,7 +6,7 @@ Such a request is a keeper. Nothing is set apart for it: a later request just ma
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from gpuledger.queue.lanes.index import Branch, walk
+from gpuledger.queue.lanes.index import Branch, by_place
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.borrowing import fits_beside_guarantees
@@ -29,10 +29,10 @@ def first_keeper(snapshot: Snapshot, branches: Iterable[Branch], account: Accoun
     """Of these, which lack room. Users' shares under FairShare compare only within a line."""
 
     def places(branch: Branch) -> Iterator[Place | None]:
-        if branch.shape.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
+        if branch.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
             yield branch.first().before_all()
-        elif own_line and branch.shape.line.fair:
-            yield from (keeps_from(snapshot, place_in_line(snapshot, lane), account) for lane in walk([branch]))
+        elif own_line and branch.line.fair:
+            yield from (keeps_from(snapshot, place_in_line(snapshot, lane), account) for lane in by_place([branch]))
         else:
             yield keeps_from(snapshot, branch.first(), account)
 
@@ -72,9 +72,9 @@ def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place
 def _waiting_for_nodes(snapshot: Snapshot, line: Line, team: Account) -> list[tuple[Place, Demand]]:
     guarantee, found = snapshot.balance(team), []
     for branch in snapshot.branches_of(team):
-        demand = branch.shape.demand
+        demand = branch.demand
         if demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
-            first = min(place_in_line(snapshot, lane) for lane in islice(walk([branch]), None if line.fair else 1))
+            first = min(place_in_line(snapshot, lane) for lane in islice(by_place([branch]), None if line.fair else 1))
             if place := first if guarantee.fits(demand) else keeps_from(snapshot, first, team):
                 found.append((place, demand))
     return found
@@ -89,8 +89,8 @@ def keepers_in(
     The teams of the pool `in_turns` are left out, since its turns decide among them.
     """
     left = snapshot.balance(account).after(demand)
-    lacking = [each for each in _possible_keepers(snapshot, account, in_turns) if not left.fits(each.shape.demand)]
-    own = [each for each in lacking if line.fair and each.shape.line == line]
+    lacking = [each for each in _possible_keepers(snapshot, account, in_turns) if not left.fits(each.demand)]
+    own = [each for each in lacking if line.fair and each.line == line]
     others = (each for each in lacking if each not in own)
     return first_keeper(snapshot, others, account, own_line=False), first_keeper(snapshot, own, account, own_line=True)
 
@@ -101,21 +101,21 @@ def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None
     return [
         each
         for each in snapshot.state.waiting.keepers_for(account)
-        if each.listed and not (in_turns and each.shape.line.pool == in_turns)
-        if _has_cause(snapshot, each, balance) and keeps_by_count(snapshot, each.shape.demand, account)
+        if each.listed and not (in_turns and each.line.pool == in_turns)
+        if _has_cause(snapshot, each, balance) and keeps_by_count(snapshot, each.demand, account)
         if all(above.passes for above in each.upwards())
-        if not (team := each.shape.line.team) or fits_beside_guarantees(snapshot, team, each.shape.demand)
+        if not (team := each.line.team) or fits_beside_guarantees(snapshot, team, each.demand)
     ]
 
 
 def _has_cause(snapshot: Snapshot, branch: Branch, balance: Balance) -> bool:
     """A request also keeps the room that it has, if that would be gone when a crossed account or a node has some."""
-    demand = branch.shape.demand
+    demand = branch.demand
     return branch.crossed or not balance.fits(demand) or outlook_of(snapshot, demand) == "later"
 
 
-def in_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:
+def in_line_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:
     """The lanes below these branches of one line. It may leave out those from which room is plainly kept."""
-    if branches and branches[0].shape.line.fair:
-        return sorted(walk(branches), key=lambda lane: place_in_line(snapshot, lane))
-    return walk(branches, lambda lane: kept_from(snapshot, lane))
+    if branches and branches[0].line.fair:
+        return sorted(by_place(branches), key=lambda lane: place_in_line(snapshot, lane))
+    return by_place(branches, lambda lane: kept_from(snapshot, lane))

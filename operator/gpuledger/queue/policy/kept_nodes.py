@@ -70,7 +70,7 @@ def finds_no_node(snapshot: Snapshot, top: str, demand: Demand, rank: Rank) -> b
     def is_surely_ahead(keeper: Contender) -> bool:
         if keeper.rank.round != rank.round or not (keeper.line.pool == top and keeper.line.team):
             return keeper.rank.round < rank.round
-        own = (each for each in snapshot.branches_of(keeper.line.team) if each.shape.demand == demand)
+        own = (each for each in snapshot.branches_of(keeper.line.team) if each.demand == demand)
         is_first_in_team = not any(keeper.line.fair or each.first() < keeper.in_line for each in own)
         return keeper.rank.score < rank.score or (keeper.rank < rank and is_first_in_team)
 

@@ -13,7 +13,7 @@ from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.lanes.teams import Ask
 from gpuledger.queue.nodes.wants import Want, Wants, want_of
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, lacking_pool
-from gpuledger.queue.policy.keeping import in_order, keeps_from, kept_from
+from gpuledger.queue.policy.keeping import in_line_order, keeps_from, kept_from
 from gpuledger.queue.policy.nodes import outlook, outlook_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim, rank_of, rank_under_way
 from gpuledger.queue.policy.teams import by_rank, rows_in, teams_in
@@ -122,8 +122,8 @@ def _promised(snapshot: Snapshot) -> Iterator[Contender]:
 
 def _branches_out_of_turn(snapshot: Snapshot) -> Iterator[Branch]:
     """Those outside pools, and those of the teams that have a request under way, or an heir."""
-    for line in snapshot.state.waiting.lines_with_room():
-        yield from () if line.shape.line.pool else line.passing()
+    for branch in snapshot.state.waiting.with_room():
+        yield from () if branch.line.pool else branch.below()
     with_heirs = (lane.key.line.team for heir in promises(snapshot) for lane in promised_lanes(snapshot, heir))
     for team in sorted({*teams_in(snapshot, None, Round.UNDER_WAY), *filter(None, with_heirs)}):
         yield from snapshot.branches_of(team)
@@ -142,7 +142,7 @@ def _in_pools(snapshot: Snapshot, round_: Round, is_next: Callable[[str, Wants],
 
 
 def _keeper_in(snapshot: Snapshot, branch: Branch) -> Contender | None:
-    lanes = in_order(snapshot, [branch]) if _lacks_nodes(snapshot, branch.shape.demand) else ()
+    lanes = in_line_order(snapshot, [branch]) if _lacks_nodes(snapshot, branch.demand) else ()
     lane = next((lane for lane in lanes if not kept_from(snapshot, lane)), None)
     return _as_keeper(snapshot, lane) if lane else None
 

@@ -7,7 +7,7 @@ from gpuledger.model.requirements import Requirement
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import Placement, areas, find
 from gpuledger.queue.policy.borrowing import claim_of
-from gpuledger.queue.policy.check import verdict_on
+from gpuledger.queue.policy.check import check_head
 from gpuledger.queue.policy.kept_nodes import keeps_ahead_of, nodes_for, room_beside, unkept_nodes_for
 from gpuledger.queue.policy.turns import turns_in
 from gpuledger.queue.snapshot import Snapshot
@@ -24,13 +24,13 @@ class Seat(NamedTuple):
     pin: tuple[Requirement, ...]
 
 
-def best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
+def on_best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
     """Of the lanes in which that request could go now: within a guarantee, on a present node, by its preference."""
 
     def may_go(lane: Lane) -> bool:
         is_first = lane.first() == fitting.first() and not lane.behind
         has_turn = not lane.key.line.pool or turns_in(snapshot, lane.key.line.pool).next is lane
-        return lane is fitting or (is_first and has_turn and verdict_on(snapshot, lane).fits)
+        return lane is fitting or (is_first and has_turn and check_head(snapshot, lane).fits)
 
     def drawbacks(lane: Lane) -> tuple[bool, bool, int]:
         is_guaranteed = lane.key.line.team and claim_of(snapshot, lane.key.line.team, lane.demand)

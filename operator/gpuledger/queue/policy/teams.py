@@ -64,8 +64,8 @@ def rows_in(snapshot: Snapshot, top: str | None, round_: Round) -> dict[Ask, Row
 
 
 def team_of(branch: Branch) -> Account:
-    assert branch.shape.line.team
-    return branch.shape.line.team
+    assert branch.line.team
+    return branch.line.team
 
 
 @once
@@ -73,8 +73,7 @@ def filed_teams(snapshot: Snapshot) -> Teams:
     """Files again those that have changed since the last decision."""
     waiting, teams = snapshot.state.waiting, snapshot.state.waiting.teams
     if not teams.is_filled:
-        tops = (top for top in waiting.lines_with_room() if top.shape.line.pool)
-        teams.is_filled, teams.stale = True, {team_of(line) for top in tops for line in top.passing()}
+        teams.is_filled, teams.stale = True, {team for pool in snapshot.tree.pools for team in waiting.teams_of(pool)}
     stale = sorted(team for team in teams.stale if team and team.quota in snapshot.tree.pools)
     teams.stale.clear()
     for team in stale:
@@ -89,7 +88,7 @@ def filed_teams(snapshot: Snapshot) -> Teams:
 
 
 def _rows_for(snapshot: Snapshot, team: Account, branch: Branch) -> Iterator[tuple[Round, object]]:
-    guarantee, demand = snapshot.balance(team), branch.shape.demand
+    guarantee, demand = snapshot.balance(team), branch.demand
     if demand.jumps_the_line:
         yield Round.UNDER_WAY, None
     if guarantee.fits(demand):

@@ -15,7 +15,7 @@ from gpuledger.queue.policy.borrowing import (
     fits_pool,
     lacking_pool,
 )
-from gpuledger.queue.policy.keeping import first_keeper, in_order, kept_from
+from gpuledger.queue.policy.keeping import first_keeper, in_line_order, kept_from
 from gpuledger.queue.policy.kept_nodes import finds_no_node, keeps_ahead_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim
 from gpuledger.queue.policy.passing import held_back
@@ -54,6 +54,10 @@ def turns_in(snapshot: Snapshot, pool: str) -> Turns:
     return Turns(None, keeping)
 
 
+def has_free_gpus(snapshot: Snapshot, pool: str) -> bool:
+    return all(balance.used < balance.limit for balance in map(snapshot.balance, snapshot.tree.pools[pool].shared))
+
+
 def keeper_over(snapshot: Snapshot, pool: str) -> Turn | None:
     """The turn for which the free GPUs of this pool, or of one above it, are kept."""
     own = snapshot.tree.pools[pool]
@@ -75,13 +79,13 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     yield from _oldest_first([team.booked_turn() for team in under_way])
     yield from _heirs(snapshot, pool)
 
-    # 2. Requests within their team's guarantee, and then within a department's. Freed GPUs are kept for them at once.
+    # 2 and 3. Within a team's guarantee, and then within a department's. In each, those that can start pass keepers.
     for round_ in (Round.GUARANTEED, Round.WITHIN_DEPARTMENT):
         if rows_in(snapshot, pool, round_):
             yield from (turn for turn in in_round(round_, _could_start) if turn.lane)
             yield from in_round(round_, _could_start_or_keep)
 
-    # 3. Started groups that lack room.
+    # Started groups that lack room keep it from all borrowers.
     yield from _oldest_first([team.incomplete_turn() for team in under_way])
 
     # 4. Borrowers, by what their departments and teams have borrowed.
@@ -146,7 +150,7 @@ class Team:
         self._snapshot, self.account, self.branches = snapshot, account, snapshot.branches_of(account)
 
     def booked_turn(self) -> Turn | None:
-        return self._first([each for each in self.branches if each.shape.demand.jumps_the_line and self._fits(each)])
+        return self._first([each for each in self.branches if each.demand.jumps_the_line and self._fits(each)])
 
     def guaranteed_turn(self, claim: Account) -> Turn | None:
         if not ((branches := self.within(claim)) and (first := self._first(branches)) and first.lane):
@@ -159,7 +163,7 @@ class Team:
         return Turn(self.account, first.place, None, kept_in, claim)
 
     def incomplete_turn(self) -> Turn | None:
-        return self._keeper([each for each in self.branches if each.shape.demand.completes_group])
+        return self._keeper([each for each in self.branches if each.demand.completes_group])
 
     def borrowing_turn(self) -> Turn | None:
         if self.account in barred_teams(self._snapshot):
@@ -171,22 +175,22 @@ class Team:
         snapshot, guarantee = self._snapshot, self._snapshot.balance(claim)
         if guarantee.used >= guarantee.limit or (claim != self.account and self.account in barred_teams(snapshot)):
             return []
-        fitting = (each for each in self.branches if guarantee.fits(each.shape.demand))
-        return [each for each in fitting if could_fit_pool(snapshot, self.account, each.shape.demand)]
+        fitting = (each for each in self.branches if guarantee.fits(each.demand))
+        return [each for each in fitting if could_fit_pool(snapshot, self.account, each.demand)]
 
     def keeper_of(self, claim: Account) -> Turn | None:
         """A large pod that the guarantee could hold alone must not be starved by its own team's small ones."""
         guarantee = self._snapshot.balance(claim)
-        lacking = (each for each in self.branches if not guarantee.fits(each.shape.demand))
-        return self._keeper([each for each in lacking if each.shape.demand.whole <= guarantee.limit])
+        lacking = (each for each in self.branches if not guarantee.fits(each.demand))
+        return self._keeper([each for each in lacking if each.demand.whole <= guarantee.limit])
 
     def _fits(self, branch: Branch) -> bool:
-        return fits_pool(self._snapshot, self.account, branch.shape.demand)
+        return fits_pool(self._snapshot, self.account, branch.demand)
 
     def _first(self, branches: list[Branch]) -> Turn | None:
         """The first of these from which no room is kept, and that lacks nothing, or lacks room by count."""
         snapshot = self._snapshot
-        for lane in in_order(snapshot, branches):
+        for lane in in_line_order(snapshot, branches):
             if kept_from(snapshot, lane):
                 continue
             if lacking_pool(snapshot, self.account, lane.demand) or not held_back(snapshot, lane):
@@ -197,8 +201,8 @@ class Team:
         """The first of these that lacks room in a pool, and may have it kept."""
         snapshot, turns = self._snapshot, []
         for branch in branches:
-            pool = lacking_pool(snapshot, self.account, branch.shape.demand)
-            is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.shape.demand)
+            pool = lacking_pool(snapshot, self.account, branch.demand)
+            is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.demand)
             if is_hopeful and (place := first_keeper(snapshot, [branch], self.account, own_line=True)):
                 turns.append(Turn(self.account, place, None, pool))
         return min(turns, key=lambda turn: turn.place, default=None)
