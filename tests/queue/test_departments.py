@@ -296,3 +296,20 @@ def test_a_project_whose_only_pod_has_ended_is_no_typing_error():
     world.quota("a", 1, match={"project": "a"})
     world.delete(world.add("a"))
     assert world.explain().unmatched() == {}
+
+
+def test_a_teams_large_pod_keeps_the_pool_though_a_younger_one_keeps_only_their_department():
+    world = World()
+    world.quota("main", 16)
+    world.quota("d1", 8, pool="main", guaranteed=8)
+    world.quota("d2", 16, pool="main")
+    for team, guaranteed, department in (("a", 4, "d1"), ("b", 4, "d1"), ("e", 0, "d1"), ("c", 0, "d2")):
+        world.team(team, guaranteed, pool=department)
+    for team, gpus in (("a", 2), ("e", 3), ("c", 10)):
+        world.run(team, gpus)
+    large = world.add("a", 3)
+    world.wait(400)
+    for team, gpus in (("b", 4), ("a", 2)):
+        world.add(team, gpus)
+    (borrower,) = world.run("c")
+    assert [(wait.reason, wait.kept_for.id) for wait in world.waits(borrower)] == [("guarantee", large)]

@@ -186,3 +186,21 @@ def test_the_node_that_is_kept_does_not_depend_on_what_changed_last():
         for limit in (0, 8):
             world.quota(model.lower(), limit, match={"gpuModel": model})
         assert "a0 is kept for it" in world.explain().node_note("large")
+
+
+@pytest.mark.parametrize(("preferred", "other"), [(H100, A100), (A100, H100)])
+def test_of_two_pools_that_rank_a_pod_alike_that_of_its_preferred_model_keeps_a_node(preferred, other):
+    world = two_models()
+    for model, node in (("A100", "a0"), ("H100", "h0")):
+        world.quota(f"b-{model}", 8, match={"project": "b", "gpuModel": model}, pool=model.lower())
+        world.hold("a", node, 4)
+    wish = {
+        "weight": 1,
+        "preference": {"matchExpressions": [{"key": PRODUCT, "operator": "In", "values": [preferred]}]},
+    }
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [wish]}}
+    world.create("large", 8, project="c", affinity=affinity)
+    world.wait(AFTER)
+    for product in (preferred, other):
+        world.create(product, project="d", affinity=accepting(product))
+    assert world.settle() == [other]

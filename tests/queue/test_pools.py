@@ -273,3 +273,18 @@ def test_a_pool_may_be_deleted_while_room_in_it_is_kept_for_a_replacement():
     world.run("b")
     world.wait(60)
     assert world.released_at(*world.run("b"))
+
+
+def test_a_new_node_that_raises_a_lending_limit_in_percent_lets_a_large_borrower_keep_room():
+    world = World()
+    world.node("n0", gpus=8)
+    world.quota("main", 16, nodes="Autoscaled")
+    world.team("a", 8, lendingLimit="50%")
+    world.team("c", 4)
+    for team in "cb":
+        world.run(team, 4)
+    large = world.add("b", 10)
+    world.wait(400)
+    assert world.reason(large) == "crowded-out"
+    world.node("n1", gpus=8)
+    assert world.reason(large) == "full"

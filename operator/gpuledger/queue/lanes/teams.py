@@ -17,7 +17,7 @@ class Ask(NamedTuple):
 
 
 Rows = dict[Hashable, list[Branch]]
-"""Time does not change the order within a row."""
+"""Time keeps the order within a row, until two teams' past loans have faded to a tie."""
 
 
 class Teams:
@@ -28,11 +28,11 @@ class Teams:
         """Call it after any change that is not one team's."""
         self.is_filled = False
         self.stale: set[Account | None] = set()
-        """Those whose pods have changed since they were filed."""
+        """The teams and departments whose pods or balances have changed since they were filed."""
         self.rows: defaultdict[int, dict[Ask, Rows]] = defaultdict(dict)
         """For each round."""
         self.in_demand: defaultdict[str, dict[str, int]] = defaultdict(dict)
-        """By pool: how much of each member's guarantee, as far as that has been worked out."""
+        """By pool and member: the guaranteed GPUs that are used or waited for, where that has been worked out."""
         self._filed: defaultdict[Account, list[tuple[int, Hashable, Branch]]] = defaultdict(list)
 
     def file(self, team: Account, round_: int, row: Hashable, branch: Branch, key: Callable[[Branch], Any]) -> None:

@@ -130,9 +130,9 @@ def _branches_out_of_turn(snapshot: Snapshot) -> Iterator[Branch]:
 
 
 def _in_pools(snapshot: Snapshot, round_: Round, is_next: Callable[[str, Wants], bool]) -> Iterator[Contender]:
-    def look_at(branch: Branch) -> tuple[Rank, Contender] | None:
+    def look_at(branch: Branch) -> tuple[tuple[object, ...], Contender] | None:
         keeper = _keeper_in(snapshot, branch)
-        return (keeper.rank, keeper) if keeper and keeper.rank.round == round_ else None
+        return (_order(keeper), keeper) if keeper and keeper.rank.round == round_ else None
 
     def is_hopeful(ask: Ask, _: Rank) -> bool:
         wants = ask.demand.wants if _lacks_nodes(snapshot, ask.demand) else None

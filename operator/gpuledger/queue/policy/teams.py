@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from heapq import heappop, heappush, merge
 from itertools import count, takewhile
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.places import Place
@@ -22,12 +22,13 @@ def by_rank(
     snapshot: Snapshot,
     top: str | None,
     round_: Round,
-    look_at: Callable[[Branch], tuple[Rank, Found] | None],
+    look_at: Callable[[Branch], tuple[tuple[Any, ...], Found] | None],
     is_hopeful: Callable[[Ask, Rank], bool],
 ) -> Iterator[Found]:
     """What is found in the branches, the best first. One is looked at only if nothing found so far is ahead of it.
 
-    Once an ask is not hopeful at some rank, the branches behind that are left out.
+    `look_at` gives its find a rank, perhaps with a tie-breaker after it, which is never ahead of `_best_rank`. Once an
+    ask is not hopeful at some rank, the branches behind that are left out.
     """
     asks = rows_in(snapshot, top, round_)
     if not (hopeful := {ask for ask in asks if is_hopeful(ask, Rank(round_, (), _FRONT))}):
@@ -37,7 +38,7 @@ def by_rank(
         return ((_best_rank(snapshot, round_, each), ask, each) for each in takewhile(lambda _: ask in hopeful, row))
 
     rows = (ranked(ask, row) for ask in asks if ask in hopeful for row in asks[ask].values())
-    found, number = list[tuple[Rank, int, Found]](), count()
+    found, number = list[tuple[tuple[Any, ...], int, Found]](), count()
     for rank, ask, branch in merge(*rows, key=lambda each: each[0]):
         while found and found[0][0] < rank:
             yield heappop(found)[-1]
@@ -55,12 +56,13 @@ def teams_in(snapshot: Snapshot, top: str | None, round_: Round) -> set[Account]
 
 def rows_in(snapshot: Snapshot, top: str | None, round_: Round) -> dict[Ask, Rows]:
     """In that pool with its departments, or in all."""
-    pools = snapshot.tree.pools
-    if round_ == Round.WITHIN_DEPARTMENT:
-        asks = rows_in(snapshot, top, Round.OTHER).items() if snapshot.tree.has_departments else ()
-        return {a: rows for a, rows in asks if any(snapshot.balance(e).fits(a.demand) for e in pools[a.pool].above)}
-    filed = filed_teams(snapshot).rows[round_]
-    return {ask: rows for ask, rows in filed.items() if pools[ask.pool].top == top} if top and filed else filed
+    pools, asks = snapshot.tree.pools, filed_teams(snapshot).rows[round_]
+    if asks and top:
+        asks = {ask: rows for ask, rows in asks.items() if pools[ask.pool].top == top}
+    if asks and round_ == Round.WITHIN_DEPARTMENT:
+        levels = {ask: map(snapshot.balance, pools[ask.pool].above) for ask in asks}
+        asks = {ask: rows for ask, rows in asks.items() if any(each.fits(ask.demand) for each in levels[ask])}
+    return asks
 
 
 def team_of(branch: Branch) -> Account:
@@ -94,12 +96,22 @@ def _rows_for(snapshot: Snapshot, team: Account, branch: Branch) -> Iterator[tup
     if guarantee.fits(demand):
         yield Round.GUARANTEED, None
     # With the same loan and weight, what two teams have borrowed lately fades alike.
-    yield Round.OTHER, (max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team))
+    pace = max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team)
+    if snapshot.tree.pools[team.quota].above:
+        yield Round.WITHIN_DEPARTMENT, pace
+    yield Round.OTHER, pace
 
 
 def _best_rank(snapshot: Snapshot, round_: Round, branch: Branch) -> Rank:
-    borrowed = _borrowed_by(snapshot, team_of(branch)) if round_ > Round.GUARANTEED else ()
-    return Rank(round_, borrowed, branch.first().among_teams())
+    """A branch that is within a guarantee may give its turn to an older, larger request of its team."""
+    team = team_of(branch)
+    place = branch.first().among_teams() if round_ == Round.OTHER else _oldest_of(snapshot, team)
+    return Rank(round_, _borrowed_by(snapshot, team) if round_ > Round.GUARANTEED else (), place)
+
+
+@once
+def _oldest_of(snapshot: Snapshot, team: Account) -> Place:
+    return min(each.first().among_teams() for each in snapshot.branches_of(team))
 
 
 _borrowed_by = once(borrowed_by)

@@ -50,7 +50,6 @@ class QuotaTree:
         """The pool of each member."""
         self.pools: dict[str, Pool] = {}
         """Each before the departments in it."""
-        self.has_departments = False
         self.without_match: set[str] = set()
         self.reclaiming: dict[str, Reclaim] = {}
         """The pools in which loans are taken back, by their own rule or by one above them."""
@@ -87,7 +86,6 @@ class QuotaTree:
         self.pools = {}
         for pool in sorted(members, key=lambda pool: (len(list(self.lineage(pool))), pool)):
             self.pools[pool] = self._pool(pool, frozenset(members[pool]))
-        self.has_departments = not self.pools.keys().isdisjoint(self.parents)
         rules = {pool: [each.reclaim for each in self.lineage(pool) if each.reclaim] for pool in self.pools}
         self.reclaiming = {pool: each[0] for pool, each in rules.items() if each}
         self.projects = {each.match.project for each in quotas.values()}
@@ -97,7 +95,8 @@ class QuotaTree:
 
     def review(self) -> set[str]:
         """Works out all that depends on the nodes. Returns the quotas that this may have changed, with their pools."""
-        quotas, gpus, all_nodes, guarantees = self.quotas, self.cluster_gpus, self.all_nodes, self.guarantees
+        quotas, gpus = self.quotas, self.cluster_gpus
+        all_nodes, guarantees, unlent = self.all_nodes, self.guarantees, self.unlent
         self._limits = {name: quota.limit.gpus(gpus) for name, quota in quotas.items()}
         on_nodes = [each for each in quotas.values() if each.nodes or each.describes_hardware]
         self.nodes = {each.name: each.nodes or self._nodes_of(each) for each in on_nodes}
@@ -108,7 +107,9 @@ class QuotaTree:
             self._divide(name, pool)
         changed = {name for name, quota in quotas.items() if quota.has_a_percentage}
         changed.update(account.quota for account in all_nodes.keys() ^ self.all_nodes.keys())
-        changed.update(name for name, _ in guarantees.items() ^ self.guarantees.items())
+        changed.update(
+            name for name, _ in (guarantees.items() ^ self.guarantees.items()) | (unlent.items() ^ self.unlent.items())
+        )
         return changed.union(filter(None, map(self.parents.get, changed)))
 
     def size(self, pool: str) -> int:

@@ -154,12 +154,13 @@ class State:
         self.recount()
         if now < (began_at := self.now):
             self.waiting.bring_back()  # A large request may be too young again to keep room.
+            self.waiting.teams.forget()
         while self.next_due <= now:
             self.now = max(self.now, self.next_due)
             self._apply_what_is_due()
         if now // 3600 != began_at // 3600:
             self.memory.forget_what_has_faded(now)
-            self.waiting.teams.forget()
+            self.waiting.teams.forget()  # Also since a standby never files them, and so never clears the stale ones.
         self.now = now
         self.evidence.expire(now)
 
