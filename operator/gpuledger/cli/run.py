@@ -155,6 +155,8 @@ def run(
 
     _configure_logs(log_format)
     _configure_memory()
+    # The loop and the webhooks' thread wait this long for a busy thread, at each of a request's many reads and writes.
+    sys.setswitchinterval(0.001)
     uvloop.run(run_operator(settings))
 
 
