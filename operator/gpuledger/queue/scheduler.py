@@ -1,14 +1,15 @@
 """Who goes next, and why. The words are in docs/reference/glossary.md.
 
-A step goes through the heads of the lanes in order, and releases the first that passes the check.
+A step goes through the heads of the lanes in order, and releases the first that passes the check, onto the fullest
+node that can take it. Failing that, it closes a booking that is no longer needed, or evicts.
 
 ORDER. Members of started groups, and replacements, come first. The others go by priority, and then by age. A bump is
-the highest priority. A FairShare quota or a pool stands in this order where its first request does, and then chooses:
+the highest priority. A FairShare quota or a pool has the place of its first request in this order, and then chooses:
 
 - FairShare takes, within a priority, the user who holds least. Recent use counts too.
 - A pool goes by rounds, in which priority counts only within a team (policy/turns.py):
   1. members of started groups, replacements, and heirs;
-  2. requests within their team's guarantee, the oldest first;
+  2. requests within their team's guarantee: of each team's first, the oldest;
   3. requests within their department's guarantee, in the order of round 4;
   4. borrowers: the department, and in it the team, with the least loan for its weight. Recent use counts too.
 
@@ -17,13 +18,14 @@ a request that is ahead of it in the order (policy/check.py).
 
 KEEPING. A head that lacks room is passed over, and in a pool the turn goes on. It becomes a keeper after
 `--reserve-after`, or at once if it is bumped or within a guarantee. The GPUs that it needs are then kept from all
-behind it (policy/keeping.py). If it lacks a fixed node, only the nodes that are nearest to taking it are kept, and
-the others go on filling (policy/kept_nodes.py). In rounds 2 and 3, only kept nodes stop another team of that round.
+behind it (policy/keeping.py). If it lacks a fixed node, the emptiest one that suits it is kept instead, and the others
+go on filling (policy/kept_nodes.py). One exception spares idle GPUs: in rounds 2 and 3, another team's head of the
+same round may take kept GPUs, though no kept node.
 
-EVICTION comes only when no head can start, and only where a quota asks for it (eviction/). `timeouts` take holders
-that are overdue. For a request that has waited for the rule's `after`, `reclaim` takes borrowers if it is within a
-guarantee, and `preempt` takes its own team's lower priorities. Tasks go before services, then the lowest priority and
-the youngest. A group goes whole, and nobody goes unless the request would then start.
+EVICTION comes only when no head at all can start, and only where a quota asks for it (eviction/). `timeouts` take
+holders that do not start, run too long or are idle. Once a request has waited for the rule's `after`, `reclaim` takes
+borrowers for one within a guarantee, and `preempt` takes its own team's lower priorities. Services go last, and of the
+others the lowest priority and then the youngest first. A group goes whole, and nobody unless the request would start.
 """
 
 from collections import deque
@@ -51,7 +53,7 @@ def next_action(snapshot: Snapshot, *, evict: bool) -> Action | None:
     turned_away = []
     for lane in lanes_in_order(snapshot):
         if check_head(snapshot, lane).fits:
-            # A request that accepts several GPU models heads a lane for each. It goes to the fullest node that fits.
+            # A request that accepts several GPU models heads a lane for each.
             action = release_head_of(snapshot, on_best_model(snapshot, lane))
             break
         turned_away.append(lane)
@@ -60,7 +62,7 @@ def next_action(snapshot: Snapshot, *, evict: bool) -> Action | None:
 
 
 def lanes_in_order(snapshot: Snapshot) -> Iterator[Lane]:
-    """It leaves out those with a full account. They may still be keepers, which the check finds by itself."""
+    """Lanes with a full account are left out. They may still be keepers, which the check finds by itself."""
     waiting = snapshot.state.waiting
     if not (branches := waiting.with_room()):  # One for each pool, and for each line outside pools. They are in order.
         return
@@ -85,4 +87,4 @@ def _choice_of(snapshot: Snapshot, branch: Branch) -> Iterator[Lane]:
     if not (pool := branch.line.pool):
         yield from in_line_order(snapshot, [branch])  # A FairShare quota's lanes, by their users' use.
     elif has_free_gpus(snapshot, pool) and (lane := turns_in(snapshot, pool).next):
-        yield lane  # The first that can start in the pool's rounds, unless a keeper is ahead of it.
+        yield lane  # The first in the pool's rounds that can start, and from which nothing is kept.
