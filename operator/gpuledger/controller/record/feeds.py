@@ -1,6 +1,7 @@
 """Turns pods, nodes and quotas into rows for the ledger, from the view's events and from replayed ones."""
 
 import asyncio
+import time
 from typing import Generic
 
 from gpuledger.controller.record.replay import Recorder
@@ -21,6 +22,8 @@ PODS_A_TURN = 100
 WAITS_SECONDS = 3
 WAITS_PAUSE_SECONDS = 0.01
 """After each row. The reason of a whole backlog can change at once, and none of that is urgent."""
+_WAITS_SHARE = 0.02
+"""Of the loop's time. Without a pause, a release would wait for one batch of pods at each of its many awaits."""
 
 
 class Feed(Generic[Row]):
@@ -98,8 +101,9 @@ class PodFeed(Feed[Placement]):
             await asyncio.sleep(WAITS_SECONDS)
             uids = list(self._reasons)
             for start in range(0, len(uids), PODS_A_TURN):
+                began_at = time.thread_time()
                 written = self._record_new_reasons(uids[start : start + PODS_A_TURN]) if self._view.current else 0
-                await asyncio.sleep(written * WAITS_PAUSE_SECONDS)
+                await asyncio.sleep(written * WAITS_PAUSE_SECONDS + (time.thread_time() - began_at) / _WAITS_SHARE)
 
     def _record_new_reasons(self, uids: list[str]) -> int:
         explainer, written = self._view.queue.explain(), 0
