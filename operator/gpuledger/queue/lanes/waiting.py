@@ -1,6 +1,6 @@
 """The lanes, and the indexes of them that a decision reads."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 
 from gpuledger.model.requests import GroupKey
 from gpuledger.queue.counting import Sets
@@ -33,10 +33,10 @@ class Waiting:
         """The pools, and the lines outside them. A team's lanes need no room in its pool to be below these."""
         return self._with_room.root.below()
 
-    def teams_of(self, pool: str) -> Iterator[Account | None]:
+    def teams_of(self, pool: str) -> list[Account | None]:
         """Those that have a lane with room."""
         top = self._with_room.root.children.get(pool)
-        return (each.line.team for _, each in top.listed if isinstance(each, Branch)) if top else iter(())
+        return [each.line.team for each in top.below()] if top else []
 
     def of_team(self, pool: str, team: Account) -> list[Branch]:
         top = self._with_room.root.children.get(pool)

@@ -60,7 +60,7 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
 
 def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place | None:
     """While a pod waits for a node, its team's later ones may run elsewhere, but not use up its guarantee."""
-    if not (waiting := _waiting_for_nodes(snapshot, lane.key.line, team)):
+    if not (waiting := _waiting_for_nodes(snapshot, team)):
         return None
     guarantee, own = snapshot.balance(team), place_in_line(snapshot, lane)
     left, is_within = guarantee.after(lane.demand), guarantee.fits(lane.demand)
@@ -69,12 +69,13 @@ def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place
 
 
 @once
-def _waiting_for_nodes(snapshot: Snapshot, line: Line, team: Account) -> list[tuple[Place, Demand]]:
+def _waiting_for_nodes(snapshot: Snapshot, team: Account) -> list[tuple[Place, Demand]]:
     guarantee, found = snapshot.balance(team), []
     for branch in snapshot.branches_of(team):
         demand = branch.demand
         if demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
-            first = min(place_in_line(snapshot, lane) for lane in islice(by_place([branch]), None if line.fair else 1))
+            lanes = islice(by_place([branch]), None if branch.line.fair else 1)
+            first = min(place_in_line(snapshot, lane) for lane in lanes)
             if place := first if guarantee.fits(demand) else keeps_from(snapshot, first, team):
                 found.append((place, demand))
     return found
