@@ -89,7 +89,7 @@ class Lab:
             if self.is_closing or seconds >= int(metadata["annotations"]["soak/exit-seconds"]):
                 lifecycle.finish(self._api, body, 143)
         elif self.is_closing:
-            self._api.delete(pod_path(self.namespace, metadata["name"]))
+            self._delete(metadata["name"])
         elif phase == "Pending" and is_bound and plan != "never starts":
             lifecycle.start(self._api, body)
         elif phase == "Running" and plan.isdigit() and seconds >= int(plan):
@@ -100,7 +100,15 @@ class Lab:
         self.last_seen[name], self.deleted_at[name] = body, datetime.now(UTC)
         self._api.patch(pod_path(self.namespace, name), {"metadata": {"finalizers": None}})
         if "nodeName" in body["spec"]:
-            self._api.delete(pod_path(self.namespace, name), gracePeriodSeconds=0)
+            self._delete(name, gracePeriodSeconds=0)
+
+    def _delete(self, name, **options):
+        """It may have ended and gone since it was listed."""
+        try:
+            self._api.delete(pod_path(self.namespace, name), **options)
+        except ApiError as error:
+            if error.status != 404:
+                raise
 
 
 def gpus_of(body):

@@ -38,7 +38,7 @@ class Yard(Lab):
         pods = self._api.list(pod_path(self.namespace))
         lost = {_unit_of(each) for each in pods if each["spec"].get("nodeName") == name}
         for each in (each for each in pods if _unit_of(each) in lost):
-            self._api.delete(pod_path(self.namespace, each["metadata"]["name"]))
+            self._delete(each["metadata"]["name"])
         self._cluster.create(self._node(name))
 
     def evicted_in_vain(self):
