@@ -11,7 +11,7 @@ from gpuledger.queue.nodes.placing import Placement, find, find_whole, keep
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.node_keepers import Contender, head_of, node_keepers
-from gpuledger.queue.policy.nodes import free_nodes, outlook_of
+from gpuledger.queue.policy.nodes import free_nodes
 from gpuledger.queue.policy.order import Rank
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, once
@@ -58,30 +58,29 @@ def room_beside(snapshot: Snapshot, kept: Iterable[Keep]) -> Room:
 @once
 def nodes_for(snapshot: Snapshot, lane: Lane) -> Placement | None:
     """Where its first request can go now, and with that the rest of its group."""
-    found = free_nodes(snapshot, lane.wants)
-    return found and _nodes_beside(snapshot, lane.wants, *(each.id for each in keeps_ahead_of(snapshot, lane)))
+    return free_nodes(snapshot, lane.wants) and nodes_beside(snapshot, lane.wants, keeps_ahead_of(snapshot, lane))
 
 
-def finds_no_node(snapshot: Snapshot, top: str, demand: Demand, rank: Rank) -> bool:
-    """For any request of that pool from this rank on."""
-    if (prospect := outlook_of(snapshot, demand)) != "now":
-        return prospect != "unchecked"
+def keeps_ahead_from(snapshot: Snapshot, top: str, demand: Demand, rank: Rank) -> list[Keep]:
+    """Those that are ahead of any such request in that pool from this rank on."""
 
     def is_surely_ahead(keeper: Contender) -> bool:
         if keeper.rank.round != rank.round or not (keeper.line.pool == top and keeper.line.team):
             return keeper.rank.round < rank.round
+        if keeper.rank.score != rank.score:
+            return keeper.rank < rank
         own = (each for each in snapshot.branches_of(keeper.line.team) if each.demand == demand)
-        is_first_in_team = not any(keeper.line.fair or each.first() < keeper.in_line for each in own)
-        return keeper.rank.score < rank.score or (keeper.rank < rank and is_first_in_team)
+        return keeper.rank < rank and not any(keeper.line.fair or each.first() < keeper.in_line for each in own)
 
-    ahead = (each.id for each in keeps(snapshot).values() if is_surely_ahead(each.keeper))
-    return not (demand.wants and _nodes_beside(snapshot, demand.wants, *ahead))
+    return [each for each in keeps(snapshot).values() if is_surely_ahead(each.keeper)]
+
+
+def nodes_beside(snapshot: Snapshot, wants: Wants, kept: list[Keep]) -> Placement | None:
+    return _nodes_beside(snapshot, wants, *(each.id for each in kept)) if kept else free_nodes(snapshot, wants)
 
 
 @once
 def _nodes_beside(snapshot: Snapshot, wants: Wants, *keepers: str) -> Placement | None:
-    if not keepers:
-        return free_nodes(snapshot, wants)
     return find(snapshot.state.fleet, room_beside(snapshot, map(keeps(snapshot).__getitem__, keepers)), wants)
 
 

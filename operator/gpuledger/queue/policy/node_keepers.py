@@ -134,11 +134,11 @@ def _in_pools(snapshot: Snapshot, round_: Round, is_next: Callable[[str, Wants],
         keeper = _keeper_in(snapshot, branch)
         return (_order(keeper), keeper) if keeper and keeper.rank.round == round_ else None
 
-    def is_hopeful(ask: Ask, _: Rank) -> bool:
+    def at_best(ask: Ask, rank: Rank) -> Rank | None:
         wants = ask.demand.wants if _lacks_nodes(snapshot, ask.demand) else None
-        return bool(wants and is_next(snapshot.tree.pools[ask.pool].top, wants))
+        return rank if wants and is_next(snapshot.tree.pools[ask.pool].top, wants) else None
 
-    return by_rank(snapshot, None, round_, look_at, is_hopeful)
+    return by_rank(snapshot, None, round_, look_at, at_best)
 
 
 def _keeper_in(snapshot: Snapshot, branch: Branch) -> Contender | None:

@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from heapq import heappop, heappush, merge
-from itertools import count, takewhile
+from itertools import count, starmap
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from gpuledger.queue.lanes.index import Branch
@@ -23,28 +24,30 @@ def by_rank(
     top: str | None,
     round_: Round,
     look_at: Callable[[Branch], tuple[tuple[Any, ...], Found] | None],
-    is_hopeful: Callable[[Ask, Rank], bool],
+    at_best: Callable[[Ask, Rank], Rank | None],
 ) -> Iterator[Found]:
     """What is found in the branches, the best first. One is looked at only if nothing found so far is ahead of it.
 
-    `look_at` gives its find a rank, perhaps with a tie-breaker after it, which is never ahead of `_best_rank`. Once an
-    ask is not hopeful at some rank, the branches behind that are left out.
+    `look_at` gives its find a rank, perhaps with a tie-breaker after it. `at_best` gives the best rank of any find for
+    an ask from some rank on, or None if there can be none.
     """
-    asks = rows_in(snapshot, top, round_)
-    if not (hopeful := {ask for ask in asks if is_hopeful(ask, Rank(round_, (), _FRONT))}):
-        return
 
-    def ranked(ask: Ask, row: list[Branch]) -> Iterator[tuple[Rank, Ask, Branch]]:
-        return ((_best_rank(snapshot, round_, each), ask, each) for each in takewhile(lambda _: ask in hopeful, row))
+    def in_order(ask: Ask, rows: Rows) -> Iterator[tuple[Rank, Branch | None]]:
+        department = next(iter(snapshot.tree.pools[ask.pool].above), None)
+        yield Rank(round_, _score(snapshot, round_, department), _FRONT), None  # Its rows wait for its turn.
+        yield from merge(*(((_best_rank(snapshot, round_, each), each) for each in row) for row in rows.values()))
 
-    rows = (ranked(ask, row) for ask in asks if ask in hopeful for row in asks[ask].values())
+    def hopeful(ask: Ask, rows: Rows) -> Iterator[tuple[Rank, Branch | None]]:
+        for rank, branch in in_order(ask, rows):
+            if not (best := at_best(ask, rank)):
+                return
+            yield best, branch
+
     found, number = list[tuple[tuple[Any, ...], int, Found]](), count()
-    for rank, ask, branch in merge(*rows, key=lambda each: each[0]):
+    for rank, branch in merge(*starmap(hopeful, rows_in(snapshot, top, round_).items()), key=itemgetter(0)):
         while found and found[0][0] < rank:
             yield heappop(found)[-1]
-        if not (ask in hopeful and is_hopeful(ask, rank)):
-            hopeful.discard(ask)
-        elif seen := look_at(branch):
+        if branch and (seen := look_at(branch)):
             heappush(found, (seen[0], next(number), seen[1]))
     yield from (each for *_, each in sorted(found))
 
@@ -56,7 +59,10 @@ def teams_in(snapshot: Snapshot, top: str | None, round_: Round) -> set[Account]
 
 def rows_in(snapshot: Snapshot, top: str | None, round_: Round) -> dict[Ask, Rows]:
     """In that pool with its departments, or in all."""
-    pools, asks = snapshot.tree.pools, filed_teams(snapshot).rows[round_]
+    pools, asks = (
+        snapshot.tree.pools,
+        filed_teams(snapshot).rows[Round.OTHER if round_ == Round.WITHIN_DEPARTMENT else round_],
+    )
     if asks and top:
         asks = {ask: rows for ask, rows in asks.items() if pools[ask.pool].top == top}
     if asks and round_ == Round.WITHIN_DEPARTMENT:
@@ -96,22 +102,15 @@ def _rows_for(snapshot: Snapshot, team: Account, branch: Branch) -> Iterator[tup
     if guarantee.fits(demand):
         yield Round.GUARANTEED, None
     # With the same loan and weight, what two teams have borrowed lately fades alike.
-    pace = max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team)
-    if snapshot.tree.pools[team.quota].above:
-        yield Round.WITHIN_DEPARTMENT, pace
-    yield Round.OTHER, pace
+    yield Round.OTHER, (max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team))
 
 
 def _best_rank(snapshot: Snapshot, round_: Round, branch: Branch) -> Rank:
-    """A branch that is within a guarantee may give its turn to an older, larger request of its team."""
-    team = team_of(branch)
-    place = branch.first().among_teams() if round_ == Round.OTHER else _oldest_of(snapshot, team)
-    return Rank(round_, _borrowed_by(snapshot, team) if round_ > Round.GUARANTEED else (), place)
+    return Rank(round_, _score(snapshot, round_, branch.line.team), branch.first().among_teams())
 
 
-@once
-def _oldest_of(snapshot: Snapshot, team: Account) -> Place:
-    return min(each.first().among_teams() for each in snapshot.branches_of(team))
+def _score(snapshot: Snapshot, round_: Round, level: Account | None) -> tuple[float, ...]:
+    return _borrowed_by(snapshot, level) if level and round_ > Round.GUARANTEED else ()
 
 
 _borrowed_by = once(borrowed_by)

@@ -16,8 +16,9 @@ from gpuledger.queue.policy.borrowing import (
     lacking_pool,
 )
 from gpuledger.queue.policy.keeping import first_keeper, in_line_order, kept_from
-from gpuledger.queue.policy.kept_nodes import finds_no_node, keeps_ahead_of
-from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim
+from gpuledger.queue.policy.kept_nodes import Keep, keeps_ahead_from, keeps_ahead_of, nodes_beside
+from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.policy.order import Rank, Round, borrowed_by, place_in_line, rank_by_claim
 from gpuledger.queue.policy.passing import held_back
 from gpuledger.queue.policy.teams import by_rank, rows_in, team_of, teams_in
 from gpuledger.queue.quotas.accounts import Account
@@ -33,6 +34,8 @@ class Turn(NamedTuple):
     """Then, the pool or department whose free GPUs are kept for it."""
     claim: Account | None = None
     """The guarantee that it is within."""
+    given_by: Place | None = None
+    """The request within that guarantee whose turn it is, if that leaves it to an earlier, larger one of its team."""
 
 
 class Turns(NamedTuple):
@@ -65,13 +68,9 @@ def keeper_over(snapshot: Snapshot, pool: str) -> Turn | None:
 
 
 def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
-    def in_round(round_: Round, is_hopeful: Callable[[Snapshot, Ask, Rank], bool]) -> Iterator[Turn]:
+    def in_round(round_: Round, at_best: Callable[[Snapshot, Ask, Rank], Rank | None]) -> Iterator[Turn]:
         return by_rank(
-            snapshot,
-            pool,
-            round_,
-            lambda each: _turn_of(snapshot, round_, team_of(each)),
-            partial(is_hopeful, snapshot),
+            snapshot, pool, round_, lambda each: _turn_of(snapshot, round_, team_of(each)), partial(at_best, snapshot)
         )
 
     # 1. Members of started groups, and replacements, for which there is room. Then those that have evicted.
@@ -82,46 +81,64 @@ def _turns(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
     # 2 and 3. Within a team's guarantee, and then within a department's. In each, those that can start pass keepers.
     for round_ in (Round.GUARANTEED, Round.WITHIN_DEPARTMENT):
         if rows_in(snapshot, pool, round_):
-            yield from (turn for turn in in_round(round_, _could_start) if turn.lane)
-            yield from in_round(round_, _could_start_or_keep)
+            yield from (turn for turn in in_round(round_, _best_start) if turn.lane)
+            yield from in_round(round_, _best_turn)
 
     # Started groups that lack room keep it from all borrowers.
     yield from _oldest_first([team.incomplete_turn() for team in under_way])
 
     # 4. Borrowers, by what their departments and teams have borrowed.
-    yield from in_round(Round.OTHER, _could_start_or_keep)
+    yield from in_round(Round.OTHER, _best_turn)
 
 
 @once
 def _turn_of(snapshot: Snapshot, round_: Round, account: Account) -> tuple[Rank, Turn] | None:
     team, levels = Team(snapshot, account), snapshot.tree.levels(account)
     if round_ == Round.OTHER:
-        turn = team.borrowing_turn()
-        snapshot = _after_keepers(snapshot, turn and turn.lane)
-    else:
-        turns = map(team.guaranteed_turn, levels[:1] if round_ == Round.GUARANTEED else levels[1:])
-        turn = min(filter(None, turns), key=lambda each: (not each.lane, each.place.among_teams()), default=None)
-    return turn and (rank_by_claim(snapshot, turn.place, account, turn.claim), turn)
+        if not (turn := team.borrowing_turn()):
+            return None
+        ahead = keeps_ahead_of(snapshot, turn.lane) if turn.lane else []
+        return Rank(round_, _borrowed_after(snapshot, account, *_lanes_of(ahead)), turn.place.among_teams()), turn
+    turns = map(team.guaranteed_turn, levels[:1] if round_ == Round.GUARANTEED else levels[1:])
+    turn = min(
+        filter(None, turns), key=lambda each: (not each.lane, (each.given_by or each.place).among_teams()), default=None
+    )
+    return turn and (rank_by_claim(snapshot, turn.given_by or turn.place, account, turn.claim), turn)
 
 
-def _could_start(snapshot: Snapshot, ask: Ask, rank: Rank) -> bool:
-    pool = snapshot.tree.pools[ask.pool]
-    has_room = all(snapshot.balance(account).fits(ask.demand) for account in pool.shared)
-    return has_room and not finds_no_node(snapshot, pool.top, ask.demand, rank)
+def _best_start(snapshot: Snapshot, ask: Ask, rank: Rank) -> Rank | None:
+    """The best rank at which any such request could start, from this rank on."""
+    pool, demand = snapshot.tree.pools[ask.pool], ask.demand
+    if not all(snapshot.balance(account).fits(demand) for account in pool.shared):
+        return None
+    if (prospect := outlook_of(snapshot, demand)) in ("later", "never"):
+        return None
+    ahead = keeps_ahead_from(snapshot, pool.top, demand, rank)
+    if prospect == "now" and demand.wants and not nodes_beside(snapshot, demand.wants, ahead):
+        return None
+    if not (ahead and pool.above and rank.round == Round.OTHER):
+        return rank
+    departments = _borrowed_after(snapshot, pool.above[0], *_lanes_of(ahead))
+    return rank._replace(score=departments + rank.score[len(departments) :])
 
 
-def _could_start_or_keep(snapshot: Snapshot, ask: Ask, rank: Rank) -> bool:
+def _best_turn(snapshot: Snapshot, ask: Ask, rank: Rank) -> Rank | None:
+    """The same, for starting or for keeping room."""
     stranger = Account(ask.pool, "team")  # It has the least room, since nothing that is not lent is its own.
-    return bool(lacking_pool(snapshot, stranger, ask.demand)) or _could_start(snapshot, ask, rank)
+    return rank if lacking_pool(snapshot, stranger, ask.demand) else _best_start(snapshot, ask, rank)
 
 
-def _after_keepers(snapshot: Snapshot, lane: Lane | None) -> Snapshot:
+@once
+def _borrowed_after(snapshot: Snapshot, level: Account, *keepers: Lane) -> tuple[float, ...]:
     """Nodes that are kept for a team count as borrowed by its later pods. Or those would use up the keeper's turn."""
     what_if = snapshot.what_if()
-    for keeper, _ in keeps_ahead_of(snapshot, lane) if lane else ():
-        if keeper.lane:
-            what_if.release(keeper.lane)
-    return what_if
+    for lane in keepers:
+        what_if.release(lane)
+    return borrowed_by(what_if, level)
+
+
+def _lanes_of(kept: list[Keep]) -> list[Lane]:
+    return [each.keeper.lane for each in kept if each.keeper.lane]
 
 
 def _oldest_first(turns: list[Turn | None]) -> list[Turn]:
@@ -156,7 +173,7 @@ class Team:
         if not ((branches := self.within(claim)) and (first := self._first(branches)) and first.lane):
             return None
         if (keeper := self.keeper_of(claim)) and keeper.place < first.place:
-            return keeper._replace(claim=claim)
+            return keeper._replace(claim=claim, given_by=first.place)
         if fits_pool(self._snapshot, self.account, first.lane.demand):
             return first._replace(claim=claim)
         kept_in = lacking_pool(self._snapshot, self.account, first.lane.demand)
