@@ -40,9 +40,6 @@ class Breakdown(dict[Key, Tally[Part]]):
             if not parts:
                 del self[key]
 
-    def total(self, key: Key) -> int:
-        return sum(parts.values()) if (parts := self.get(key)) else 0
-
 
 class Sets(dict[Key, set[Item]]):
     __slots__ = ()

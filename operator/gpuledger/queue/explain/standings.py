@@ -88,7 +88,7 @@ def standings(snapshot: Snapshot) -> dict[str, QuotaStanding]:
         return QuotaStanding(
             limit=tree.size(name) if name in tree.pools else balance.limit,
             used=balance.used,
-            used_by_resource=dict(sorted(tallies.used[total].items())),
+            used_by_resource=dict(sorted(tallies.used_by_resource[total].items())),
             booked=balance.booked,
             queued_pods=tallies.queued_pods[total],
             queued_gpus=tallies.queued_gpus[total],

@@ -48,37 +48,31 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
     for account in key.enforced:
         in_turns = key.line.pool if account in key.shared else None
         if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account, in_turns):
-            of_others, of_own = keepers_in(snapshot, account, lane.demand, key.line, in_turns)
+            of_others, of_own = keepers_in(snapshot, account, lane.demand.by_count(), key.line, in_turns)
             if of_others and of_others < lane.first():
                 kept[account] = of_others
             elif of_own and of_own < place_in_line(snapshot, lane):
                 kept[account] = of_own
-    if key.line.team and key.hardware and (keeper := _keeper_of_guarantee(snapshot, lane, key.line.team)):
-        kept[Account(key.line.team.quota)] = keeper
+    if key.line.team and key.hardware:
+        keeper = _keeper_of_guarantee(snapshot, key.line.team, lane.demand.by_count())
+        if keeper and keeper < place_in_line(snapshot, lane):
+            kept[Account(key.line.team.quota)] = keeper
     return kept
 
 
-def _keeper_of_guarantee(snapshot: Snapshot, lane: Lane, team: Account) -> Place | None:
-    """While a pod waits for a node, its team's later ones may run elsewhere, but not use up its guarantee."""
-    if not (waiting := _waiting_for_nodes(snapshot, team)):
-        return None
-    guarantee, own = snapshot.balance(team), place_in_line(snapshot, lane)
-    left, is_within = guarantee.after(lane.demand), guarantee.fits(lane.demand)
-    harmed = (place for place, demand in waiting if (is_within or guarantee.fits(demand)) and not left.fits(demand))
-    return min((place for place in harmed if place < own), default=None)
-
-
 @once
-def _waiting_for_nodes(snapshot: Snapshot, team: Account) -> list[tuple[Place, Demand]]:
-    guarantee, found = snapshot.balance(team), []
+def _keeper_of_guarantee(snapshot: Snapshot, team: Account, taken: Demand) -> Place | None:
+    """While a pod waits for a node, its team's later ones may run elsewhere, but not use up its guarantee."""
+    guarantee, places = snapshot.balance(team), []
+    left = guarantee.after(taken)
     for branch in snapshot.branches_of(team):
         demand = branch.demand
-        if demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
+        is_harmed = not left.fits(demand) and (guarantee.fits(taken) or guarantee.fits(demand))
+        if is_harmed and demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
             lanes = islice(by_place([branch]), None if branch.line.fair else 1)
             first = min(place_in_line(snapshot, lane) for lane in lanes)
-            if place := first if guarantee.fits(demand) else keeps_from(snapshot, first, team):
-                found.append((place, demand))
-    return found
+            places.append(first if guarantee.fits(demand) else keeps_from(snapshot, first, team))
+    return min(filter(None, places), default=None)
 
 
 @once

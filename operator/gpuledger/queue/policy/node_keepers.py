@@ -66,6 +66,8 @@ def head_of(snapshot: Snapshot, lane: Lane) -> Contender:
 @once
 def node_keepers(snapshot: Snapshot) -> list[Contender]:
     """Of the requests of one size that merely wait, only the first. The next would not be served before it anyway."""
+    if not (promises(snapshot) or "Fixed" in snapshot.tree.nodes.values()):
+        return []
     found, sizes = dict[str, Contender](), set[object]()
 
     def is_next(pool: str | None, wants: Wants) -> bool:

@@ -25,6 +25,10 @@ class Demand(NamedTuple):
         """Its GPUs are booked, or its group has started. Those ahead may wait for the very GPUs that it holds."""
         return not self.unbooked or self.completes_group
 
+    def by_count(self) -> "Demand":
+        """Many pods differ only in their CPUs or their nodes. What goes by count is worked out once for them all."""
+        return self._replace(wants=None) if self.wants else self
+
 
 @dataclass(slots=True)
 class Balance:

@@ -15,6 +15,6 @@ class Balances:
         self.budgets_spent: set[Account] = set()
 
     def of(self, account: Account) -> Balance:
-        used, booked = self._used.total(account), self._holds.booked.get(account, 0)
+        used, booked = self._used.get(account, 0), self._holds.booked.get(account, 0)
         is_spent, unsettled = account in self.budgets_spent, self._holds.unsettled.get(account, 0)
         return Balance(self._tree.limit(account), used, booked, is_spent, unsettled, account in self._tree.all_nodes)

@@ -51,9 +51,7 @@ class Memory:
 
     def note_use(self, account: Account, now: float) -> None:
         if meter := self._meter(account, now):
-            used = (
-                self._tallies.used_on_nodes[account] if account.scope == "total" else self._tallies.used.total(account)
-            )
+            used = (self._tallies.used_on_nodes if account.scope == "total" else self._tallies.used)[account]
             meter.move(self.level(account, used), now)
 
     def level(self, account: Account, used: int) -> int:

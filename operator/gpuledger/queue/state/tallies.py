@@ -22,10 +22,11 @@ class Tallies:
         """Each team's GPUs, by the size of the pod or group that they are for."""
 
         # The rest is of holders.
-        self.used: Breakdown[Account, str] = Breakdown()
-        """By resource name."""
+        self.used: Tally[Account] = Tally()
+        self.used_by_resource: Breakdown[Account, str] = Breakdown()
+        """In quotas as wholes, as is the next."""
         self.used_on_nodes: Tally[Account] = Tally()
-        """In quotas as wholes. Only this spends a budget."""
+        """Only this spends a budget."""
         self.used_by_size: Breakdown[Account, int] = Breakdown()
         self.used_by_services: Tally[Account] = Tally()
         self.unschedulable: Tally[Account] = Tally()
@@ -60,8 +61,9 @@ class Tallies:
 
     def _count_holder(self, entry: Entry, sign: int) -> None:
         request, accounts, gpus = entry.request, entry.accounts, sign * entry.request.gpus
+        self.used.add(accounts, gpus)
         for resource, amount in request.amounts_by_resource():
-            self.used.add(accounts, resource, sign * amount)
+            self.used_by_resource.add(entry.assignment.totals, resource, sign * amount)
         if request.node_name:
             self.used_on_nodes.add(entry.assignment.totals, gpus)
         if team := entry.team:
