@@ -1,16 +1,21 @@
 """Spares the loop the lanes that it would only turn away again. This changes no decision."""
 
 from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.nodes.placing import could_ever_fit
 from gpuledger.queue.policy.check import check_head
+from gpuledger.queue.policy.kept_nodes import finds_no_node, keeps_ahead_of
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, promises
 from gpuledger.queue.state.state import State
 
 
 def accounts_closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
-    """What holds one lane holds the later ones of its shape too, unless one of those has been promised its room."""
+    """What holds one lane holds the later ones of its shape too, unless they are smaller or were promised room."""
     waits = () if promises(snapshot) else check_head(snapshot, lane).waits
-    return [wait.account for wait in waits if wait.account and (lane.key.hardware or not wait.on_nodes)]
+    lack_nodes = any(wait.on_nodes for wait in waits) and finds_no_node(
+        snapshot, lane.demand, keeps_ahead_of(snapshot, lane)
+    )
+    return [wait.account for wait in waits if wait.account and (lack_nodes or not wait.on_nodes)]
 
 
 def skip_until_room_changes(snapshot: Snapshot, turned_away: list[Lane]) -> None:
@@ -19,10 +24,18 @@ def skip_until_room_changes(snapshot: Snapshot, turned_away: list[Lane]) -> None
     for lane in turned_away:
         for wait in () if lane.key.line.takes_turns or promises(snapshot) else check_head(snapshot, lane).waits:
             keeper = state.entries[wait.kept_for.id] if wait.kept_for and not wait.on_nodes else None
-            if wait.account and keeper and not any(_may_cease_to_keep(state, each) for each in keeper.lanes):
+            if (
+                wait.account
+                and keeper
+                and not any(_may_cease_to_keep(state, each, wait.account) for each in keeper.lanes)
+            ):
                 state.waiting.skip(lane, wait.account)
 
 
-def _may_cease_to_keep(state: State, lane: Lane) -> bool:
-    """With no change in any account, since turns change with time, and nodes by themselves."""
-    return bool(lane.key.line.team or state.tree.fixing(lane.key.hardware))
+def _may_cease_to_keep(state: State, keeper: Lane, account: Account) -> bool:
+    """With no change in any account, node or service. Turns change with time, and free nodes with every task."""
+    key = keeper.key
+    if key.line.team or not state.tree.fixing(key.hardware):
+        return bool(key.line.team)
+    is_own_cap = any(stop.account == account and state.tree.is_own_cap(stop) for stop in key.path)
+    return not (is_own_cap and key.want.footprint.has_whole_gpus and could_ever_fit(state.fleet, keeper.wants))

@@ -84,7 +84,7 @@ def reclaims_from(state: State, claim: Account, since: float) -> float:
 
 def pause_of(snapshot: Snapshot, team: Account, lane: Lane | None) -> Pause | None:
     """GPUs that it has been given stand unused, or did, so more would probably be taken in vain."""
-    state, is_sure_of_a_node = snapshot.state, lane and outlook_of(snapshot, lane.demand) != "unchecked"
+    state, is_sure_of_a_node = snapshot.state, lane and outlook_of(snapshot, lane) != "unchecked"
     if state.tallies.unschedulable[team] and not is_sure_of_a_node:
         return "unschedulable"
     if any(team in booking.accounts for booking in state.holds.lapsed.values()):
@@ -127,7 +127,7 @@ def _guaranteed_lanes(snapshot: Snapshot, team: Team) -> set[Lane]:
 def _is_possible(snapshot: Snapshot, lane: Lane) -> bool:
     """Services that stand in its way may be borrowers too."""
     fleet = snapshot.state.fleet
-    return outlook_of(snapshot, lane.demand) != "never" or could_ever_fit(fleet, lane.wants, services_stay=False)
+    return outlook_of(snapshot, lane) != "never" or could_ever_fit(fleet, lane.wants, services_stay=False)
 
 
 def _front(lane: Lane, gpus: int) -> Iterator[Place]:

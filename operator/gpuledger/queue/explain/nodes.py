@@ -22,7 +22,7 @@ def node_note(snapshot: Snapshot, entry: Entry, verdict: Verdict) -> str | None:
         nodes = sorted(keeps(snapshot)[wait.kept_for.id].placement.nodes)
         return f"The free room on {some_of(nodes)} is kept for {wait.kept_for.namespace}/{wait.kept_for.name}."
     lanes = [lane.deciding for lane in entry.open_lanes]
-    lane = next((each for each in lanes if outlook_of(snapshot, each.demand) == "later"), None)
+    lane = next((each for each in lanes if outlook_of(snapshot, each) == "later"), None)
     if not lane and any(guarantee_elsewhere(snapshot, each) for each in lanes):
         return "It waits for its guarantee, or for a free node of another model."
     if not lane and any(could_ever_fit(snapshot.state.fleet, each.wants, services_stay=False) for each in lanes):

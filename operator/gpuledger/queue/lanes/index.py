@@ -38,8 +38,7 @@ class Branch:
     line: Line = _NO_LINE
     demand: Demand = _NO_DEMAND
     """Of all its lanes, if it is at or below a shape."""
-    account: Account | None = None
-    crossed: bool = False
+    stop: Stop | None = None
     passes: bool = True
     closed_from: Place | None = None
     """It is left out for as long as it has no request ahead of this one."""
@@ -64,7 +63,11 @@ class Branch:
 
     def deciding(self, account: Account) -> "Branch":
         """The branch at or above this one in which all lanes ask the same of this account."""
-        return next(each for each in self.upwards() if each.account == account or isinstance(each.key, Shape))
+        return next(
+            each
+            for each in self.upwards()
+            if (each.stop and each.stop.account == account) or isinstance(each.key, Shape)
+        )
 
     def unlist(self, place: Place, item: "Branch | Lane") -> None:
         del self.listed[self.listed.index((place, item), bisect_left(self.listed, place, key=_PLACE))]
@@ -146,7 +149,7 @@ class LaneIndex:
     def _grow(self, parent: Branch, key: Hashable, shape: Shape) -> Branch:
         child = parent.children[key] = Branch(parent, key, shape.line, shape.demand)
         if isinstance(key, Stop):
-            child.account, child.crossed = key
+            child.stop = key
             child.passes = self._test_in(key.account)(self._balance_of(key.account), shape.demand)
             self.branches.count(key.account, child, +1)
         return child
@@ -159,8 +162,8 @@ class LaneIndex:
                 first = None
             if not (branch.listed or branch.children):
                 del parent.children[branch.key]
-                if branch.account:
-                    self.branches.count(branch.account, branch, -1)
+                if branch.stop:
+                    self.branches.count(branch.stop.account, branch, -1)
             elif first == branch.listed_at:
                 return
             if branch.listed_at:

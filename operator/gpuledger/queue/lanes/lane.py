@@ -13,7 +13,7 @@ from gpuledger.model.pods.charge import Booking
 from gpuledger.model.pods.controllers import Controller
 from gpuledger.model.requests import GroupKey, Request
 from gpuledger.queue.lanes.places import Place
-from gpuledger.queue.nodes.wants import Want, Wants, want_of
+from gpuledger.queue.nodes.wants import Want, Wants, want_of, without_amounts
 from gpuledger.queue.quotas.accounts import Account, Accounts, Line
 from gpuledger.queue.quotas.assignments import Assignment
 from gpuledger.queue.quotas.fit import Demand
@@ -107,7 +107,11 @@ class Lane:
 
     def ask(self, demand: Demand, wants: Wants) -> None:
         """Sets what releasing its first request would take."""
-        self.demand, self.wants = demand._replace(wants=wants) if wants.hardware else demand, wants
+        self.demand, self.wants = demand, wants
+        if wants.hardware:
+            # Pods of mixed kinds might fit where smaller ones did not, and each that is under way keeps its own nodes.
+            is_exact = len(wants.pods) > 1 or demand.jumps_the_line
+            self.demand = demand._replace(wants=wants if is_exact else wants.all_like(without_amounts(wants.first)))
 
     def first(self) -> Place:
         return self.places[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 
 from gpuledger.model.requests import GroupKey
 from gpuledger.queue.counting import Sets
+from gpuledger.queue.lanes.extremes import Extremes
 from gpuledger.queue.lanes.index import Branch, LaneIndex, by_place
 from gpuledger.queue.lanes.lane import Lane, LaneKey
 from gpuledger.queue.lanes.places import Place
@@ -23,7 +24,7 @@ class Waiting:
         self._allowance_keepers = LaneIndex(balance_of, in_quota=Balance.could_fit, in_allowance=Balance.could_fit)
         self._indexes = (self._with_room, self._quota_keepers, self._allowance_keepers)
         self._skipped: Sets[Account, Branch] = Sets()
-        self.teams = Teams()
+        self.teams, self.extremes = Teams(), Extremes()
 
     @property
     def has_groups_or_services(self) -> bool:
@@ -49,6 +50,7 @@ class Waiting:
     def add(self, place: Place, key: LaneKey) -> Lane:
         if (lane := self.lanes.get(key)) is None:
             lane = self.lanes[key] = Lane(key)
+            self.extremes.count(key.want, +1)
             if key.owner:
                 self.of_owner.count(key.owner, lane, +1)
         lane.places.add(place)
@@ -65,6 +67,7 @@ class Waiting:
             (self._file if lane.places and not lane.key.owner else self._drop)(lane)
         if not lane.places:
             del self.lanes[lane.key]
+            self.extremes.count(lane.key.want, -1)
             if lane.key.owner:
                 self.of_owner.count(lane.key.owner, lane, -1)
 

@@ -53,6 +53,11 @@ class Wants(NamedTuple):
     def first_alone(self) -> "Wants":
         return self._replace(pods=((self.first, 1),))
 
+    def all_like(self, want: Want) -> "Wants":
+        """For pods of one kind."""
+        ((_, count),) = self.pods
+        return self._replace(pods=((want, count),))
+
     def also_within(self, volumes: Iterable[Constraints]) -> "Wants":
         """Those of the first pod are taken to hold for all."""
         wants = self
@@ -75,6 +80,18 @@ def want_of(request: Request, model: str | None = None) -> Want:
     is_in_its_constraints = footprint.constraints and footprint.has_whole_gpus
     models = (model,) if model is not None else () if is_in_its_constraints else request.gpu_models
     return _want(request.gpus, request.amounts, footprint, models, request.priority)
+
+
+@lru_cache(maxsize=4096)
+def with_amounts(want: Want, amounts: tuple[int, ...]) -> Want:
+    """Of what it takes besides GPUs, in that order."""
+    others = tuple((name, amount) for (name, _), amount in zip(want.footprint.takes, amounts, strict=True))
+    needs, takes = ((*each[: len(each) - len(others)], *others) for each in (want.needs, want.takes))
+    return want._replace(needs=needs, takes=takes, footprint=want.footprint._replace(takes=others))
+
+
+def without_amounts(want: Want) -> Want:
+    return with_amounts(want, (0,) * len(want.footprint.takes))
 
 
 @lru_cache(maxsize=4096)

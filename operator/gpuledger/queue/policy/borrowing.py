@@ -1,6 +1,6 @@
 """What a team could ever borrow from its pool."""
 
-from gpuledger.queue.policy.nodes import keeps_by_count
+from gpuledger.queue.policy.nodes import Outlook, keeps_by_count
 from gpuledger.queue.policy.order import Round
 from gpuledger.queue.policy.teams import filed_teams, rows_in
 from gpuledger.queue.quotas.accounts import Account
@@ -40,11 +40,11 @@ def fits_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
     return all(balance.fits(demand) for balance in shared_balances(snapshot, team).values())
 
 
-def lacking_pool(snapshot: Snapshot, team: Account, demand: Demand) -> Account | None:
+def lacking_pool(snapshot: Snapshot, team: Account, demand: Demand, prospect: Outlook) -> Account | None:
     """The lowest in which it lacks room and keeps it by count. A quota around the top counts as the top."""
     pool = snapshot.tree.pools[team.quota]
     for account, balance in shared_balances(snapshot, team).items():
-        if not balance.fits(demand) and keeps_by_count(snapshot, demand, account):
+        if not balance.fits(demand) and keeps_by_count(snapshot, prospect, account):
             return account if account in pool.totals else Account(pool.top)
     return None
 

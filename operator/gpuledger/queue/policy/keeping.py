@@ -10,10 +10,10 @@ from gpuledger.queue.lanes.index import Branch, by_place
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.borrowing import fits_beside_guarantees
-from gpuledger.queue.policy.nodes import keeps_by_count, outlook_of
+from gpuledger.queue.policy.nodes import Outlook, keeps_by_count, lanes_with, outlooks_of
 from gpuledger.queue.policy.order import place_in_line
 from gpuledger.queue.quotas.accounts import Account, Line
-from gpuledger.queue.quotas.fit import Balance, Demand
+from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, heir_in, once
 
 
@@ -25,18 +25,22 @@ def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | No
     return place.after_its_priority() if snapshot.tree.order_in(account) != "FirstCome" else None
 
 
-def first_keeper(snapshot: Snapshot, branches: Iterable[Branch], account: Account, *, own_line: bool) -> Place | None:
-    """Of these, which lack room. Users' shares under FairShare compare only within a line."""
+def first_keeper(
+    snapshot: Snapshot, branch: Branch, prospect: Outlook, account: Account, *, own_line: bool
+) -> Place | None:
+    """Of the lanes with that outlook, which lack room. Users' shares under FairShare compare only within a line."""
+    if branch.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
+        return next((lane.first().before_all() for lane in lanes_with(snapshot, branch, prospect)), None)
+    places = _firsts(snapshot, branch, prospect, own_line=own_line)
+    return min(filter(None, (keeps_from(snapshot, place, account) for place in places)), default=None)
 
-    def places(branch: Branch) -> Iterator[Place | None]:
-        if branch.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
-            yield branch.first().before_all()
-        elif own_line and branch.line.fair:
-            yield from (keeps_from(snapshot, place_in_line(snapshot, lane), account) for lane in by_place([branch]))
-        else:
-            yield keeps_from(snapshot, branch.first(), account)
 
-    return min((place for branch in branches for place in places(branch) if place), default=None)
+def _firsts(snapshot: Snapshot, branch: Branch, prospect: Outlook, *, own_line: bool) -> Iterator[Place]:
+    """The places of those lanes that could be first."""
+    lanes = lanes_with(snapshot, branch, prospect)
+    if own_line and branch.line.fair:
+        return (place_in_line(snapshot, lane) for lane in lanes)
+    return map(Lane.first, islice(lanes, 1))
 
 
 @once
@@ -68,9 +72,8 @@ def _keeper_of_guarantee(snapshot: Snapshot, team: Account, taken: Demand) -> Pl
     for branch in snapshot.branches_of(team):
         demand = branch.demand
         is_harmed = not left.fits(demand) and (guarantee.fits(taken) or guarantee.fits(demand))
-        if is_harmed and demand.whole <= guarantee.limit and outlook_of(snapshot, demand) == "later":
-            lanes = islice(by_place([branch]), None if branch.line.fair else 1)
-            first = min(place_in_line(snapshot, lane) for lane in lanes)
+        is_waiting = is_harmed and demand.whole <= guarantee.limit and "later" in outlooks_of(snapshot, demand)
+        if is_waiting and (first := min(_firsts(snapshot, branch, "later", own_line=True), default=None)):
             places.append(first if guarantee.fits(demand) else keeps_from(snapshot, first, team))
     return min(filter(None, places), default=None)
 
@@ -83,30 +86,35 @@ def keepers_in(
 
     The teams of the pool `in_turns` are left out, since its turns decide among them.
     """
-    left = snapshot.balance(account).after(demand)
-    lacking = [each for each in _possible_keepers(snapshot, account, in_turns) if not left.fits(each.demand)]
-    own = [each for each in lacking if line.fair and each.line == line]
-    others = (each for each in lacking if each not in own)
-    return first_keeper(snapshot, others, account, own_line=False), first_keeper(snapshot, own, account, own_line=True)
+    left, others, own = snapshot.balance(account).after(demand), list[Place](), list[Place]()
+    for branch, prospect in _possible_keepers(snapshot, account, in_turns):
+        is_own = bool(line.fair) and branch.line == line
+        if not left.fits(branch.demand) and (
+            place := first_keeper(snapshot, branch, prospect, account, own_line=is_own)
+        ):
+            (own if is_own else others).append(place)
+    return min(others, default=None), min(own, default=None)
 
 
 @once
-def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None) -> list[Branch]:
+def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None) -> list[tuple[Branch, Outlook]]:
     balance = snapshot.balance(account)
     return [
-        each
+        (each, prospect)
         for each in snapshot.state.waiting.keepers_for(account)
         if each.listed and not (in_turns and each.line.pool == in_turns)
-        if _has_cause(snapshot, each, balance) and keeps_by_count(snapshot, each.demand, account)
-        if all(above.passes for above in each.upwards())
+        for prospect in outlooks_of(snapshot, each.demand)
+        if not balance.fits(each.demand) or _keeps_what_it_has(snapshot, each, prospect)
+        if keeps_by_count(snapshot, prospect, account) and all(above.passes for above in each.upwards())
         if not (team := each.line.team) or fits_beside_guarantees(snapshot, team, each.demand)
     ]
 
 
-def _has_cause(snapshot: Snapshot, branch: Branch, balance: Balance) -> bool:
-    """A request also keeps the room that it has, if that would be gone when a crossed account or a node has some."""
-    demand = branch.demand
-    return branch.crossed or not balance.fits(demand) or outlook_of(snapshot, demand) == "later"
+def _keeps_what_it_has(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> bool:
+    """Since that would be gone by the time that a crossed account or a node has room."""
+    assert branch.stop
+    is_own_cap = not branch.line.pool and snapshot.tree.is_own_cap(branch.stop)
+    return branch.stop.crossed or prospect == "later" or (prospect == "now" and is_own_cap)
 
 
 def in_line_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:

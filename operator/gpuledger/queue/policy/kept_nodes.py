@@ -11,7 +11,7 @@ from gpuledger.queue.nodes.placing import Placement, find, find_whole, keep
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.node_keepers import Contender, head_of, node_keepers
-from gpuledger.queue.policy.nodes import free_nodes
+from gpuledger.queue.policy.nodes import extremes_of, free_nodes, outlooks_of
 from gpuledger.queue.policy.order import Rank
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, once
@@ -73,6 +73,14 @@ def keeps_ahead_from(snapshot: Snapshot, top: str, demand: Demand, rank: Rank) -
         return keeper.rank < rank and not any(keeper.line.fair or each.first() < keeper.in_line for each in own)
 
     return [each for each in keeps(snapshot).values() if is_surely_ahead(each.keeper)]
+
+
+def finds_no_node(snapshot: Snapshot, demand: Demand, kept: list[Keep]) -> bool:
+    """Whether every lane with this demand waits for a node, if these are kept from it."""
+    prospects = outlooks_of(snapshot, demand)
+    if "unchecked" in prospects or not demand.wants:
+        return False
+    return not ("now" in prospects and nodes_beside(snapshot, extremes_of(snapshot, demand.wants)[0], kept))
 
 
 def nodes_beside(snapshot: Snapshot, wants: Wants, kept: list[Keep]) -> Placement | None:

@@ -14,7 +14,7 @@ from gpuledger.queue.lanes.teams import Ask
 from gpuledger.queue.nodes.wants import Want, Wants, want_of
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, lacking_pool
 from gpuledger.queue.policy.keeping import in_line_order, keeps_from, kept_from
-from gpuledger.queue.policy.nodes import outlook, outlook_of
+from gpuledger.queue.policy.nodes import Outlook, outlook, outlook_of, outlooks_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim, rank_of, rank_under_way
 from gpuledger.queue.policy.teams import by_rank, rows_in, teams_in
 from gpuledger.queue.quotas.accounts import Account, Line
@@ -73,7 +73,9 @@ def node_keepers(snapshot: Snapshot) -> list[Contender]:
     def is_next(pool: str | None, wants: Wants) -> bool:
         return len(sizes) < MAX_SIZES and _size_of(pool, wants) not in sizes
 
-    rounds = _IN_TURN if any(_lacks_nodes(snapshot, ask.demand) for ask in rows_in(snapshot, None, Round.OTHER)) else ()
+    rounds = (
+        _IN_TURN if any(_may_lack_nodes(snapshot, ask.demand) for ask in rows_in(snapshot, None, Round.OTHER)) else ()
+    )
     in_pools = chain.from_iterable(_in_pools(snapshot, each, is_next) for each in rounds)
     others = filter(None, (_keeper_in(snapshot, each) for each in _branches_out_of_turn(snapshot)))
     waiting = merge(sorted(others, key=_order), in_pools, key=_order)
@@ -137,21 +139,25 @@ def _in_pools(snapshot: Snapshot, round_: Round, is_next: Callable[[str, Wants],
         return (_order(keeper), keeper) if keeper and keeper.rank.round == round_ else None
 
     def at_best(ask: Ask, rank: Rank) -> Rank | None:
-        wants = ask.demand.wants if _lacks_nodes(snapshot, ask.demand) else None
+        wants = ask.demand.wants if _may_lack_nodes(snapshot, ask.demand) else None
         return rank if wants and is_next(snapshot.tree.pools[ask.pool].top, wants) else None
 
     return by_rank(snapshot, None, round_, look_at, at_best)
 
 
 def _keeper_in(snapshot: Snapshot, branch: Branch) -> Contender | None:
-    lanes = in_line_order(snapshot, [branch]) if _lacks_nodes(snapshot, branch.demand) else ()
-    lane = next((lane for lane in lanes if not kept_from(snapshot, lane)), None)
+    lanes = in_line_order(snapshot, [branch]) if _may_lack_nodes(snapshot, branch.demand) else ()
+    lacking = (lane for lane in lanes if _lacks_nodes(lane.demand, outlook_of(snapshot, lane)))
+    lane = next((lane for lane in lacking if not kept_from(snapshot, lane)), None)
     return _as_keeper(snapshot, lane) if lane else None
 
 
-def _lacks_nodes(snapshot: Snapshot, demand: Demand) -> bool:
+def _may_lack_nodes(snapshot: Snapshot, demand: Demand) -> bool:
+    return any(_lacks_nodes(demand, prospect) for prospect in outlooks_of(snapshot, demand))
+
+
+def _lacks_nodes(demand: Demand, prospect: Outlook) -> bool:
     """One that has a node needs only its turn. The rest of its group may still lack theirs."""
-    prospect = outlook_of(snapshot, demand)
     return prospect == "later" or (prospect == "now" and demand.completes_group)
 
 
@@ -166,8 +172,8 @@ def _size_of(pool: str | None, wants: Wants) -> object:
 def _as_keeper(snapshot: Snapshot, lane: Lane) -> Contender | None:
     """One that is neither guaranteed nor under way keeps nodes when it would keep GPUs."""
     team = lane.key.line.team
-    if team and lacking_pool(snapshot, team, lane.demand):  # It keeps room by count first.
-        return None
+    if team and lacking_pool(snapshot, team, lane.demand, outlook_of(snapshot, lane)):
+        return None  # It keeps room by count first.
     if (head := head_of(snapshot, lane)).rank.round != Round.OTHER:
         return head
     account = team or Account(lane.key.line.fair or lane.key.hardware[0])

@@ -1,19 +1,44 @@
 """Whether a request waits for a node. Only where nodes are fixed: an autoscaler adds none for a gated pod."""
 
-from typing import Literal
+from collections.abc import Iterator
+from typing import Literal, get_args
 
+from gpuledger.queue.lanes.index import Branch, by_place
+from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.nodes.placing import Placement, could_ever_fit, find, needs_no_new_node
 from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, once
 
-Outlook = Literal["unchecked", "now", "later", "never"]
+Outlook = Literal["now", "later", "never", "unchecked"]
 """When a node can take it, were none kept. An unchecked one is released whether or not."""
+_BY_SIZE: tuple[Outlook, ...] = get_args(Outlook)
+"""A pod that asks for more has the same outlook, or one further on."""
 
 
-def outlook_of(snapshot: Snapshot, demand: Demand) -> Outlook:
-    return outlook(snapshot, demand.wants) if demand.wants else "unchecked"
+def outlook_of(snapshot: Snapshot, lane: Lane) -> Outlook:
+    return outlook(snapshot, lane.wants) if lane.wants.hardware else "unchecked"
+
+
+def outlooks_of(snapshot: Snapshot, demand: Demand) -> tuple[Outlook, ...]:
+    """Those that the lanes with this demand may have. Mostly that is one."""
+    return _outlooks(snapshot, demand.wants) if demand.wants else ("unchecked",)
+
+
+@once
+def _outlooks(snapshot: Snapshot, wants: Wants) -> tuple[Outlook, ...]:
+    first, last = (_BY_SIZE.index(outlook(snapshot, each)) for each in extremes_of(snapshot, wants))
+    return _BY_SIZE[first : last + 1]
+
+
+@once
+def extremes_of(snapshot: Snapshot, wants: Wants) -> tuple[Wants, Wants]:
+    return snapshot.state.waiting.extremes.of(wants)
+
+
+def lanes_with(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> Iterator[Lane]:
+    return (lane for lane in by_place([branch]) if outlook_of(snapshot, lane) == prospect)
 
 
 @once
@@ -33,7 +58,6 @@ def free_nodes(snapshot: Snapshot, wants: Wants) -> Placement | None:
     return find(snapshot.state.fleet, None, wants)
 
 
-def keeps_by_count(snapshot: Snapshot, demand: Demand, account: Account) -> bool:
+def keeps_by_count(snapshot: Snapshot, prospect: Outlook, account: Account) -> bool:
     """Eight free GPUs on eight nodes are of no use. Where the account is all its nodes, some of those are kept."""
-    prospect = outlook_of(snapshot, demand)
     return prospect != "never" and not (prospect == "later" and account in snapshot.tree.all_nodes)

@@ -17,7 +17,7 @@ def held_back(snapshot: Snapshot, lane: Lane) -> list[Wait]:
 
 
 def without_node(snapshot: Snapshot, lane: Lane) -> list[Wait]:
-    if outlook_of(snapshot, lane.demand) in ("later", "never") and (fixing := snapshot.tree.fixing(lane.key.hardware)):
+    if outlook_of(snapshot, lane) in ("later", "never") and (fixing := snapshot.tree.fixing(lane.key.hardware)):
         return [Wait("no-node", Account(fixing.name), on_nodes=True)]
     if (claim := guarantee_elsewhere(snapshot, lane)) and not nodes_for(snapshot, lane):
         return [Wait("no-node", Account(claim.quota), on_nodes=True)]
@@ -29,14 +29,14 @@ def guarantee_elsewhere(snapshot: Snapshot, lane: Lane) -> Account | None:
     if lane.key.hardware or len(lane.key.choices) == 1 or not lane.key.want.footprint.has_whole_gpus:
         return None
     others = (each for each in snapshot.state.entries[lane.first().id].open_lanes if each.key.hardware)
-    hopeful = (each for each in others if outlook_of(snapshot, each.demand) != "never")
+    hopeful = (each for each in others if outlook_of(snapshot, each) != "never")
     claims = (claim_of(snapshot, each.key.line.team, each.demand) for each in hopeful if each.key.line.team)
     return next(filter(None, claims), None)
 
 
 def _behind_keepers(snapshot: Snapshot, lane: Lane) -> list[Wait]:
     """Where nodes are not fixed, only a released pod that has evicted for its node holds others, in its pool."""
-    fixing = snapshot.tree.fixing(lane.key.hardware) if outlook_of(snapshot, lane.demand) == "now" else None
+    fixing = snapshot.tree.fixing(lane.key.hardware) if outlook_of(snapshot, lane) == "now" else None
     if not (fixing or (lane.key.line.pool and promises(snapshot))):
         return []
     ahead, pool = keeps_ahead_of(snapshot, lane), lane.key.line.pool

@@ -16,8 +16,8 @@ from gpuledger.queue.policy.borrowing import (
     lacking_pool,
 )
 from gpuledger.queue.policy.keeping import first_keeper, in_line_order, kept_from
-from gpuledger.queue.policy.kept_nodes import Keep, keeps_ahead_from, keeps_ahead_of, nodes_beside
-from gpuledger.queue.policy.nodes import outlook_of
+from gpuledger.queue.policy.kept_nodes import Keep, finds_no_node, keeps_ahead_from, keeps_ahead_of
+from gpuledger.queue.policy.nodes import outlook_of, outlooks_of
 from gpuledger.queue.policy.order import Rank, Round, borrowed_by, place_in_line, rank_by_claim
 from gpuledger.queue.policy.passing import held_back
 from gpuledger.queue.policy.teams import by_rank, rows_in, team_of, teams_in
@@ -111,10 +111,7 @@ def _best_start(snapshot: Snapshot, ask: Ask, rank: Rank) -> Rank | None:
     pool, demand = snapshot.tree.pools[ask.pool], ask.demand
     if not all(snapshot.balance(account).fits(demand) for account in pool.shared):
         return None
-    if (prospect := outlook_of(snapshot, demand)) in ("later", "never"):
-        return None
-    ahead = keeps_ahead_from(snapshot, pool.top, demand, rank)
-    if prospect == "now" and demand.wants and not nodes_beside(snapshot, demand.wants, ahead):
+    if finds_no_node(snapshot, demand, ahead := keeps_ahead_from(snapshot, pool.top, demand, rank)):
         return None
     if not (ahead and pool.above and rank.round == Round.OTHER):
         return rank
@@ -125,7 +122,8 @@ def _best_start(snapshot: Snapshot, ask: Ask, rank: Rank) -> Rank | None:
 def _best_turn(snapshot: Snapshot, ask: Ask, rank: Rank) -> Rank | None:
     """The same, for starting or for keeping room."""
     stranger = Account(ask.pool, "team")  # It has the least room, since nothing that is not lent is its own.
-    return rank if lacking_pool(snapshot, stranger, ask.demand) else _best_start(snapshot, ask, rank)
+    could_keep = any(lacking_pool(snapshot, stranger, ask.demand, each) for each in outlooks_of(snapshot, ask.demand))
+    return rank if could_keep else _best_start(snapshot, ask, rank)
 
 
 @once
@@ -176,8 +174,7 @@ class Team:
             return keeper._replace(claim=claim, given_by=first.place)
         if fits_pool(self._snapshot, self.account, first.lane.demand):
             return first._replace(claim=claim)
-        kept_in = lacking_pool(self._snapshot, self.account, first.lane.demand)
-        return Turn(self.account, first.place, None, kept_in, claim)
+        return Turn(self.account, first.place, None, self._lacking_pool(first.lane), claim)
 
     def incomplete_turn(self) -> Turn | None:
         return self._keeper([each for each in self.branches if each.demand.completes_group])
@@ -204,13 +201,16 @@ class Team:
     def _fits(self, branch: Branch) -> bool:
         return fits_pool(self._snapshot, self.account, branch.demand)
 
+    def _lacking_pool(self, lane: Lane) -> Account | None:
+        return lacking_pool(self._snapshot, self.account, lane.demand, outlook_of(self._snapshot, lane))
+
     def _first(self, branches: list[Branch]) -> Turn | None:
         """The first of these from which no room is kept, and that lacks nothing, or lacks room by count."""
         snapshot = self._snapshot
         for lane in in_line_order(snapshot, branches):
             if kept_from(snapshot, lane):
                 continue
-            if lacking_pool(snapshot, self.account, lane.demand) or not held_back(snapshot, lane):
+            if self._lacking_pool(lane) or not held_back(snapshot, lane):
                 return Turn(self.account, place_in_line(snapshot, lane), lane)
         return None
 
@@ -218,8 +218,9 @@ class Team:
         """The first of these that lacks room in a pool, and may have it kept."""
         snapshot, turns = self._snapshot, []
         for branch in branches:
-            pool = lacking_pool(snapshot, self.account, branch.demand)
-            is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.demand)
-            if is_hopeful and (place := first_keeper(snapshot, [branch], self.account, own_line=True)):
-                turns.append(Turn(self.account, place, None, pool))
+            for prospect in outlooks_of(snapshot, branch.demand):
+                pool = lacking_pool(snapshot, self.account, branch.demand, prospect)
+                is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.demand)
+                if is_hopeful and (place := first_keeper(snapshot, branch, prospect, self.account, own_line=True)):
+                    turns.append(Turn(self.account, place, None, pool))
         return min(turns, key=lambda turn: turn.place, default=None)

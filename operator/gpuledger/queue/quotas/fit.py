@@ -18,7 +18,7 @@ class Demand(NamedTuple):
     at_most: int = 0
     """All that its group could come to hold, if it starts a group that cannot book all that it will need."""
     wants: Wants | None = None
-    """Only where some quota may have it wait for a node."""
+    """Only where some quota may have it wait for a node. Mostly without CPUs and memory: see lanes/extremes.py."""
 
     @property
     def jumps_the_line(self) -> bool:
@@ -26,7 +26,7 @@ class Demand(NamedTuple):
         return not self.unbooked or self.completes_group
 
     def by_count(self) -> "Demand":
-        """Many pods differ only in their CPUs or their nodes. What goes by count is worked out once for them all."""
+        """Many pods differ only in the nodes that they accept. What goes by count is worked out once for them all."""
         return self._replace(wants=None) if self.wants else self
 
 

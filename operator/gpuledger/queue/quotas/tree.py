@@ -37,6 +37,8 @@ class Stop(NamedTuple):
     account: Account
     crossed: bool
     """It overlaps another of them, with neither inside the other. Other pods can then fill each in turn."""
+    is_innermost: bool
+    """It is the narrowest of those quotas, or an allowance."""
 
 
 class QuotaTree:
@@ -196,10 +198,20 @@ class QuotaTree:
 
     def path_through(self, accounts: Accounts) -> tuple[Stop, ...]:
         """The broadest first, so that an index has few branches near its top."""
+        path = sorted(accounts, key=lambda a: (_NARROWNESS[a.scope], self.quotas[a.quota].match.specificity))
+        outer = [each for each in path if each.scope == "total"][:-1]
         return tuple(
-            Stop(one, not all(self._encloses(one, other) or self._encloses(other, one) for other in accounts))
-            for one in sorted(accounts, key=lambda a: (_NARROWNESS[a.scope], self.quotas[a.quota].match.specificity))
+            Stop(
+                one,
+                not all(self._encloses(one, other) or self._encloses(other, one) for other in path),
+                one not in outer,
+            )
+            for one in path
         )
+
+    def is_own_cap(self, stop: Stop) -> bool:
+        """A request keeps its room there for as long as it waits for a node, even for one that is merely kept."""
+        return stop.is_innermost and stop.account not in self.all_nodes
 
     def _encloses(self, outer: Account, inner: Account) -> bool:
         """For two accounts of one request."""

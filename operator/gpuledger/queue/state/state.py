@@ -105,7 +105,7 @@ class State:
     def set_occupant(self, pod: str, occupant: Occupant | None) -> None:
         """A pod without GPUs takes room on its node too."""
         if not (pod in self.entries and self.entries[pod].uses_gpus):
-            self.fleet.put(pod, occupant and Load(*occupant))
+            self._put_load(pod, occupant and Load(*occupant))
 
     def set_size(self, lookup: Lookup, size: Size | None) -> None:
         """What the object of a group in `sizing.wanted` tells, or None if it cannot be read."""
@@ -268,7 +268,7 @@ class State:
         if old and was_holder and not is_holder:
             self._note_gone(old)
         if new and is_holder:
-            self.fleet.put(new.request.id, _load_of(new))
+            self._put_load(new.request.id, _load_of(new))
         if old and not (new and new.request.stage != "ended" and not new.request.node_name):
             self.evidence.forget(old.request.id)
         # Also for one that waits in no lane of its team, since its pool does not enforce.
@@ -283,6 +283,11 @@ class State:
                 self._review_budgets([account.quota])
         if (old and old.request.may_have_owner) or (new and new.request.may_have_owner):
             self._review_owners(old, new)
+
+    def _put_load(self, pod: str, load: Load | None) -> None:
+        if load and load.is_lasting and load != self.fleet.loads.get(pod):
+            self.waiting.bring_back()  # It may have taken the last node that a keeper could hope for.
+        self.fleet.put(pod, load)
 
     def _note_seen(self, request: Request) -> None:
         """A team's pods may all have ended by the time that anyone asks whether its quota matches any."""
