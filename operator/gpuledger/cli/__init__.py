@@ -1,1 +1,1 @@
-"""The command line. Commands import what they need when called, so that each starts quickly."""
+"""The command line. Each command is the function, or the group, that has the name of its module."""

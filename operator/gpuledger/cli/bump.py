@@ -1,9 +1,12 @@
 """`gpuledger bump`."""
 
-from typing import TYPE_CHECKING, Annotated
+import asyncio
+from typing import Annotated
 
 import typer
 
+from gpuledger.admin.by_hand import bump_by_hand, held_pods, signature_for
+from gpuledger.answers.live.targets import Wanted, wanted_by
 from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
@@ -15,9 +18,6 @@ from gpuledger.cli.common.held_pods import (
     checked_reason,
     chosen,
 )
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.targets import Wanted
 
 
 def bump(
@@ -33,16 +33,10 @@ def bump(
       gpuledger bump 1842 --reason "the paper is due on Friday"
       gpuledger bump team-a/train-8 --reason "it blocks the release"
     """
-    import asyncio
-
-    from gpuledger.answers.live.targets import wanted_by
-
     asyncio.run(_bump(wanted_by(target, namespace, user, workflow), checked_reason(reason)))
 
 
-async def _bump(wanted: "Wanted", reason: str) -> None:
-    from gpuledger.admin.by_hand import bump_by_hand, held_pods, signature_for
-
+async def _bump(wanted: Wanted, reason: str) -> None:
     async with cluster_api() as api:
         signature = await signature_for(api, reason)
         pods = chosen([pod async for pod in held_pods(api, wanted.namespace) if pod.is_gated], wanted)

@@ -1,14 +1,20 @@
 """`gpuledger cancel`."""
 
+import asyncio
 import os
 import signal
 import sys
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, NamedTuple
+from typing import Annotated, NamedTuple
 
 import typer
 
+from gpuledger.admin.by_hand import whoami
+from gpuledger.admin.cancel import Canceller, Plan, waiting_runs
+from gpuledger.admin.flyte import FlyteAdmin
+from gpuledger.answers.history.starts import have_started
+from gpuledger.answers.live.targets import Found, Wanted, listed, one_meaning, projects_of, reachable, wanted_by
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import answering_api, names_and_ids, pod_reader
 from gpuledger.cli.common.database import reading_ledger
@@ -19,12 +25,8 @@ from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted, some_of, span
-
-if TYPE_CHECKING:
-    from gpuledger.admin.cancel import Canceller, Plan
-    from gpuledger.answers.live.targets import Wanted
-    from gpuledger.kube.api import Api
-    from gpuledger.model.pods.actions import Signature
+from gpuledger.kube.api import Api
+from gpuledger.model.pods.actions import Signature
 
 _ENDINGS_IN_A_ROW = 3
 _PLANS = (
@@ -39,7 +41,7 @@ _PLANS = (
 
 
 class _Choice(NamedTuple):
-    wanted: "Wanted"
+    wanted: Wanted
     user: str | None
     project: str | None
     older_than: float | None
@@ -70,14 +72,6 @@ def cancel(
       gpuledger cancel train -n team-a
       gpuledger cancel --never-started --older-than 12h --user user-a
     """
-    import asyncio
-
-    from gpuledger.admin.by_hand import whoami
-    from gpuledger.admin.cancel import Canceller
-    from gpuledger.admin.flyte import FlyteAdmin
-    from gpuledger.answers.live.targets import Wanted, wanted_by
-    from gpuledger.model.pods.actions import Signature
-
     if (run is None) != never_started or never_started != (older_than is not None):
         raise UserError("Name one run, or pass both --never-started and --older-than.")
     wanted = Wanted(namespace, workflow=workflow) if run is None else wanted_by(run, namespace, None, workflow)
@@ -103,10 +97,7 @@ def cancel(
     asyncio.run(carry_out())
 
 
-async def _plans(api: "Api", canceller: "Canceller", choice: _Choice) -> list["Plan"]:
-    from gpuledger.admin.cancel import waiting_runs
-    from gpuledger.answers.live.targets import Found, listed, one_meaning, projects_of, reachable
-
+async def _plans(api: Api, canceller: Canceller, choice: _Choice) -> list[Plan]:
     wanted = await reachable(api, choice.wanted)
     _names, users = names_and_ids(choice.database_url if choice.user else None, choice.user)
 
@@ -130,9 +121,7 @@ async def _plans(api: "Api", canceller: "Canceller", choice: _Choice) -> list["P
     return [plan for plan in [await canceller.plan(found)] if plan.endings or plan.obstacle]
 
 
-async def _never_started(canceller: "Canceller", plans: list["Plan"], database_url: str | None) -> list["Plan"]:
-    from gpuledger.answers.history.starts import have_started
-
+async def _never_started(canceller: Canceller, plans: list[Plan], database_url: str | None) -> list[Plan]:
     started: dict[str, bool] = {}
     if database_url and plans:
         with reading_ledger(database_url) as connection:
@@ -142,7 +131,7 @@ async def _never_started(canceller: "Canceller", plans: list["Plan"], database_u
     return list(filter(None, checked))
 
 
-def _shown(plans: Sequence["Plan"]) -> list["Plan"]:
+def _shown(plans: Sequence[Plan]) -> list[Plan]:
     """Returns those that can be cancelled."""
     if ready := [plan for plan in plans if not plan.obstacle]:
         print_table(_PLANS, ready)
@@ -167,8 +156,8 @@ def _is_confirmed(runs: int) -> bool:
 
 
 async def _cancel_each(
-    canceller: "Canceller", plans: Sequence["Plan"], signature: "Signature", waiting: Sequence["Plan"] | None
-) -> list["Plan"]:
+    canceller: Canceller, plans: Sequence[Plan], signature: Signature, waiting: Sequence[Plan] | None
+) -> list[Plan]:
     """Returns those that did not fail. One that does stops no other. With `waiting`, only those that still wait."""
     done, allowed = [], {ending for plan in waiting or () if not plan.obstacle for ending in plan.endings}
     for plan in plans:

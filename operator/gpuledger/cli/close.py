@@ -5,12 +5,15 @@ from zoneinfo import available_timezones
 
 import typer
 
+from gpuledger.answers.cost.months import name_of
+from gpuledger.books import closing
 from gpuledger.cli.common.database import writing_ledger
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import remark
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import month_of
 from gpuledger.formats.wording import amount, change
+from gpuledger.ledger.currency import currency_of
 
 
 def close(
@@ -33,10 +36,6 @@ def close(
       gpuledger close 2026-11 --timezone America/New_York
       gpuledger report --month 2026-11 --by team --idle share -o csv
     """
-    from gpuledger.answers.cost.months import name_of
-    from gpuledger.books import closing
-    from gpuledger.ledger.currency import currency_of
-
     name = name_of(month_of(month, "The month"))
     zone, code = None if timezone is None else _zone_of(timezone), None if currency is None else currency_of(currency)
     with writing_ledger(database_url) as connection:

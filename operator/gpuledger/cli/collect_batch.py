@@ -12,6 +12,8 @@ import typer
 from gpuledger.cli.common.options import DatabaseUrl, listed, required_url
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
+from gpuledger.ledger.database import Database
+from gpuledger.ledger.schema import migrate
 
 
 def collect_batch(
@@ -60,8 +62,6 @@ def collect_batch(
     from gpuledger.batch.aws import Aws
     from gpuledger.batch.collector import Collector
     from gpuledger.batch.service import Metrics, poll_for_ever
-    from gpuledger.ledger.database import Database
-    from gpuledger.ledger.schema import migrate
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gpuledger").setLevel(logging.INFO)

@@ -1,19 +1,20 @@
 """`gpuledger compare`."""
 
 from operator import attrgetter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from gpuledger.answers.history import compare as answers
+from gpuledger.answers.history.runs import RUN_KEY
+from gpuledger.answers.history.tasks import where
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, print_table, remark, show
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted, span
-
-if TYPE_CHECKING:
-    from gpuledger.answers.history.compare import Timing
 
 _TIMINGS = (
     Column("TASKS", lambda timing: timing.tasks, right=True),
@@ -40,11 +41,6 @@ def compare(
       gpuledger compare 1842
       gpuledger compare TrainFlow/1842 --step train -o json
     """
-    from gpuledger.answers.history import compare as answers
-    from gpuledger.answers.history.runs import RUN_KEY
-    from gpuledger.answers.history.tasks import where
-    from gpuledger.answers.sql import Scope
-
     with reading_record(database_url) as connection:
         every = where(connection, run, Scope(cluster=cluster), namespace=namespace, costs=False)
     if len(runs := set(map(attrgetter("run_id", *RUN_KEY), every))) > 1:
@@ -69,11 +65,9 @@ def compare(
         remark(output, "A zone's ratio and verdict compare only the kinds of machine that it shares with other zones.")
 
 
-def _print_steps(timings: "list[Timing]") -> None:
-    from gpuledger.answers.history.compare import by_step, fanned_out
-
-    steps = by_step(timings)
-    shown = fanned_out(steps) or steps
+def _print_steps(timings: list[answers.Timing]) -> None:
+    steps = answers.by_step(timings)
+    shown = answers.fanned_out(steps) or steps
     for index, rows in enumerate(shown):
         print(end="\n" if index else "")
         remark("table", " / ".join(filter(None, (rows[0].workflow, rows[0].step))) or "Tasks with no step")

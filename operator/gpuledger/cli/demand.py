@@ -1,18 +1,18 @@
 """`gpuledger demand`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from gpuledger.answers.demand import lines
+from gpuledger.answers.demand.lines import Demand
+from gpuledger.answers.demand.steps import edges_of
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, note, print_data, print_table, remark
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, percent, when
-
-if TYPE_CHECKING:
-    from gpuledger.answers.demand.lines import Demand
 
 TABLE_STEPS = 14
 _WAIT_COLUMNS = (
@@ -43,9 +43,6 @@ def demand(
       gpuledger demand --by gpu-model --since 30d --step all
       gpuledger demand --by quota --last-week --step 1h -o csv
     """
-    from gpuledger.answers.demand import lines
-    from gpuledger.answers.demand.steps import edges_of
-
     edges = edges_of(filters.period_of(since, until, last_week, default="7d"), step, "--step", about=TABLE_STEPS)
     with reading_record(database_url) as connection:
         found = lines.demand(connection, edges, by, cluster)
@@ -60,7 +57,7 @@ def demand(
         remark(output, text)
 
 
-def _print_tables(found: "Demand") -> None:
+def _print_tables(found: Demand) -> None:
     name = Column(found.by.upper(), lambda row: row[0].label)
     figures = [
         Column("WANTED", lambda row: amount(row[1].wanted_gpus), right=True),

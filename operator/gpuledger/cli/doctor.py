@@ -1,16 +1,16 @@
 """`gpuledger doctor`."""
 
-from typing import TYPE_CHECKING, Annotated
+import asyncio
+from typing import Annotated
 
 import typer
 
 from gpuledger.cli.common import prometheus
 from gpuledger.cli.common.options import DatabaseUrl, GpuResourceNames, listed
 from gpuledger.cli.common.output import Output, remark, show
+from gpuledger.doctor import checks
+from gpuledger.doctor.findings import Finding
 from gpuledger.model.operator_settings import Overrides
-
-if TYPE_CHECKING:
-    from gpuledger.doctor.findings import Finding
 
 _INDENT = 26
 
@@ -34,11 +34,6 @@ def doctor(
       gpuledger doctor -n team-a
       gpuledger doctor --prometheus-url http://localhost:9090 -o json
     """
-    import asyncio
-
-    from gpuledger.doctor import checks
-    from gpuledger.doctor.findings import Finding
-
     access = prometheus.access_of(
         prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file
     )
@@ -62,7 +57,7 @@ def doctor(
         raise typer.Exit(1)
 
 
-def _print(finding: "Finding") -> None:
+def _print(finding: Finding) -> None:
     remark("table", f"{finding.level:<8} {finding.check}".ljust(_INDENT) + finding.message, indent=_INDENT)
     if finding.advice:
         remark("table", " " * _INDENT + finding.advice, indent=_INDENT)

@@ -2,79 +2,62 @@
 
 import io
 import sys
+from collections.abc import Iterator, Mapping
+from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from gpuledger.cli import (
-    bump,
-    cancel,
-    close,
-    collect_batch,
-    compare,
-    demand,
-    doctor,
-    migrate,
-    people,
-    plan,
-    queue,
-    release,
-    retire,
-    run,
-    runs,
-    sandbox,
-    simulate,
-    stand_down,
-    suggest,
-    summarise,
-    ui,
-    wait,
-    waste,
-    where,
-    who,
-    why,
-)
-from gpuledger.cli.prices import command as prices
-from gpuledger.cli.report import command as report
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import printable
 
+_PANELS = {
+    **dict.fromkeys(("run", "doctor", "migrate", "stand-down", "retire", "close", "summarise", "collect-batch")),
+    **dict.fromkeys(("wait", "cancel", "bump", "release", "ui", "sandbox")),
+    **dict.fromkeys(("queue", "why", "runs", "where", "compare", "who", "report", "waste", "demand"), "Answers"),
+    **dict.fromkeys(("prices", "people"), "Answers"),
+    **dict.fromkeys(("plan", "simulate", "suggest"), "Planning"),
+}
+"""Each command, and its heading in the help."""
+
+
+class _Commands(Mapping[str, Any]):
+    """A command's module is imported when it is asked for, so that none waits for the libraries of the others."""
+
+    def __getitem__(self, name: str) -> Any:
+        panel, module = _PANELS[name], name.replace("-", "_")
+        command, alone = getattr(import_module(f"gpuledger.cli.{module}"), module), typer.Typer()
+        if isinstance(command, typer.Typer):
+            alone.add_typer(command, name=name, rich_help_panel=panel)
+        else:
+            alone.command(name, rich_help_panel=panel)(command)
+        return typer.main.get_group(alone).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_PANELS)
+
+    def __len__(self) -> int:
+        return len(_PANELS)
+
+
+class _Program(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        settings["commands"] = _Commands()
+        super().__init__(**settings)
+
+
 app = typer.Typer(
-    help="Queues GPU pods by quota, and remembers where each task ran.",
+    cls=_Program,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,  # Rich's tracebacks can print local variables, the database URL among them.
 )
-app.command()(run.run)
-app.command()(doctor.doctor)
-app.command()(migrate.migrate)
-app.command()(stand_down.stand_down)
-app.command()(retire.retire)
-app.command()(close.close)
-app.command()(summarise.summarise)
-app.command()(collect_batch.collect_batch)
-app.command()(wait.wait)
-app.command()(cancel.cancel)
-app.command()(bump.bump)
-app.command()(release.release)
-app.command()(ui.ui)
-app.command()(sandbox.sandbox)
-for answer in (
-    queue.queue,
-    why.why,
-    runs.runs,
-    where.where,
-    compare.compare,
-    who.who,
-    report.report,
-    waste.waste,
-    demand.demand,
-):
-    app.command(rich_help_panel="Answers")(answer)
-app.command(rich_help_panel="Planning")(plan.plan)
-app.command(rich_help_panel="Planning")(simulate.simulate)
-app.command(rich_help_panel="Planning")(suggest.suggest)
-app.add_typer(prices.prices, name="prices", rich_help_panel="Answers")
-app.add_typer(people.people, name="people", rich_help_panel="Answers")
+
+
+@app.callback()
+def _program() -> None:
+    """Queues GPU pods by quota, and remembers where each task ran."""
 
 
 def main() -> None:

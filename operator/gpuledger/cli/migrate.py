@@ -1,11 +1,10 @@
 from gpuledger.cli.common.options import DatabaseUrl, required_url
+from gpuledger.ledger import schema
+from gpuledger.ledger.database import Database
 
 
 def migrate(database_url: DatabaseUrl = None) -> None:
     """Bring the database to the current schema. The operator also does this by itself."""
-    from gpuledger.ledger import schema
-    from gpuledger.ledger.database import Database
-
     database = Database(required_url(database_url))
     result = schema.migrate(database)
     if result.newer:

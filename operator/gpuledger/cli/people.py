@@ -2,12 +2,15 @@
 
 import typer
 
+from gpuledger.answers.people import imported
 from gpuledger.cli.common.csv_files import Encoding, File, Replace, contents, note_ignored
 from gpuledger.cli.common.database import reading_ledger, writing_ledger
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, show
+from gpuledger.formats.sheets import read_sheet
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted
+from gpuledger.ledger.imports.people import COLUMNS, REQUIRED, Person, read_people, store_people
 
 people = typer.Typer(help="Import and list the names and e-mail addresses behind user ids.", no_args_is_help=True)
 
@@ -29,9 +32,6 @@ def import_people(
     Example:
       gpuledger people import people.csv
     """
-    from gpuledger.formats.sheets import read_sheet
-    from gpuledger.ledger.imports.people import COLUMNS, REQUIRED, read_people, store_people
-
     sheet = read_sheet(contents(file), COLUMNS, REQUIRED, encoding)
     new = read_people(sheet)
     with writing_ledger(database_url) as connection:
@@ -47,9 +47,6 @@ def list_people(output: Output = "table", database_url: DatabaseUrl = None) -> N
     Example:
       gpuledger people list -o csv > people.csv
     """
-    from gpuledger.answers.people import imported
-    from gpuledger.ledger.imports.people import Person
-
     with reading_ledger(database_url) as connection:
         found = imported(connection)
     hint = "There are no people yet. `gpuledger report` shows the ids, and `gpuledger people import` names them."

@@ -1,28 +1,26 @@
 """`gpuledger plan`."""
 
+import asyncio
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from gpuledger.answers.live.cluster import LiveCluster, NotAllowed, read_snapshot
 from gpuledger.cli.common import planning
-from gpuledger.cli.common.cluster import answering_api, current_snapshot
+from gpuledger.cli.common.cluster import answering_api
 from gpuledger.cli.common.options import listed
 from gpuledger.cli.common.output import note, print_json, print_table, remark
 from gpuledger.cli.common.pod_columns import GPUS, NAMESPACE, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, counted, span
-from gpuledger.model.operator_settings import NO_OVERRIDES
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.cluster import LiveCluster
-    from gpuledger.planning.plan import Plan
+from gpuledger.planning.plan import Change, Plan, plan_of
 
 CHECK_FAILED = 3
 PODS_SHOWN = 50
 
-_CHECKS: dict[str, Callable[["Plan"], int]] = {
+_CHECKS: dict[str, Callable[[Plan], int]] = {
     "evictions": lambda plan: sum(not each.anyway for each in plan.evicted),
     "uncovered": lambda plan: len(plan.uncovered),
     "unmatched": lambda plan: sum(not each.anyway for each in plan.unmatched),
@@ -78,10 +76,6 @@ def plan(
       gpuledger plan --drain node-3,node-4
       gpuledger plan -f quotas.yaml --prune --fail-on evictions,uncovered,unmatched
     """
-    import asyncio
-
-    from gpuledger.planning.plan import Change, plan_of
-
     files, checks, nodes = files or [], listed(fail_on), [each.removeprefix("node/") for each in listed(drain)]
     if not (files or nodes) or (prune and not files):
         raise UserError("Pass -f QUOTAS.yaml." if prune else "Pass -f QUOTAS.yaml, --drain NODE, or both.")
@@ -99,17 +93,15 @@ def plan(
         raise typer.Exit(CHECK_FAILED)
 
 
-async def _read_cluster() -> "LiveCluster":
-    from gpuledger.answers.live.cluster import NotAllowed
-
+async def _read_cluster() -> LiveCluster:
     try:
         async with answering_api() as api:
-            return await current_snapshot(api, NO_OVERRIDES)
+            return await read_snapshot(api, api.clock.now())
     except NotAllowed:
         raise UserError("A plan reads the whole cluster. Ask for the ClusterRole gpuledger-queue-reader.") from None
 
 
-def _print(found: "Plan") -> None:
+def _print(found: Plan) -> None:
     if found.quotas:
         print_table(_QUOTAS, found.quotas)
     else:

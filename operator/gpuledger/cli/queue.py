@@ -1,12 +1,18 @@
 """`gpuledger queue`."""
 
+import asyncio
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
+from gpuledger.answers.live import one_namespace
+from gpuledger.answers.live.evicted import Evicted, merged, recently_evicted
+from gpuledger.answers.live.queue import IF_IT_STAYS, Overview, QuotaUse, Turn, Waiter, as_a_tree
+from gpuledger.answers.live.queue import queue as queue_of
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import (
     NAMES_SECONDS,
@@ -24,10 +30,6 @@ from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, 
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted, some_of, span
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.evicted import Evicted
-    from gpuledger.answers.live.queue import Overview, QuotaUse, Turn, Waiter
 
 EVICTIONS_SHOWN = STUCK_SHOWN = QUOTAS_SHOWN = NODE_NOTES_SHOWN = 10
 PODS_SHOWN = 100
@@ -91,22 +93,16 @@ def queue(
       gpuledger queue
       kubectl gpuledger queue -n team-a --user user-a
     """
-    import asyncio
-
-    from gpuledger.answers.live import one_namespace
-    from gpuledger.answers.live import queue as live
-    from gpuledger.answers.live.evicted import merged
-
     flags = overrides_of(reserve_after, gpu_resources, gpu_device_classes)
 
     names, ids = names_and_ids(database_url, user)
 
-    async def read() -> tuple[live.Overview, bool, str]:
+    async def read() -> tuple[Overview, bool, str]:
         async with answering_api() as api:
             cluster = await visible_cluster(api, namespace, flags, names)
             if isinstance(cluster, one_namespace.OneNamespace):
                 return one_namespace.queue(cluster), False, f" of namespace {cluster.name}"
-            whole = live.queue(cluster)
+            whole = queue_of(cluster)
             whole = whole._replace(waiting=await with_forecasts(api, cluster, whole.waiting, database_url))
             return whole, any(each.evicts for each in cluster.state.quotas.values()), ""
 
@@ -117,7 +113,7 @@ def queue(
         return is_theirs and (not quota or quota in row.quotas)
 
     evicted = merged(whole.evicted, _recorded_evictions(database_url, user) if database_url and may_evict else [])
-    found = live.Overview(
+    found = Overview(
         [use for use in whole.quotas if quota in (None, *use.path)],
         list(filter(wanted, whole.waiting)),
         [] if quota else list(filter(wanted, whole.uncovered)),
@@ -138,10 +134,8 @@ def queue(
         _print_data(found, output, hint)
 
 
-def _for_a_screen(found: "Overview", limit: int, *, only_theirs: bool) -> "Overview":
+def _for_a_screen(found: Overview, limit: int, *, only_theirs: bool) -> Overview:
     """Of many quotas, those that the pods that were asked about wait in, the longest wait first."""
-    from gpuledger.answers.live.queue import as_a_tree
-
     if not limit or len(found.quotas) <= QUOTAS_SHOWN:
         return found
     longest_first = sorted(found.waiting, key=lambda waiter: -waiter.queued_seconds)
@@ -152,10 +146,7 @@ def _for_a_screen(found: "Overview", limit: int, *, only_theirs: bool) -> "Overv
     return found._replace(quotas=shown)
 
 
-def _recorded_evictions(database_url: str, user: str | None) -> list["Evicted"]:
-    from gpuledger.answers.live.evicted import recently_evicted
-    from gpuledger.answers.sql import Scope
-
+def _recorded_evictions(database_url: str, user: str | None) -> list[Evicted]:
     try:
         with reading_ledger(database_url, deadline=NAMES_SECONDS) as connection:
             return recently_evicted(connection, Scope(user=user))
@@ -164,10 +155,8 @@ def _recorded_evictions(database_url: str, user: str | None) -> list["Evicted"]:
         return []
 
 
-def _print_data(found: "Overview", output: Output, hint: str) -> None:
+def _print_data(found: Overview, output: Output, hint: str) -> None:
     """JSON has all of it, and CSV the waiting pods."""
-    from gpuledger.answers.live.queue import Waiter
-
     if output == "json":
         print_json(found)
         if not found.waiting:
@@ -179,7 +168,7 @@ def _print_data(found: "Overview", output: Output, hint: str) -> None:
         note(f"{_uncovered(found)}: see -o json.")
 
 
-def _print_tables(found: "Overview", hint: str, limit: int) -> None:
+def _print_tables(found: Overview, hint: str, limit: int) -> None:
     if len(found.waiting) > LONG_QUEUE:
         remark("table", _longest_wait(found.waiting))
     if found.quotas:
@@ -203,13 +192,13 @@ def _print_tables(found: "Overview", hint: str, limit: int) -> None:
         print_section(f"{_uncovered(found)}:", _UNCOVERED, found.uncovered)
 
 
-def _note_missing_estimates(waiting: "list[Waiter]") -> None:
+def _note_missing_estimates(waiting: list[Waiter]) -> None:
     for cause, pods in Counter(waiter.no_estimate_because for waiter in waiting).items():
         if cause not in (None, NO_LEDGER):
             note(f"No start estimate for {counted(pods, 'pod')}: {cause}.")
 
 
-def _notes_on(use: "QuotaUse", *, is_top: bool) -> Iterator[str]:
+def _notes_on(use: QuotaUse, *, is_top: bool) -> Iterator[str]:
     if use.turn and is_top:
         yield _turn(use.quota, use.turn)
     if use.borrowers and use.lenders:
@@ -220,7 +209,7 @@ def _notes_on(use: "QuotaUse", *, is_top: bool) -> Iterator[str]:
     yield from (f"{use.quota} ({kind}): {message}" for kind, message in use.warnings)
 
 
-def _advice(waiting: "list[Waiter]") -> list[str]:
+def _advice(waiting: list[Waiter]) -> list[str]:
     """Each text once. What is said of nodes is said of certain pods, so it names them."""
     general = {each.advice: each.reason for each in waiting if each.advice and each.advice != each.node_note}
     pods: dict[str, list[str]] = {}
@@ -231,25 +220,23 @@ def _advice(waiting: "list[Waiter]") -> list[str]:
     return [*(f"{reason}: {text}" for text, reason in general.items()), *on_nodes[:NODE_NOTES_SHOWN]]
 
 
-def _remark_on_room(found: "Overview", output: Output) -> None:
-    from gpuledger.answers.live.queue import IF_IT_STAYS
-
+def _remark_on_room(found: Overview, output: Output) -> None:
     if any(waiter.reason == "has-room" and waiter.queued_seconds > 10 for waiter in found.waiting):
         remark(output, f"A pod with room should be released at once. {IF_IT_STAYS}")
 
 
-def _uncovered(found: "Overview") -> str:
+def _uncovered(found: Overview) -> str:
     return f"No quota covers {counted(sum(holding.gpus for holding in found.uncovered), 'GPU')} in use"
 
 
-def _longest_wait(waiting: "list[Waiter]") -> str:
+def _longest_wait(waiting: list[Waiter]) -> str:
     worst = max(waiting, key=lambda waiter: waiter.queued_seconds)
     where = f' in GpuQuota "{worst.quota}"' if worst.quota else ""
     longest = f"{worst.namespace}/{worst.pod_name} has waited longest, {span(worst.queued_seconds)}{where}"
     return f"{len(waiting):,} pods wait. {longest} ({worst.why.words})."
 
 
-def _by_quota(waiting: "list[Waiter]", limit: int) -> "list[Waiter]":
+def _by_quota(waiting: list[Waiter], limit: int) -> list[Waiter]:
     """Past the limit, those that have waited longest."""
     if limit and len(waiting) > limit:
         longest = {each.pod_uid for each in sorted(waiting, key=lambda waiter: -waiter.queued_seconds)[:limit]}
@@ -258,13 +245,13 @@ def _by_quota(waiting: "list[Waiter]", limit: int) -> "list[Waiter]":
     return sorted(waiting, key=lambda waiter: (waiter.quota is None, waiter.quota))
 
 
-def _turn(pool: str, turn: "Turn") -> str:
+def _turn(pool: str, turn: Turn) -> str:
     claim = "within its guarantee" if turn.claim == "guarantee" else "as a loan"
     kept = " The free GPUs are kept for it." if turn.kept else ""
     return f"Next in pool {pool}: {turn.namespace}/{turn.pod_name} of team {turn.team}, {claim}.{kept}"
 
 
-def _budget(use: "QuotaUse") -> str | None:
+def _budget(use: QuotaUse) -> str | None:
     if not (budget := use.budget):
         return None
     return f"{'/'.join(budget.figures)} a {budget.per}" + (", spent" if budget.spent else "")

@@ -1,9 +1,12 @@
 """`gpuledger release`."""
 
-from typing import TYPE_CHECKING, Annotated
+import asyncio
+from typing import Annotated
 
 import typer
 
+from gpuledger.admin.by_hand import signature_for
+from gpuledger.answers.live.targets import Wanted
 from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
@@ -15,9 +18,6 @@ from gpuledger.cli.common.held_pods import (
 )
 from gpuledger.cli.common.options import pod_named
 from gpuledger.errors import UserError
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.targets import Wanted
 
 
 def release(
@@ -38,10 +38,6 @@ def release(
       gpuledger release --run 1842
       gpuledger release --all
     """
-    import asyncio
-
-    from gpuledger.answers.live.targets import Wanted
-
     if [pod is not None, run is not None, every_pod].count(True) != 1:
         raise UserError("Name one pod, or pass --run or --all.")
     namespace, name = pod_named(pod, namespace) if pod is not None else (namespace, None)
@@ -49,8 +45,6 @@ def release(
     asyncio.run(_release(wanted, None if reason is None else checked_reason(reason)))
 
 
-async def _release(wanted: "Wanted", reason: str | None) -> None:
-    from gpuledger.admin.by_hand import signature_for
-
+async def _release(wanted: Wanted, reason: str | None) -> None:
     async with cluster_api() as api:
         await release_all(api, wanted, await signature_for(api, reason))

@@ -10,6 +10,8 @@ from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import note
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import counted, span, when
+from gpuledger.ledger import retirement
+from gpuledger.ledger.retirement import Heard, last_heard
 
 # An operator's checkpoint moves every few seconds, and is some seconds old when it is written.
 OPERATOR_SILENCE_SECONDS = 20
@@ -30,8 +32,6 @@ def retire(
     Example:
       gpuledger retire old-cluster
     """
-    from gpuledger.ledger import retirement
-
     with reading_ledger(database_url) as connection:
         known = retirement.known_clusters(connection)
     if cluster not in known:
@@ -49,7 +49,6 @@ def retire(
 
 def _require_silence(cluster: str, database_url: str | None) -> None:
     """A live cluster's running tasks would be marked as lost, and cost nothing from then on."""
-    from gpuledger.ledger.retirement import Heard, last_heard
 
     def look() -> Heard | None:
         with reading_ledger(database_url) as connection:

@@ -4,6 +4,10 @@ from typing import Annotated
 
 import typer
 
+from gpuledger.answers.history import runs as answers
+from gpuledger.answers.history.gaps import gap_notes, holes_in
+from gpuledger.answers.history.search import unknown_in
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
@@ -51,11 +55,6 @@ def runs(
       gpuledger runs --user user-a --since 12h --never-started
       gpuledger runs --project vision --last-week -o csv
     """
-    from gpuledger.answers.history import runs as answers
-    from gpuledger.answers.history.gaps import gap_notes, holes_in
-    from gpuledger.answers.history.search import unknown_in
-    from gpuledger.answers.sql import Scope
-
     flags: dict[answers.Progress, bool] = {
         "never-started": never_started,
         "partly-started": partly_started,

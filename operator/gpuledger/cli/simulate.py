@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,9 +14,8 @@ from gpuledger.cli.common.output import Format, Output, note, print_csv, print_j
 from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
 from gpuledger.planning.fleet import MAX_GPUS
-
-if TYPE_CHECKING:
-    from gpuledger.planning.outcomes import Comparison
+from gpuledger.planning.outcomes import Comparison, Outcome, actual, simulated
+from gpuledger.planning.replay import Policy
 
 
 def simulate(
@@ -55,9 +54,6 @@ def simulate(
       gpuledger simulate -f quotas.yaml --since 30d --html quotas.html
       gpuledger simulate -f quotas.yaml --trace jobs.csv --nodes 210x8 -o csv
     """
-    from gpuledger.planning.outcomes import Comparison, Outcome, actual, simulated
-    from gpuledger.planning.replay import Policy
-
     if file is None and trace is not None:
         raise UserError("Pass -f QUOTAS.yaml. `gpuledger suggest` prints quotas to start from.")
     planning.check_files(file, before, trace)
@@ -96,7 +92,7 @@ def _check_is_no_input(page: Path, inputs: Iterable[str | None]) -> None:
                 raise UserError(f"--html would overwrite {page}, which is an input. Name another file.")
 
 
-def _print(comparison: "Comparison", output: Format) -> None:
+def _print(comparison: Comparison, output: Format) -> None:
     for text in planning.heading(comparison):
         remark(output, text)
     if output == "json":
@@ -111,8 +107,8 @@ def _print(comparison: "Comparison", output: Format) -> None:
         remark(output, text)
 
 
-def _write_page(comparison: "Comparison", path: Path) -> None:
-    from gpuledger.web.simulation import simulation_page
+def _write_page(comparison: Comparison, path: Path) -> None:
+    from gpuledger.web.simulation import simulation_page  # Only --html needs the site's libraries.
 
     try:
         path.write_text(simulation_page(comparison), encoding="utf-8")

@@ -1,9 +1,13 @@
 """`gpuledger stand-down`."""
 
+import asyncio
 from typing import Annotated
 
 import typer
 
+from gpuledger.admin.by_hand import signature_for
+from gpuledger.admin.stand_down import stop_gating, stop_operator
+from gpuledger.answers.live.targets import Wanted
 from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import release_all
 from gpuledger.cli.common.output import note
@@ -16,18 +20,12 @@ def stand_down(
     yes: Annotated[bool, typer.Option("--yes", help="Do it. Every held pod starts, whatever its quota says.")] = False,
 ) -> None:
     """Stop the operator, remove its webhook, and release every held pod. It is the first step of an uninstall."""
-    import asyncio
-
     if not yes:
         raise UserError("This stops the operator and starts every held pod, whatever its quota says. Pass --yes.")
     asyncio.run(_stand_down())
 
 
 async def _stand_down() -> None:
-    from gpuledger.admin.by_hand import signature_for
-    from gpuledger.admin.stand_down import stop_gating, stop_operator
-    from gpuledger.answers.live.targets import Wanted
-
     async with cluster_api() as api:
         signature = await signature_for(api, REASON)
         try:

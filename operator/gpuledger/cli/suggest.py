@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,12 +14,11 @@ from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 from gpuledger.formats.tables import Column, render
 from gpuledger.formats.wording import span
+from gpuledger.planning.advice import Advice, Goal, advise, advise_by_model, has_several_models
+from gpuledger.planning.figures import Line
 from gpuledger.planning.fleet import MAX_GPUS
-
-if TYPE_CHECKING:
-    from gpuledger.planning.advice import Advice
-    from gpuledger.planning.figures import Line
-    from gpuledger.planning.outcomes import Outcome
+from gpuledger.planning.outcomes import Outcome
+from gpuledger.planning.suggestions import Options, check_options, yaml_of
 
 
 def suggest(
@@ -60,9 +59,6 @@ def suggest(
       gpuledger suggest --max-wait 1h --since 30d
       gpuledger suggest --nodes 32x8 --trace jobs.csv --reclaim-after 10m
     """
-    from gpuledger.planning.advice import Goal, advise, advise_by_model, has_several_models
-    from gpuledger.planning.suggestions import Options, check_options, yaml_of
-
     if gpus and max_wait:
         raise UserError("--max-wait finds the number of GPUs. Pass it or --gpus, and not both.")
     if gpus and by == "gpu-model":
@@ -95,10 +91,10 @@ def suggest(
         _sum_up(pools, notes)
 
 
-def _explain(advice: "Advice") -> None:
+def _explain(advice: Advice) -> None:
     suggestion, comparison = advice.suggestion, advice.comparison
 
-    def guarantee(pair: tuple["Line", "Line | None"]) -> str:
+    def guarantee(pair: tuple[Line, Line | None]) -> str:
         if pair[0] is comparison.after.figures.total:
             return f"{sum(suggestion.guarantees.values()):,}"
         return f"{suggestion.guarantees.get(pair[0].name or '', 0):,}"
@@ -113,14 +109,14 @@ def _explain(advice: "Advice") -> None:
         note(text)
 
 
-def _sum_up(pools: list["Advice"], notes: list[str]) -> None:
-    def change(advice: "Advice") -> str | None:
+def _sum_up(pools: list[Advice], notes: list[str]) -> None:
+    def change(advice: Advice) -> str | None:
         more = advice.suggestion.gpus - (advice.present or 0)
         return (
             None if advice.present is None else f"{abs(more):,} {'more' if more > 0 else 'fewer'}" if more else "none"
         )
 
-    def wait(outcome: "Outcome | None") -> str | None:
+    def wait(outcome: Outcome | None) -> str | None:
         return span(outcome.figures.total.p95_wait_seconds) if outcome else None
 
     columns = (

@@ -1,5 +1,6 @@
 """`gpuledger summarise`."""
 
+from gpuledger.books.summaries import summarise_days
 from gpuledger.cli.common.database import ledger_at
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.formats.wording import counted
@@ -10,8 +11,6 @@ def summarise(database_url: DatabaseUrl = None) -> None:
 
     Run it daily on a ledger that has no operator, such as one for AWS Batch alone.
     """
-    from gpuledger.books.summaries import summarise_days
-
     with ledger_at(database_url) as database:
         days = len(list(summarise_days(database, wait=True)))
     print(f"Summarised {counted(days, 'day')}. Every day that is over has its summary.")

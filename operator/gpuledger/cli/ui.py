@@ -1,5 +1,6 @@
 """`gpuledger ui`."""
 
+import asyncio
 import re
 from typing import Annotated
 
@@ -16,6 +17,7 @@ from gpuledger.cli.common.options import (
 )
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
+from gpuledger.web.server import run_site
 
 
 def ui(
@@ -49,15 +51,11 @@ def ui(
       gpuledger ui --port 8000
       gpuledger ui --prometheus-url http://localhost:9090
     """
-    import asyncio
-
     hosts = tuple(host.lower() for host in listed(allowed_hosts))
     if odd := [host for host in hosts if not re.fullmatch(r"[\w.-]+", host)]:
         raise UserError(f"--allowed-hosts has {odd[0]!r}. It takes names alone, such as gpus.example.com.")
     if not 1 <= (seconds := duration(refresh, "--refresh")) <= 3600:
         raise UserError("--refresh must be from 1s to 1h.")
-
-    from gpuledger.web.server import run_site
 
     access = prometheus.access_of(
         prometheus_url, prometheus_matchers, prometheus_token_file, prometheus_headers, prometheus_ca_file

@@ -1,22 +1,22 @@
 """`gpuledger wait`."""
 
+import asyncio
 import math
 import sys
 import time
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
+from gpuledger.answers.live.cluster import NotAllowed
+from gpuledger.answers.live.progress import Follower, follower_of, rounds
+from gpuledger.answers.live.targets import Wanted, reachable, wanted_by
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import answering_api, pod_reader
 from gpuledger.cli.common.held_pods import RunOrPod, RunUser, RunWorkflow
 from gpuledger.cli.common.output import note, remark
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.progress import Follower
-    from gpuledger.answers.live.targets import Wanted
 
 OUTAGE_SECONDS = 600
 
@@ -37,29 +37,19 @@ def wait(
       gpuledger wait train && kubectl logs -f job/train
       gpuledger wait TrainFlow/1842 --for ended --timeout 12h
     """
-    import asyncio
-
-    from gpuledger.answers.live.targets import wanted_by
-
     seconds = math.inf if timeout is None else duration(timeout, "--timeout")
     if not asyncio.run(_wait(wanted_by(target, namespace, user, workflow), goal, seconds)):
         raise UserError(f"{target} has not {goal} after {timeout}.")
 
 
-async def _wait(wanted: "Wanted", goal: Goal, seconds: float) -> bool:
-    from gpuledger.answers.live.progress import follower_of
-    from gpuledger.answers.live.targets import reachable
-
+async def _wait(wanted: Wanted, goal: Goal, seconds: float) -> bool:
     until = time.monotonic() + seconds
     async with answering_api() as api:
         follower = await follower_of(api, await pod_reader(api), await reachable(api, wanted), seconds)
         return await _follow(follower, goal, until)
 
 
-async def _follow(follower: "Follower", goal: Goal, until: float) -> bool:
-    from gpuledger.answers.live.cluster import NotAllowed
-    from gpuledger.answers.live.progress import rounds
-
+async def _follow(follower: Follower, goal: Goal, until: float) -> bool:
     said, answered_at = None, time.monotonic()
     async for _ in rounds(until):
         try:

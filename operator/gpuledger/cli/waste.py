@@ -1,17 +1,27 @@
+"""`gpuledger waste`."""
+
 import time
 from typing import Annotated, Any
 
 import typer
 
-from gpuledger.answers.cost.thresholds import Thresholds
+from gpuledger.answers.cost import waste as answers
+from gpuledger.answers.cost.telling import SPLIT_MEANS
+from gpuledger.answers.history.search import unknown_in
+from gpuledger.answers.history.tasks import running
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters, prometheus
 from gpuledger.cli.common.database import reading_ledger, reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, remark, show
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, percent, span, user
+from gpuledger.ledger.currency import read_currency
+from gpuledger.ledger.split import read_split
+from gpuledger.prometheus.client import Prometheus, PrometheusError
+from gpuledger.prometheus.usage import usage_so_far
 
-_BELOW = Thresholds()
+_BELOW = answers.Thresholds()
 _COLUMNS = (
     Column("POD", lambda task: task.pod_name or task.id),
     Column("USER", user),
@@ -59,16 +69,6 @@ def waste(
       gpuledger waste
       gpuledger waste --gpu-below 20 --project vision --since 24h
     """
-    from gpuledger.answers.cost import waste as answers
-    from gpuledger.answers.cost.telling import SPLIT_MEANS
-    from gpuledger.answers.history.search import unknown_in
-    from gpuledger.answers.history.tasks import running
-    from gpuledger.answers.sql import Scope
-    from gpuledger.ledger.currency import read_currency
-    from gpuledger.ledger.split import read_split
-    from gpuledger.prometheus.client import Prometheus, PrometheusError
-    from gpuledger.prometheus.usage import usage_so_far
-
     period = filters.period_of(since, until, last_week, default="7d", month=month, in_last_month=last_month)
     scope = Scope(user, project, workflow, cluster)
     access = prometheus.access_of(
@@ -83,7 +83,7 @@ def waste(
             live = usage_so_far(client, unfinished, time.time())
         except PrometheusError as error:
             unmeasured = str(error)
-    below = Thresholds(gpu_below, cpu_below, memory_below)
+    below = answers.Thresholds(gpu_below, cpu_below, memory_below)
     with reading_ledger(database_url) as connection:
         tasks = answers.waste(connection, period, scope, below=below, live=live, limit=filters.one_more(limit))
         split, currency = read_split(connection), read_currency(connection)

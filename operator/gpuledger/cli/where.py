@@ -1,10 +1,14 @@
 """`gpuledger where`: from a task to its machine."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from gpuledger.answers.history import tasks as answers
+from gpuledger.answers.history.search import search
+from gpuledger.answers.history.tasks import TaskRow
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
@@ -12,25 +16,23 @@ from gpuledger.cli.common.output import Output, remark, show
 from gpuledger.cli.common.task_columns import cost_in, remark_on_prices, state_with_reason
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import percent, span, when
-
-if TYPE_CHECKING:
-    from gpuledger.answers.history.tasks import TaskRow
+from gpuledger.ledger.currency import read_currency
 
 NAMES_OFFERED = 5
 
 
-def _so_far(seconds: float | None, task: "TaskRow", state: str, since: datetime | None) -> str | None:
+def _so_far(seconds: float | None, task: TaskRow, state: str, since: datetime | None) -> str | None:
     """A span that has not ended shows as `5m+`."""
     if task.state == state and since and not (seconds or task.stale_since):
         return f"{span(max((datetime.now(UTC) - since).total_seconds(), 0))}+"
     return span(seconds)
 
 
-def _scheduling(task: "TaskRow") -> str | None:
+def _scheduling(task: TaskRow) -> str | None:
     return _so_far(task.scheduling_seconds, task, "pending", task.released_at or task.created_at)
 
 
-def _where_columns(tasks: "list[TaskRow]", currency: str) -> list[Column]:
+def _where_columns(tasks: list[TaskRow], currency: str) -> list[Column]:
     several_runs = len({(task.workflow, task.run_id) for task in tasks}) > 1
     reused = not several_runs and len({(task.cluster, task.engine, task.run_uid) for task in tasks}) > 1
     retried = any(task.retry for task in tasks)
@@ -76,11 +78,6 @@ def where(
       gpuledger where TrainFlow/1842
       gpuledger where train-7 -n team-a -o json
     """
-    from gpuledger.answers.history import tasks as answers
-    from gpuledger.answers.history.search import search
-    from gpuledger.answers.sql import Scope
-    from gpuledger.ledger.currency import read_currency
-
     with reading_record(database_url) as connection:
         scope, currency = Scope(cluster=cluster), read_currency(connection)
         tasks = answers.where(connection, run_or_pod, scope, namespace=namespace, limit=filters.one_more(limit))

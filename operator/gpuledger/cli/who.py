@@ -5,6 +5,9 @@ from typing import Annotated
 
 import typer
 
+from gpuledger.answers.history import tasks as answers
+from gpuledger.answers.history.machines import machines_named, unseen
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
@@ -14,6 +17,7 @@ from gpuledger.errors import UserError
 from gpuledger.formats.periods import span_of
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import some_of, user, when_exactly
+from gpuledger.ledger.currency import read_currency
 
 _WHO = (
     Column("USER", user),
@@ -49,11 +53,6 @@ def who(
       gpuledger who i-0123456789abcdef0
       gpuledger who gpu-node-3 --at 2026-03-01T08:00:00Z
     """
-    from gpuledger.answers.history import tasks as answers
-    from gpuledger.answers.history.machines import machines_named, unseen
-    from gpuledger.answers.sql import Scope
-    from gpuledger.ledger.currency import read_currency
-
     if at and (since or until):
         raise UserError("--at is a period of its own. Leave out --since and --until.")
     period = filters.period_of(since, until, False, default="3650d") if since or until else None

@@ -1,9 +1,18 @@
 """`gpuledger why`."""
 
+import asyncio
 import time
-from typing import TYPE_CHECKING
 
 from gpuledger.answers.causes import cause_of
+from gpuledger.answers.history.runs import runs_named
+from gpuledger.answers.history.tasks import last_named
+from gpuledger.answers.live import one_namespace
+from gpuledger.answers.live.estimates.forecasts import Forecast
+from gpuledger.answers.live.evicted import eviction_of
+from gpuledger.answers.live.queue import Waiter, waiters
+from gpuledger.answers.live.targets import NoSuchPod, Wanted, reachable, wanted_by
+from gpuledger.answers.live.why import Blocker, Why, job_of, most_telling, subject_of
+from gpuledger.answers.live.why import why as why_in
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import (
     NAMES_SECONDS,
@@ -28,12 +37,8 @@ from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted, span, when
+from gpuledger.model.engines.clock import Timeout
 from gpuledger.model.operator_settings import Overrides
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.targets import Wanted
-    from gpuledger.answers.live.why import Blocker, Why
-    from gpuledger.model.engines.clock import Timeout
 
 ROWS_IN_WHY = 10
 
@@ -64,10 +69,6 @@ def why(
       gpuledger why TrainFlow/1842
       kubectl gpuledger why train-8 -n team-a -o json
     """
-    import asyncio
-
-    from gpuledger.answers.live.targets import NoSuchPod, wanted_by
-
     wanted = wanted_by(target, namespace, user, workflow)
     try:
         found = asyncio.run(_read(wanted, overrides_of(reserve_after, gpu_resources, gpu_device_classes), database_url))
@@ -94,28 +95,20 @@ def why(
         print_csv(list(row), [row])
 
 
-async def _read(wanted: "Wanted", flags: Overrides, database_url: str | None) -> "Why":
-    from gpuledger.answers.live import one_namespace
-    from gpuledger.answers.live import why as answers
-    from gpuledger.answers.live.queue import waiters
-    from gpuledger.answers.live.targets import reachable
-
+async def _read(wanted: Wanted, flags: Overrides, database_url: str | None) -> Why:
     names, _ids = names_and_ids(database_url, None)
     async with answering_api() as api:
-        found, run = await answers.subject_of(api, await pod_reader(api, flags), await reachable(api, wanted))
+        found, run = await subject_of(api, await pod_reader(api, flags), await reachable(api, wanted))
         cluster = await visible_cluster(api, found[0].pod.namespace, flags, names)
         if isinstance(cluster, one_namespace.OneNamespace):
-            body = answers.most_telling(found, line := one_namespace.queue(cluster).waiting)
-            return one_namespace.why(cluster, line, body, await answers.job_of(api, body))._replace(run=run)
-        body = answers.most_telling(found, line := list(waiters(cluster, cluster.state.explain().line_up())))
+            body = most_telling(found, line := one_namespace.queue(cluster).waiting)
+            return one_namespace.why(cluster, line, body, await job_of(api, body))._replace(run=run)
+        body = most_telling(found, line := list(waiters(cluster, cluster.state.explain().line_up())))
         line = await with_forecasts(api, cluster, line, database_url, body["metadata"]["uid"])
-        return answers.why(cluster, line, body, await answers.job_of(api, body))._replace(run=run)
+        return why_in(cluster, line, body, await job_of(api, body))._replace(run=run)
 
 
-def _row(found: "Why") -> dict[str, object]:
-    from gpuledger.answers.live.estimates.forecasts import Forecast
-    from gpuledger.answers.live.queue import Waiter
-
+def _row(found: Why) -> dict[str, object]:
     row: dict[str, object] = dict.fromkeys(Waiter._fields) | plain(found.waiter or {}) | plain(found)
     del row["waiter"], row["outlook"]
     # Those of pools go last, so that the other columns of a CSV file are where they always were.
@@ -124,12 +117,8 @@ def _row(found: "Why") -> dict[str, object]:
     return row | of_pools | dict(plain(found.outlook)) | latest
 
 
-def _end_of(wanted: "Wanted", database_url: str | None, otherwise: str) -> str:
+def _end_of(wanted: Wanted, database_url: str | None, otherwise: str) -> str:
     """What became of the latest pod or run of that name, which is gone."""
-    from gpuledger.answers.history.runs import runs_named
-    from gpuledger.answers.history.tasks import last_named
-    from gpuledger.answers.live.evicted import eviction_of
-
     if not database_url:
         return otherwise
     name = wanted.name
@@ -159,9 +148,7 @@ def _end_of(wanted: "Wanted", database_url: str | None, otherwise: str) -> str:
     )
 
 
-def _print_why(found: "Why") -> None:
-    from gpuledger.answers.live.estimates.forecasts import Forecast
-
+def _print_why(found: Why) -> None:
     if found.run:
         remark("table", str(found.run))
     if not (waiter := found.waiter):
@@ -187,7 +174,7 @@ def _print_why(found: "Why") -> None:
         remark("table", line)
 
 
-def _blocker(blocker: "Blocker") -> str:
+def _blocker(blocker: Blocker) -> str:
     if blocker.reason == "budget":
         return blocker.message
     which = (
@@ -198,7 +185,7 @@ def _blocker(blocker: "Blocker") -> str:
     return f"{blocker.message} In use: {blocker.used_gpus} of {blocker.limit_gpus}{booked}.{kept}"
 
 
-def _timeout(timeout: "Timeout") -> str:
+def _timeout(timeout: Timeout) -> str:
     if not timeout.expires_at:
         return f"{timeout.setting}, if set, runs while it waits. Then {timeout.effect}."
     left = timeout.expires_at.timestamp() - time.time()

@@ -8,7 +8,7 @@ from typing import Any
 from aiohttp import web
 from sqlalchemy import Connection
 
-from gpuledger.answers.cost.thresholds import LOW_GPU_PERCENT
+from gpuledger.answers.cost.waste import LOW_GPU_PERCENT
 from gpuledger.errors import UserError
 from gpuledger.web import charts
 from gpuledger.web.parameters import Parameters

@@ -11,7 +11,7 @@ from markupsafe import Markup, escape
 
 from gpuledger.answers.causes import cause_of, explained
 from gpuledger.answers.cost.keys import label_of
-from gpuledger.answers.cost.thresholds import LOW_GPU_PERCENT
+from gpuledger.answers.cost.waste import LOW_GPU_PERCENT
 from gpuledger.formats import wording
 from gpuledger.formats.periods import Period
 from gpuledger.web.parameters import PERIOD, STATES, label_of_field

@@ -6,11 +6,20 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection, text
 
-from gpuledger.answers.cost.thresholds import Thresholds
 from gpuledger.answers.sql import EVERYONE, IN_SCOPE, Scope, records, usernames
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.split import read_split
 from gpuledger.prometheus.usage import Usage
+
+LOW_GPU_PERCENT = 40.0
+
+
+class Thresholds(NamedTuple):
+    """What counts as low use, in percentages of the request."""
+
+    gpu: float = LOW_GPU_PERCENT
+    cpu: float = 25
+    memory: float = 25
 
 
 class Waste(NamedTuple):

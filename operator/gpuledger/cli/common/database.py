@@ -2,36 +2,29 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
 
+from sqlalchemy import Connection
+
+from gpuledger.answers.history.recording import lags
+from gpuledger.answers.sql import reading
 from gpuledger.cli.common.options import required_url
 from gpuledger.cli.common.output import note
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from gpuledger.ledger.database import Database
+from gpuledger.ledger.database import Database
 
 
-def ledger_at(url: str | None) -> "closing[Database]":
-    from gpuledger.ledger.database import Database
-
+def ledger_at(url: str | None) -> closing[Database]:
     return closing(Database(required_url(url)))
 
 
 @contextmanager
-def reading_ledger(url: str | None, *, deadline: float | None = None) -> Iterator["Connection"]:
-    from gpuledger.answers.sql import reading
-
+def reading_ledger(url: str | None, *, deadline: float | None = None) -> Iterator[Connection]:
     with ledger_at(url) as database, reading(database, deadline=deadline) as connection:
         yield connection
 
 
 @contextmanager
-def reading_record(url: str | None) -> Iterator["Connection"]:
+def reading_record(url: str | None) -> Iterator[Connection]:
     """For an answer about tasks. It first says which clusters' records are behind."""
-    from gpuledger.answers.history.recording import lags
-
     with reading_ledger(url) as connection:
         for lag in lags(connection):
             note(str(lag))
@@ -39,6 +32,6 @@ def reading_record(url: str | None) -> Iterator["Connection"]:
 
 
 @contextmanager
-def writing_ledger(url: str | None) -> Iterator["Connection"]:
+def writing_ledger(url: str | None) -> Iterator[Connection]:
     with ledger_at(url) as database, database.transaction() as connection:
         yield connection

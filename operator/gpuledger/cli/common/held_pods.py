@@ -3,19 +3,20 @@
 import re
 import sys
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from gpuledger.admin.by_hand import held_pods, release_by_hand
+from gpuledger.answers.live.cluster import read_rules
+from gpuledger.answers.live.targets import Wanted, one_meaning
 from gpuledger.errors import UserError
 from gpuledger.formats.wording import printable
-from gpuledger.model.pods.actions import MAX_REASON, Action
+from gpuledger.kube.api import Api, ApiError
+from gpuledger.kube.events import announce
+from gpuledger.model.pods.actions import MAX_REASON, Action, Signature
 from gpuledger.model.pods.pod import Pod
-
-if TYPE_CHECKING:
-    from gpuledger.answers.live.targets import Wanted
-    from gpuledger.kube.api import Api
-    from gpuledger.model.pods.actions import Signature
+from gpuledger.queue import Queue
 
 REASON_HELP = "Why. It goes on the pod, in an Event and in the ledger."
 RunOrPod = Annotated[
@@ -47,10 +48,8 @@ def checked_reason(text: str) -> str:
     return reason
 
 
-def chosen(held: Sequence[Pod], wanted: "Wanted") -> list[Pod]:
+def chosen(held: Sequence[Pod], wanted: Wanted) -> list[Pod]:
     """One pod or the pods of one run, unless all are wanted."""
-    from gpuledger.answers.live.targets import one_meaning
-
     pods = [pod for pod in held if wanted.covers(pod)]
     if wanted.name is None and wanted.run is None:
         return pods
@@ -60,13 +59,8 @@ def chosen(held: Sequence[Pod], wanted: "Wanted") -> list[Pod]:
     return pods
 
 
-async def act_on_each(
-    api: "Api", pods: Sequence[Pod], done: str, act: Callable[[Pod], Awaitable[Action | None]]
-) -> None:
+async def act_on_each(api: Api, pods: Sequence[Pod], done: str, act: Callable[[Pod], Awaitable[Action | None]]) -> None:
     """`done` is the verb's past tense. A pod that fails stops no other."""
-    from gpuledger.kube.api import ApiError
-    from gpuledger.kube.events import announce
-
     failures, unannounced = 0, None
     for pod in pods:
         try:
@@ -89,11 +83,7 @@ async def act_on_each(
         raise UserError(f"{failures} of {len(pods)} pod(s) could not be {done}.")
 
 
-async def release_all(api: "Api", wanted: "Wanted", signature: "Signature") -> None:
-    from gpuledger.admin.by_hand import held_pods, release_by_hand
-    from gpuledger.answers.live.cluster import read_rules
-    from gpuledger.queue import Queue
-
+async def release_all(api: Api, wanted: Wanted, signature: Signature) -> None:
     pods = chosen([pod async for pod in held_pods(api, wanted.namespace)], wanted)
     rules = Queue()
     await read_rules(api, rules, quotas_optional=True)

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -17,11 +17,12 @@ from gpuledger.formats.periods import duration
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, span
 from gpuledger.planning.fleet import Fleet, read_fleet
-
-if TYPE_CHECKING:
-    from gpuledger.planning.outcomes import Comparison
-    from gpuledger.planning.replay import Policy, Progress
-    from gpuledger.planning.workload import Workload
+from gpuledger.planning.history import read_history
+from gpuledger.planning.outcomes import Comparison
+from gpuledger.planning.quota_files import MAX_BYTES, read_quotas
+from gpuledger.planning.replay import Policy, Progress
+from gpuledger.planning.traces import TRACE, read_trace, trace_sheet
+from gpuledger.planning.workload import Workload
 
 Trace = Annotated[
     str | None,
@@ -52,10 +53,8 @@ def workload_of(
     until: str | None,
     cluster: str | None,
     database_url: str | None,
-) -> "Workload":
+) -> Workload:
     if trace is None:
-        from gpuledger.planning.history import read_history
-
         period = filters.period_of(since, until, False, default="14d")
         if not database_url:
             raise UserError("There is nothing to replay. Pass --trace FILE, or set GPULEDGER_DATABASE_URL.")
@@ -63,8 +62,6 @@ def workload_of(
             return read_history(connection, period, cluster)
     if since or until or cluster:
         raise UserError("--since, --until and --cluster choose from the ledger. A --trace is replayed whole.")
-    from gpuledger.planning.traces import TRACE, read_trace, trace_sheet
-
     data = contents(trace, TRACE.max_bytes)
     if _LONG_TRACE_BYTES < len(data) <= TRACE.max_bytes:
         note(f"Reading {len(data) / 2**20:.0f} MiB of trace.")
@@ -78,10 +75,7 @@ def check_files(*files: str | None) -> None:
         raise UserError("Several files are -. Only one of them can be standard input.")
 
 
-def policy_in(file: str) -> "Policy":
-    from gpuledger.planning.quota_files import MAX_BYTES, read_quotas
-    from gpuledger.planning.replay import Policy
-
+def policy_in(file: str) -> Policy:
     return Policy(read_quotas(contents(file, MAX_BYTES), name_of(file)))
 
 
@@ -95,10 +89,8 @@ def fleet_in(nodes: str | None, gpus: int | None) -> Fleet:
     return () if nodes is None else read_fleet(nodes)
 
 
-def settings_of(reserve_after: str | None, placement: str, workload: "Workload") -> "Policy":
+def settings_of(reserve_after: str | None, placement: str, workload: Workload) -> Policy:
     """With no quotas."""
-    from gpuledger.planning.replay import Policy
-
     seconds = workload.reserve_after if reserve_after is None else duration(reserve_after, "--reserve-after")
     settings = Policy((), spread=placement == "spread")
     return settings if seconds is None else settings._replace(reserve_after=seconds)
@@ -111,7 +103,7 @@ class Clock:
         self._on_terminal = sys.stderr.isatty()
         self._next_at = time.monotonic() + _QUIET_SECONDS
 
-    def progress(self, what: str) -> "Progress":
+    def progress(self, what: str) -> Progress:
         def show(done: float) -> None:
             if (now := time.monotonic()) >= self._next_at:
                 self._next_at = now + (0.2 if self._on_terminal else 10)
@@ -127,7 +119,7 @@ class Clock:
             print("\033[K", end="", file=sys.stderr, flush=True)
 
 
-def heading(comparison: "Comparison") -> Iterator[str]:
+def heading(comparison: Comparison) -> Iterator[str]:
     after, before = comparison.after, comparison.before
     compared = f" WAS is the same work {before.title}." if before else ""
     if comparison.other_capacity:
@@ -135,7 +127,7 @@ def heading(comparison: "Comparison") -> Iterator[str]:
     yield f"{after.workload.description}, {after.title}, {after.nodes}.{compared}"
 
 
-def columns(comparison: "Comparison", *more: Column) -> list[Column]:
+def columns(comparison: Comparison, *more: Column) -> list[Column]:
     """For the rows of `comparison.pairs()`."""
     pairs = comparison.pairs()
 
@@ -161,13 +153,13 @@ def columns(comparison: "Comparison", *more: Column) -> list[Column]:
     ]
 
 
-def findings(comparison: "Comparison") -> Iterator[str]:
+def findings(comparison: Comparison) -> Iterator[str]:
     for outcome in filter(None, (comparison.after, comparison.before)):
         yield f"{outcome.subject}, {outcome.busy}."
     yield from comparison.verdicts()
 
 
-def caveats(comparison: "Comparison") -> Iterator[str]:
+def caveats(comparison: Comparison) -> Iterator[str]:
     if comparison.after.notes:
         yield ""
         yield "Read this with care:"

@@ -1,1 +1,5 @@
 """`gpuledger prices`."""
+
+from gpuledger.cli.prices.command import prices
+
+__all__ = ["prices"]

@@ -1,22 +1,28 @@
 """`gpuledger prices`."""
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
+from gpuledger.answers.cost.prices import machine_kinds, stored_series, untyped_nodes
+from gpuledger.answers.cost.prices import prices as stored_prices
 from gpuledger.cli.common.csv_files import Encoding, contents, note_ignored
 from gpuledger.cli.common.database import reading_ledger, writing_ledger
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Format, Output, note, show
+from gpuledger.cli.prices import notes
+from gpuledger.download import download, shown
 from gpuledger.errors import UserError
 from gpuledger.formats.sheets import IMPORT
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted, when
+from gpuledger.ledger.currency import currency_of, read_currency, write_currency
+from gpuledger.ledger.imports.price_files import PriceFile, read_price_file
 from gpuledger.ledger.imports.price_keys import Price
-
-if TYPE_CHECKING:
-    from gpuledger.ledger.imports.price_files import PriceFile
+from gpuledger.ledger.imports.price_rules import changes, merged, to_fill_in
+from gpuledger.ledger.imports.price_store import drop_prices, lock_prices, store_prices
+from gpuledger.ledger.split import read_split, write_split
 
 prices = typer.Typer(help="Import, follow and list what machines cost by the hour.", no_args_is_help=True)
 
@@ -59,12 +65,6 @@ def import_prices(
     Example:
       gpuledger prices import prices.csv
     """
-    from gpuledger.answers.cost.prices import machine_kinds, stored_series
-    from gpuledger.cli.prices import notes
-    from gpuledger.ledger.imports.price_files import read_price_file
-    from gpuledger.ledger.imports.price_rules import changes
-    from gpuledger.ledger.imports.price_store import drop_prices, lock_prices, store_prices
-
     read = read_price_file(contents(file), encoding)
     new = [price for price in read.prices if price.source == "import"]
     with writing_ledger(database_url) as connection:
@@ -100,11 +100,6 @@ def sync_prices(
     Example:
       gpuledger prices sync https://example.com/catalogs/aws/vms.csv
     """
-    from gpuledger.answers.cost.prices import machine_kinds, stored_series
-    from gpuledger.cli.prices import notes
-    from gpuledger.ledger.imports.price_rules import changes, merged
-    from gpuledger.ledger.imports.price_store import drop_prices, lock_prices, store_prices
-
     offered = merged(_catalog(each, encoding).prices for each in catalogs)
     with writing_ledger(database_url) as connection:
         now = lock_prices(connection)
@@ -136,8 +131,6 @@ def split_prices(
     Example:
       gpuledger prices split gpu
     """
-    from gpuledger.ledger.split import read_split, write_split
-
     with (writing_ledger if split else reading_ledger)(database_url) as connection:
         before = read_split(connection)
         if split:
@@ -158,8 +151,6 @@ def name_currency(
     Example:
       gpuledger prices currency EUR
     """
-    from gpuledger.ledger.currency import currency_of, read_currency, write_currency
-
     currency = None if code is None else currency_of(code)
     with (writing_ledger if currency else reading_ledger)(database_url) as connection:
         if currency:
@@ -174,10 +165,8 @@ def list_prices(output: Output = "table", database_url: DatabaseUrl = None) -> N
     Example:
       gpuledger prices list -o csv > prices.csv
     """
-    from gpuledger.answers.cost import prices as answers
-
     with reading_ledger(database_url) as connection:
-        found = answers.prices(connection)
+        found = stored_prices(connection)
     _show(output, found, _PRICES, "There are no prices yet. `gpuledger prices missing` writes a file to fill in.")
 
 
@@ -188,10 +177,6 @@ def missing_prices(output: Output = "csv", database_url: DatabaseUrl = None) -> 
     Example:
       gpuledger prices missing > prices.csv
     """
-    from gpuledger.answers.cost.prices import machine_kinds, stored_series, untyped_nodes
-    from gpuledger.cli.prices import notes
-    from gpuledger.ledger.imports.price_rules import to_fill_in
-
     with reading_ledger(database_url) as connection:
         kinds, untyped = machine_kinds(connection), untyped_nodes(connection)
         stored = stored_series(connection, kinds)
@@ -204,10 +189,7 @@ def missing_prices(output: Output = "csv", database_url: DatabaseUrl = None) -> 
         )
 
 
-def _catalog(address: str, encoding: str | None) -> "PriceFile":
-    from gpuledger.download import download, shown
-    from gpuledger.ledger.imports.price_files import read_price_file
-
+def _catalog(address: str, encoding: str | None) -> PriceFile:
     is_url = "://" in address
     try:
         return read_price_file(download(address, IMPORT.max_bytes) if is_url else contents(address), encoding)

@@ -1,15 +1,12 @@
 """A report's columns, for the terminal and for mail."""
 
 from functools import partial
-from typing import TYPE_CHECKING
 
 from gpuledger.answers.cost.keys import label_of
+from gpuledger.answers.cost.lines import Line
+from gpuledger.answers.cost.report import Report
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, change, percent, span
-
-if TYPE_CHECKING:
-    from gpuledger.answers.cost.lines import Line
-    from gpuledger.answers.cost.report import Report
 
 TEAM_COLUMNS = (
     Column("TEAM", lambda team: team.name),
@@ -29,13 +26,13 @@ _GUARANTEE_COLUMNS = (
 )
 
 
-def guarantee_columns(found: "Report") -> list[Column]:
+def guarantee_columns(found: Report) -> list[Column]:
     several = len({each.cluster for each in found.guarantees}) > 1
     return [*([Column("CLUSTER", lambda each: each.cluster)] if several else []), *_GUARANTEE_COLUMNS]
 
 
-def report_columns(found: "Report") -> list[Column]:
-    def name(place: int, line: "Line") -> str:
+def report_columns(found: Report) -> list[Column]:
+    def name(place: int, line: Line) -> str:
         if line.keys:
             return line.names(found.by)[place]
         return "" if place else "(total)" if line.kind == "total" else "(idle)"

@@ -3,23 +3,33 @@
 from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import Annotated, TypeVar
 
 import typer
+from sqlalchemy import Connection
 
 from gpuledger.answers.cost.keys import IdleRule, keys_of
+from gpuledger.answers.cost.months import month_from
+from gpuledger.answers.cost.report import Report, personal_reports
+from gpuledger.answers.cost.report import report as report_on
+from gpuledger.answers.cost.telling import (
+    GUARANTEE_FIELDS,
+    GUARANTEES_MEAN,
+    guarantee_rows,
+    notes_of,
+    period_notes,
+    rows_of,
+)
+from gpuledger.answers.history.search import unknown_in
+from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Format, Output, note, print_data, print_table, remark
 from gpuledger.cli.report.columns import TEAM_COLUMNS, guarantee_columns, report_columns
+from gpuledger.cli.report.mail import mail_reports
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import render
-
-if TYPE_CHECKING:
-    from sqlalchemy import Connection
-
-    from gpuledger.answers.cost.report import Report
 
 Answer = TypeVar("Answer")
 
@@ -71,11 +81,6 @@ def report(
       gpuledger report --last-month --guarantees
       gpuledger report --last-week --send
     """
-    from gpuledger.answers.cost import report as answers
-    from gpuledger.answers.cost.months import month_from
-    from gpuledger.answers.history.search import unknown_in
-    from gpuledger.answers.sql import Scope
-
     keys = ",".join(keys_of(",".join(by or ()) or ("workflow" if send else "user")))
     period = filters.period_of(since, until, last_week, default="7d", month=month, in_last_month=last_month)
     scope = Scope(user, project, workflow, cluster)
@@ -83,24 +88,20 @@ def report(
     if guarantees and (given := [flag for flag, value in of_costs.items() if value]):
         raise UserError(f"--guarantees is a table of its own, in GPU-hours. Leave out {' and '.join(given)}.")
 
-    def ask(answer: Callable[..., Answer], connection: "Connection") -> Answer:
+    def ask(answer: Callable[..., Answer], connection: Connection) -> Answer:
         time = month_from(connection, datetime.now(UTC), -1) if last_month else period
         return answer(connection, time, keys, scope, idle=idle, compare=compare, as_month=bool(month) or last_month)
 
     if send:
-        from gpuledger.cli.report.mail import mail_reports
-
-        mail_reports(database_url, partial(ask, answers.personal_reports), output)
+        mail_reports(database_url, partial(ask, personal_reports), output)
         return
     with reading_record(database_url) as connection:
-        found = ask(answers.report, connection)
+        found = ask(report_on, connection)
         unknown = None if found.total.tasks else unknown_in(connection, scope)
     (_print_guarantees if guarantees else _print)(found, output, unknown)
 
 
-def _print_guarantees(found: "Report", output: Format, unknown: str | None) -> None:
-    from gpuledger.answers.cost.telling import GUARANTEE_FIELDS, GUARANTEES_MEAN, guarantee_rows, period_notes
-
+def _print_guarantees(found: Report, output: Format, unknown: str | None) -> None:
     print_data(output, GUARANTEE_FIELDS, guarantee_rows(found))
     if not found.guarantees:
         whose = f" with {found.filter}" if found.filter else ""
@@ -116,13 +117,11 @@ def _print_guarantees(found: "Report", output: Format, unknown: str | None) -> N
         remark(output, text)
 
 
-def _print_title(found: "Report") -> None:
+def _print_title(found: Report) -> None:
     remark("table", f"{found.title}, only {found.filter}" if found.filter else found.title)
 
 
-def _print(found: "Report", output: Format, unknown: str | None) -> None:
-    from gpuledger.answers.cost.telling import notes_of, rows_of
-
+def _print(found: Report, output: Format, unknown: str | None) -> None:
     rows = rows_of(found)
     print_data(output, list(rows[0]), rows)
     if not found.has_begun:
