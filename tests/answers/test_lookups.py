@@ -120,6 +120,14 @@ def test_a_person_stands_for_all_their_ids(history):
     assert history.ask(search, "er a") == [Match("user", "user-a@example.com", "User A"), Match("user", "User A")]
 
 
+def test_an_id_that_was_pasted_with_a_space_finds_its_runs_and_their_cost_alike(history):
+    history.node("n", 0, 9)
+    history.task("a", "n", 0, 1, run_id="7", **FLOW)
+    scope = Scope(user="user-a ")
+    assert [run.run_id for run in history.ask(runs, hours(0, 9), scope)] == ["7"]
+    assert history.ask(report, hours(0, 9), scope=scope).total.gpu_hours == 1
+
+
 def test_search_says_what_a_name_is(history):
     history.node("n")
     history.task("a", "n", run_id="7", **FLOW)

@@ -19,7 +19,7 @@ from sqlalchemy import (
     true,
 )
 
-from gpuledger.answers.people import people
+from gpuledger.answers.people import People, people
 from gpuledger.ledger.database import Database
 from gpuledger.ledger.tables import metadata
 
@@ -76,18 +76,22 @@ class Scope(NamedTuple):
         exact = {"project": self.project, "workflow": self.workflow, "cluster": self.cluster}
         parts = [rows.c[name] == value for name, value in exact.items() if value is not None]
         if self.user is not None:
-            parts.append(rows.c.username == func.any(usernames(connection, self.user)))
+            parts.append(rows.c.username == func.any(usernames(people(connection), self.user)))
         return and_(true(), *parts)
+
+    def values(self, known: People) -> dict[str, Any]:
+        """For the parameters of `IN_SCOPE`."""
+        return self._asdict() | {"ids": [] if self.user is None else usernames(known, self.user)}
 
 
 EVERYONE = Scope()
 IN_SCOPE = """(:project IS NULL OR project = :project) AND (:workflow IS NULL OR workflow = :workflow)
-    AND (:user IS NULL OR username = :user OR username = ANY (:ids)) AND (:cluster IS NULL OR cluster = :cluster)"""
-"""`Scope.condition` for written SQL. It takes the scope's fields, and the user's other `ids`."""
+    AND (:user IS NULL OR username = ANY (:ids)) AND (:cluster IS NULL OR cluster = :cluster)"""
+"""`Scope.condition` for written SQL."""
 
 
-def usernames(connection: Connection, user: str) -> list[str]:
-    return sorted(map(_storable, people(connection).ids_of(user)))
+def usernames(known: People, user: str) -> list[str]:
+    return sorted(map(_storable, known.ids_of(user)))
 
 
 def _with_storable_text(statement: str, parameters: dict[str, Any], **_: object) -> tuple[str, dict[str, Any]]:

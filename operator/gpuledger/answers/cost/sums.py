@@ -105,9 +105,8 @@ def sums_of(
     """`pieces` cover the period. A task counts with the part of it that lies there."""
     by, scope, people, personal, edges = question
     labels = {f"label_{place}": label_of(key) for place, key in enumerate(by)}
-    given = {name: None if label in unknown_labels else label for name, label in labels.items()} | scope._asdict()
-    ids = [row.username for row in people.called(scope.user)] if scope.user is not None else []
-    asked = {"ids": ids, "by_person": personal or "user" in by, "inner_edges": list(edges[1:-1])}
+    given = {name: None if label in unknown_labels else label for name, label in labels.items()} | scope.values(people)
+    asked = {"by_person": personal or "user" in by, "inner_edges": list(edges[1:-1])}
     expressions = ", ".join(map(_expression, by, range(len(by))))
     parts, idle = [], []
     for alike, owner_of in _batches(connection, pieces, terms):

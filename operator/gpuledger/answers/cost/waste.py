@@ -6,7 +6,8 @@ from typing import NamedTuple
 import orjson
 from sqlalchemy import Connection, text
 
-from gpuledger.answers.sql import EVERYONE, IN_SCOPE, Scope, records, usernames
+from gpuledger.answers.people import people
+from gpuledger.answers.sql import EVERYONE, IN_SCOPE, Scope, records
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.split import read_split
 from gpuledger.prometheus.usage import Usage
@@ -104,6 +105,5 @@ def waste(
     Where a machine is split by its cards alone, CPU and memory cost nothing, and so does leaving them unused.
     """
     use = orjson.dumps([{"id": id, **usage._asdict()} for id, usage in (live or {}).items()]).decode()
-    values = period._asdict() | (below or Thresholds())._asdict() | scope._asdict()
-    values["ids"] = [] if scope.user is None else usernames(connection, scope.user)
+    values = period._asdict() | (below or Thresholds())._asdict() | scope.values(people(connection))
     return records(connection, Waste, text(_RANKED), live=use, limit=limit, split=read_split(connection), **values)

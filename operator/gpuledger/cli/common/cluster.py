@@ -9,7 +9,6 @@ from gpuledger.answers.live.estimates.forecasts import forecasts, read_experienc
 from gpuledger.answers.live.one_namespace import OneNamespace, read_one
 from gpuledger.answers.live.queue import Waiter
 from gpuledger.answers.people import people
-from gpuledger.answers.sql import usernames
 from gpuledger.cli.common.database import reading_ledger
 from gpuledger.cli.common.options import listed
 from gpuledger.cli.common.output import note
@@ -79,7 +78,8 @@ def names_and_ids(database_url: str | None, user: str | None) -> tuple[dict[str,
     if database_url:
         try:
             with reading_ledger(database_url, deadline=NAMES_SECONDS) as connection:
-                return people(connection).names, usernames(connection, user) if user else []
+                known = people(connection)
+            return known.names, list(known.ids_of(user)) if user else []
         except UserError as error:
             note(f"Showing ids instead of names. {error}")
     return {}, [user] if user else []
