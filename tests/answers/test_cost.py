@@ -119,7 +119,7 @@ def test_unpriced_is_unknown_and_totals_say_how_much(history):
     history.task("nowhere", "never-seen", 0, 4, username="user-c")
     assert history.costs() == {"a": 1, "b": None, "instant": None, "nowhere": None}
     found = history.ask(report, hours(0, 9))
-    assert [(line.key, line.cost, line.unpriced_hours) for line in found.lines] == [
+    assert [(line.keys[0], line.cost, line.unpriced_hours) for line in found.lines] == [
         ("user-a", 1, 0),
         ("user-c", None, 4),
         ("user-b", None, 2),
@@ -257,6 +257,6 @@ def test_every_figure_agrees_with_adding_up_hour_by_hour(history, tasks, prices,
     assert {id: cost or 0 for id, cost in history.costs().items()} == {id: expected(id, 0, 60) for id in shares}
     for since, until in ((0, cut), (cut, 60)):
         found = history.ask(report, hours(since, until), "project")
-        costs = {line.key: line.cost or 0 for line in found.lines}
+        costs = {line.keys[0]: line.cost or 0 for line in found.lines}
         assert all(costs.get(id, 0) == expected(id, since, until) for id in shares)
         assert sum(costs.values()) + (found.idle.cost or 0) == approx(sum(price_at[since:until]), abs=1e-6)

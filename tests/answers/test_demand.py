@@ -146,7 +146,7 @@ def test_held_is_what_the_report_counts(history):
     history.task("pulls", "n", 2, 5, created_at=0, started_at=4, gpus=3, project="a")
     history.task("no-gpu", "n", 0, 5, gpus=0, project="b")
     (line,) = ask(history, "project", 0, 24).lines
-    charged = {each.key: each.gpu_hours for each in history.ask(report, hours(0, 24), "project").lines}
+    charged = {each.keys[0]: each.gpu_hours for each in history.ask(report, hours(0, 24), "project").lines}
     assert 24 * line.whole.held_gpus == approx(charged["a"]) == 19
 
 

@@ -113,7 +113,7 @@ def test_a_person_stands_for_all_their_ids(history):
     for spelling in ("a1b2", "user a", "USER-A@example.com"):
         assert [run.person for run in history.ask(runs, hours(0, 9), Scope(user=spelling))] == ["User A"] * 2
     lines = history.ask(report, hours(0, 9)).lines
-    assert [(line.key, line.person, line.gpu_hours) for line in lines] == [
+    assert [(line.keys[0], line.person, line.gpu_hours) for line in lines] == [
         ("a1b2, deploy-bot", "User A", 2),
         ("User A", None, 1),
     ]

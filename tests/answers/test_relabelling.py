@@ -28,7 +28,9 @@ def machine(history):
 
 
 def lines(history, period, by, *scope):
-    return {line.key: (line.tasks, line.cost, line.gpu_hours) for line in history.ask(report, period, by, *scope).lines}
+    return {
+        line.keys[0]: (line.tasks, line.cost, line.gpu_hours) for line in history.ask(report, period, by, *scope).lines
+    }
 
 
 def date_changes(history, *at):
@@ -77,7 +79,7 @@ def test_a_quota_that_comes_later_has_the_time_from_then_on(history, machine):
     history.task("t", "n", quotas=("cap",))
     date_changes(history, 4)
     found = history.ask(report, hours(0, 10), "team").lines
-    assert [(line.key, line.gpu_hours, line.team and line.team.gpu_hours) for line in found] == [
+    assert [(line.keys[0], line.gpu_hours, line.team and line.team.gpu_hours) for line in found] == [
         ("cap", 6, 6),
         (None, 4, None),
     ]

@@ -121,7 +121,7 @@ def test_a_label_with_a_value_for_each_pod_is_taken_from_the_rows(history, monke
         history.task(id, "n", 0, 1, labels={"job": id, "centre": "41"})
     summarise(history, 24)
     assert history.sql("SELECT labels, tasks FROM gpuledger.day_sums WHERE NOT is_idle") == [({"centre": "41"}, 3)]
-    assert [line.key for line in history.ask(report, hours(0, 24), "label:job").lines] == ["a", "b", "c"]
+    assert [line.keys[0] for line in history.ask(report, hours(0, 24), "label:job").lines] == ["a", "b", "c"]
 
 
 def test_the_operators_loop_and_the_command_summarise_the_days_that_are_over(history, gpuledger, monkeypatch):
@@ -153,7 +153,7 @@ def test_a_quotas_state_that_comes_after_its_successor_reaches_the_days_that_its
     history.task("long", "n", 8, 60, project="a", quotas=("a", "one", "two"))
     summarise(history, 72)
     history.quota("a", 6, in_two, version=delayed)
-    assert [(line.key, line.gpu_hours) for line in history.ask(report, hours(0, 72), "pool").lines] == [("two", 52)]
+    assert [(line.keys[0], line.gpu_hours) for line in history.ask(report, hours(0, 72), "pool").lines] == [("two", 52)]
 
 
 def test_a_busy_days_guarantees_are_worked_out_a_slice_at_a_time(history, monkeypatch):

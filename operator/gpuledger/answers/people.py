@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, Connection, ScalarSelect, column, func, select, table
 
+from gpuledger.answers.grouping import grouped
 from gpuledger.ledger.imports.people import Person
 from gpuledger.ledger.tables import metadata, person_rows
 
@@ -35,14 +36,10 @@ def folded(text: str) -> str:
 
 class People:
     def __init__(self, rows: Iterable[Known] = ()) -> None:
-        self._persons: dict[str, list[Known]] = {}
-        self.names: dict[str, str] = {}
+        self.by_id = {row.username: row for row in rows}
+        self.names = {username: row.shown_as for username, row in self.by_id.items()}
         """What to show for each id."""
-        self.by_id: dict[str, Known] = {}
-        for row in rows:
-            self.by_id[row.username] = row
-            self._persons.setdefault(row.email or row.name, []).append(row)
-            self.names[row.username] = row.shown_as
+        self._persons = grouped(self.by_id.values(), lambda row: row.email or row.name)
 
     def called(self, user: str) -> list[Known]:
         """Each id of those who have that exact id, or that name or address in any case."""

@@ -1,16 +1,15 @@
 """Who pays for idle machines. No I/O."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from math import fsum
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from gpuledger.answers.cost.keys import IdleRule
 from gpuledger.answers.cost.sums import Amounts, Idle, MachineKind, Part, Question
 from gpuledger.answers.cost.teams import Member, Standings
 from gpuledger.answers.cost.terms import Owner
-
-Key = TypeVar("Key")
+from gpuledger.answers.grouping import grouped
 
 
 class Spent(NamedTuple):
@@ -22,34 +21,32 @@ class Spent(NamedTuple):
 
 def spent(rule: IdleRule, parts: list[Part], idle: Iterable[Idle], standings: Standings, question: Question) -> Spent:
     """Everyone's parts decide the shares, so that a filter changes none. Those that it chose are returned."""
-    by_kind = defaultdict(list)
-    for each in idle:
-        by_kind[each.kind].append(each.amounts)
-    left = {kind: Amounts.of(each) for kind, each in by_kind.items()}
+    by_kind = grouped(idle, lambda each: each.kind)
+    left = {kind: Amounts.of(each.amounts for each in own) for kind, own in by_kind.items()}
+    paying = [part for part in parts if part.amounts.cost]
     if rule == "share":
-        parts = list(_by_cost(parts, left))
+        parts = [*parts, *_by_cost(paying, left)]
     elif rule == "guarantee":
-        parts = [*parts, *_by_guarantee(parts, left, standings, question)]
+        parts = [*parts, *_by_guarantee(paying, left, standings, question)]
     return Spent([part for part in parts if part.is_chosen], list(left.values()) if question.is_on_everyone else [])
 
 
-def _by_cost(parts: Sequence[Part], left: dict[MachineKind, Amounts]) -> Iterator[Part]:
+def _by_cost(paying: Sequence[Part], left: dict[MachineKind, Amounts]) -> Iterator[Part]:
     """Where no task on a kind of machine cost anything, there is nobody to charge, and its idle cost is left."""
-    yield from parts
-    for kind, own in _paying(parts, lambda part: part.kind).items():
+    for kind, own in grouped(paying, lambda part: part.kind).items():
         if kind in left:
             yield from _spread(left.pop(kind), own)
 
 
 def _by_guarantee(
-    parts: Sequence[Part], left: dict[MachineKind, Amounts], standings: Standings, question: Question
+    paying: Sequence[Part], left: dict[MachineKind, Amounts], standings: Standings, question: Question
 ) -> Iterator[Part]:
     """Each unused GPU-hour of a guarantee pays for one idle GPU-hour of its model, as far as there were so many."""
     claims: dict[MachineKind, dict[Member, float]] = defaultdict(dict)
     for member, gpu_hours in _unused(standings).items():
         claims[member.cluster, member.gpu_model and member.gpu_model.casefold()][member] = gpu_hours
     unclaimed = {kind: idle.gpu_hours for kind, idle in left.items()}
-    of_team = _paying(parts, lambda part: (part.kind[0], part.owner.pool, part.owner.team))
+    of_team = grouped(paying, lambda part: (part.kind[0], part.owner.pool, part.owner.team))
     for (cluster, model), members in sorted(claims.items(), key=lambda each: each[0][1] is None):
         kinds = [kind for kind in left if kind[0] == cluster and model in (None, (kind[1] or "").casefold())]
         claimed, available = fsum(members.values()), fsum(unclaimed[kind] for kind in kinds)
@@ -84,14 +81,6 @@ def _without_tasks(member: Member, kind: MachineKind, question: Question) -> Par
     is_chosen = scope.user is None and scope.workflow is None and scope.project in (None, member.project)
     owner = Owner(member.name, member.pool, (member.name,))
     return Part(is_chosen, tuple(map(known.get, question.by)), None, kind, owner, Amounts(cost=1))
-
-
-def _paying(parts: Iterable[Part], key: Callable[[Part], Key]) -> dict[Key, list[Part]]:
-    groups = defaultdict(list)
-    for part in parts:
-        if part.amounts.cost:
-            groups[key(part)].append(part)
-    return groups
 
 
 def _spread(idle: Amounts, parts: Sequence[Part]) -> Iterator[Part]:

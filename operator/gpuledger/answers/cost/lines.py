@@ -1,6 +1,5 @@
 """From sums to a report's lines: the period before, teams, adjustments, and rounding. No I/O."""
 
-from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from math import fsum, isclose
 from typing import Any, Literal, NamedTuple
@@ -9,6 +8,7 @@ from gpuledger.answers.cost.idle import Spent
 from gpuledger.answers.cost.keys import OF_QUOTAS, Keys, label_of
 from gpuledger.answers.cost.sums import Amounts, Part
 from gpuledger.answers.cost.teams import Team
+from gpuledger.answers.grouping import grouped
 from gpuledger.formats.rounding import to_cents
 
 Kind = Literal["tasks", "idle", "adjustment", "total"]
@@ -51,11 +51,6 @@ class Line(NamedTuple):
     """The person, told apart from namesakes."""
     adjusts: str | None = None
     """The closed month that an adjustment is for. One with no keys is for its idle line."""
-
-    @property
-    def key(self) -> str | None:
-        """The first."""
-        return self.keys[0] if self.keys else None
 
     def names(self, by: Keys) -> list[str]:
         """Its keys, for people."""
@@ -107,7 +102,7 @@ def lines_of(
 
 def costs_of(by: Keys, parts: Iterable[Part]) -> dict[Hashable, float]:
     """By the `identity` of their lines."""
-    return {identity: fsum(part.amounts.cost for part in own) for identity, own in _grouped(by, parts).items()}
+    return {identity: fsum(part.amounts.cost for part in own) for identity, own in _by_line(by, parts).items()}
 
 
 def as_printed(lines: Sequence[Line]) -> list[Line]:
@@ -141,7 +136,7 @@ def _adjustments(by: Keys, month: str, was: Spent, now: Spent) -> list[Line]:
 
 def _paired(by: Keys, now: Spent, before: Spent) -> Iterator[tuple[Line, list[Part], list[Part]]]:
     """Each line that either has, with its names alone, and its parts in both."""
-    groups, earlier = _grouped(by, now.parts), _grouped(by, before.parts)
+    groups, earlier = _by_line(by, now.parts), _by_line(by, before.parts)
     for identity in groups | earlier:
         own, previous = groups.get(identity, []), earlier.get(identity, [])
         keys = tuple(_joined(part.keys[place] for part in own or previous) for place in range(len(by)))
@@ -152,14 +147,15 @@ def _paired(by: Keys, now: Spent, before: Spent) -> Iterator[tuple[Line, list[Pa
         yield line, own, previous
 
 
-def _grouped(by: Keys, parts: Iterable[Part]) -> dict[Hashable, list[Part]]:
+def _by_line(by: Keys, parts: Iterable[Part]) -> dict[Hashable, list[Part]]:
     """Ids with one address, or with one name and no address, are one person."""
-    groups: dict[Hashable, list[Part]] = defaultdict(list)
-    for part in parts:
+
+    def identity(part: Part) -> Hashable:
         person = part.person and ("person", part.person.email or part.person.name)
         keys = zip(by, part.keys, strict=True)
-        groups[tuple(person if person and key == "user" else value for key, value in keys)].append(part)
-    return groups
+        return tuple(person if person and key == "user" else value for key, value in keys)
+
+    return grouped(parts, identity)
 
 
 def _amounts(parts: Iterable[Part]) -> list[Amounts]:

@@ -16,6 +16,7 @@ from gpuledger.answers.cost.sums import Part, Question
 from gpuledger.answers.cost.teams import Guarantee, Team, guarantees, teams
 from gpuledger.answers.demand.beginning import beginning
 from gpuledger.answers.demand.steps import edges_of
+from gpuledger.answers.grouping import grouped
 from gpuledger.answers.history.gaps import Gap, gaps_in
 from gpuledger.answers.people import people
 from gpuledger.answers.sql import EVERYONE, Scope
@@ -156,15 +157,12 @@ def personal_reports(
     question = Question(keys_of(by), scope, people(connection), personal=True)
     found, now, before, corrected = _gathered(connection, period, question, idle, compare, as_month)
 
-    def by_reader(spent: Spent) -> dict[str | None, list[Part]]:
-        parts = defaultdict(list)
-        for part in spent.parts:
-            known = question.people.by_id.get(part.person.username) if part.person else None  # Today's address.
-            parts[known.email if known else None].append(part)
-        return parts
+    def address_of(part: Part) -> str | None:
+        known = question.people.by_id.get(part.person.username) if part.person else None  # Today's address.
+        return known.email if known else None
 
-    own, earlier = by_reader(now.spent), by_reader(before or Spent())
-    pairs = {month: (by_reader(was), by_reader(is_now)) for month, (was, is_now) in corrected.items()}
+    own, earlier = grouped(now.spent.parts, address_of), grouped(before.parts if before else (), address_of)
+    pairs = {month: [grouped(each.parts, address_of) for each in pair] for month, pair in corrected.items()}
     reports = {}
     for reader in dict.fromkeys([*own, *(reader for pair in pairs.values() for each in pair for reader in each)]):
         changes = {month: (Spent(was[reader]), Spent(is_now[reader])) for month, (was, is_now) in pairs.items()}
@@ -217,11 +215,9 @@ def _edges(period: Period, now: datetime) -> list[datetime]:
 
 
 def _steps(now: Material, question: Question, found: Report) -> list[Step]:
-    steps = range(len(found.edges) - 1)
-    parts, idle = defaultdict(list), defaultdict[int, float](float)
-    for part in now.parts if steps else ():
-        if part.is_chosen:
-            parts[part.step].append(part)
-    for each in now.idle if question.is_on_everyone else ():
-        idle[each.step] += each.amounts.cost
-    return [Step(costs_of(question.by, parts[step]), idle[step]) for step in steps]
+    parts = grouped((part for part in now.parts if part.is_chosen), lambda part: part.step)
+    idle = grouped(now.idle if question.is_on_everyone else (), lambda each: each.step)
+    return [
+        Step(costs_of(question.by, parts[step]), sum(each.amounts.cost for each in idle[step]))
+        for step in range(len(found.edges) - 1)
+    ]

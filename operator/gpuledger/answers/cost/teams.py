@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection, case, cast, func, select
@@ -14,6 +13,7 @@ from gpuledger.answers.cost.terms import Budget, Terms, promises, team_key_of
 from gpuledger.answers.days import Piece, stored
 from gpuledger.answers.demand.limits import cluster_sizes, lineage
 from gpuledger.answers.demand.spans import demand_spans
+from gpuledger.answers.grouping import grouped
 from gpuledger.formats.periods import Period
 from gpuledger.ledger.tables import TIMESTAMPTZ
 from gpuledger.model.quotas.quota import Quota
@@ -106,9 +106,7 @@ def _added(pairs: Iterable[tuple[Member, Hours]]) -> Standings:
 def _worked_out(
     connection: Connection, period: Period, terms: Terms, only: str | None
 ) -> Iterator[tuple[Member, Hours]]:
-    specs = sorted(terms.within(period, only), key=lambda spec: spec.cluster)
-    for cluster, group in groupby(specs, lambda spec: spec.cluster):
-        own = list(group)
+    for cluster, own in sorted(grouped(terms.within(period, only), lambda spec: spec.cluster).items()):
         if any(spec.quota.pool for spec in own):
             sizes = cluster_sizes(connection, period, cluster) if any(_has_percent(spec.quota) for spec in own) else []
             for name, promise, hours in lending(promises(own, sizes), _changes(connection, period, terms, cluster)):

@@ -1,6 +1,5 @@
 """What the quotas' history says about teams: whose a task was, and what each was guaranteed and budgeted."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 from functools import cache
@@ -12,6 +11,7 @@ from sqlalchemy import Connection
 
 from gpuledger.answers.cost.lending import Promise
 from gpuledger.answers.demand.limits import Spec, lineage, specs_in, specs_of
+from gpuledger.answers.grouping import grouped
 from gpuledger.formats.periods import Period
 from gpuledger.model.nodes.node import Machine, Node
 from gpuledger.model.quotas.quota import Limit, Quota
@@ -55,12 +55,8 @@ class Terms:
         self.specs = specs
         self.changes = sorted({spec.period.since for spec in specs})
         self.owner_of = cache(self._owner_of)
-        self._of_quota: dict[tuple[str, str], list[Spec]] = defaultdict(list)
-        self._as_pool: dict[tuple[str, str], list[Period]] = defaultdict(list)
-        for spec in specs:
-            self._of_quota[spec.cluster, spec.quota.name].append(spec)
-            if spec.quota.pool:
-                self._as_pool[spec.cluster, spec.quota.pool].append(spec.period)
+        self._of_quota = grouped(specs, lambda spec: (spec.cluster, spec.quota.name))
+        self._in_pool = grouped(specs, lambda spec: (spec.cluster, spec.quota.pool))
 
     def within(self, period: Period, cluster: str | None) -> list[Spec]:
         return specs_in(self.specs, period, cluster)
@@ -92,7 +88,7 @@ class Terms:
         return next((spec for spec in specs if not key.era or spec.period.until > key.era), specs[-1]).quota
 
     def _was_pool(self, key: TeamKey, name: str) -> bool:
-        periods = self._as_pool.get((key.cluster, name), ())
+        periods = (member.period for member in self._in_pool.get((key.cluster, name), ()))
         return key.era is not None and any(since <= key.era < until for since, until in periods)
 
 

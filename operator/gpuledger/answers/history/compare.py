@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from statistics import NormalDist, median, quantiles
 from typing import Literal, NamedTuple
 
+from gpuledger.answers.grouping import grouped
 from gpuledger.answers.history.tasks import TaskRow
 from gpuledger.formats.wording import counted
 
@@ -44,19 +45,14 @@ class Timing(NamedTuple):
 
 def compare(tasks: Iterable[TaskRow], dimensions: Iterable[str] = DIMENSIONS) -> list[Timing]:
     """Only tasks that succeeded count, and only against their own step: others did different work."""
-    steps: defaultdict[tuple[str | None, str | None], list[TaskRow]] = defaultdict(list)
-    for task in tasks:
-        if task.state == "succeeded" and task.run_seconds is not None:
-            steps[task.workflow, task.step].append(task)
+    timed = (task for task in tasks if task.state == "succeeded" and task.run_seconds is not None)
+    steps = grouped(timed, lambda task: (task.workflow, task.step))
     largest_first = sorted(steps.values(), key=len, reverse=True)
     return [timing for step in largest_first for by in dimensions for timing in _timings(step, by)]
 
 
 def by_step(timings: Iterable[Timing]) -> list[list[Timing]]:
-    steps: defaultdict[tuple[str | None, str | None], list[Timing]] = defaultdict(list)
-    for timing in timings:
-        steps[timing.workflow, timing.step].append(timing)
-    return list(steps.values())
+    return list(grouped(timings, lambda timing: (timing.workflow, timing.step)).values())
 
 
 def fanned_out(steps: Iterable[list[Timing]]) -> list[list[Timing]]:
@@ -118,10 +114,7 @@ def _machines(step: list[TaskRow]) -> Judged:
 
 
 def _of_one_kind(step: list[TaskRow]) -> Iterable[list[TaskRow]]:
-    kinds: defaultdict[tuple[str | None, str | None], list[TaskRow]] = defaultdict(list)
-    for task in step:
-        kinds[task.instance_type, task.gpu_model].append(task)
-    return kinds.values()
+    return grouped(step, lambda task: (task.instance_type, task.gpu_model)).values()
 
 
 def _by_like_machines(step: list[TaskRow]) -> Times:

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, cast
 
 from sqlalchemy import Connection, text
 
+from gpuledger.answers.grouping import grouped
 from gpuledger.answers.history.machines import is_a_machine, machines_named
 from gpuledger.answers.history.naming import names_a_pod, run_ids
 from gpuledger.answers.people import People, folded, people
@@ -76,10 +77,8 @@ def search(connection: Connection, typed: str) -> list[Match]:
 
 def holding(part: str, known: Iterable[tuple[Match, Iterable[str]]]) -> list[Match]:
     """Those with that part in one of their spellings, which are in folded case."""
-    found: dict[Kind, list[Match]] = {}
-    for match, spellings in known:
-        if any(folded(part) in each for each in spellings):
-            found.setdefault(match.kind, []).append(match)
+    matching = (match for match, spellings in known if any(folded(part) in each for each in spellings))
+    found = grouped(matching, lambda match: match.kind)
     return [match for matches in found.values() for match in sorted(matches, key=_as_shown)[:SHOWN]]
 
 
