@@ -20,7 +20,7 @@ from gpuledger.cli.common.cluster import answering_api, names_and_ids, pod_reade
 from gpuledger.cli.common.database import reading_ledger
 from gpuledger.cli.common.held_pods import REASON_HELP, ActedOnNamespace, checked_reason
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import note, print_table, remark
+from gpuledger.cli.common.output import note, print_table, say
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 from gpuledger.formats.tables import Column
@@ -139,9 +139,9 @@ def _shown(plans: Sequence[Plan]) -> list[Plan]:
         if plan.obstacle:
             note(f"{plan}: {plan.obstacle}")
         elif len(plan.endings) > _ENDINGS_IN_A_ROW:
-            remark("table", f"{plan}: {', '.join(map(str, plan.endings))}")
+            say(f"{plan}: {', '.join(map(str, plan.endings))}")
     if not plans:
-        remark("table", "There is nothing to cancel.")
+        say("There is nothing to cancel.")
     return ready
 
 
@@ -167,7 +167,7 @@ async def _cancel_each(
         except UserError as error:
             note(f"{plan}: {error}")
             continue
-        remark("table", f"Cancelled {plan}" if is_cancelled else f"{plan} no longer waits, and is left alone.")
+        say(f"Cancelled {plan}" if is_cancelled else f"{plan} no longer waits, and is left alone.")
         done.append(plan)
     if canceller.unrecorded:
         note(f"The ledger will show the pods as deleted, and not who cancelled them. {canceller.unrecorded}")

@@ -9,7 +9,7 @@ from gpuledger.answers.cost.months import name_of
 from gpuledger.books import closing
 from gpuledger.cli.common.database import writing_ledger
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import remark
+from gpuledger.cli.common.output import say
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import month_of
 from gpuledger.formats.wording import amount, change
@@ -41,10 +41,10 @@ def close(
     with writing_ledger(database_url) as connection:
         found = closing.close(connection, name, zone, code, force=force)
     total = "no known cost" if found.total.cost is None else f"{amount(found.total.cost)} {found.currency}"
-    remark("table", f"Closed {found.title}: {total}.")
+    say(f"Closed {found.title}: {total}.")
     for adjusted, cost in found.adjusted.items():
-        remark("table", f"That includes an adjustment of {change(cost, None)} for {adjusted}.")
-    remark("table", f"`gpuledger report --month {name}` shows the statement, and always will.")
+        say(f"That includes an adjustment of {change(cost, None)} for {adjusted}.")
+    say(f"`gpuledger report --month {name}` shows the statement, and always will.")
 
 
 def _zone_of(text: str) -> str:

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gpuledger.cli.common.options import DatabaseUrl, listed, required_url
+from gpuledger.cli.common.options import DatabaseUrl, listed, required_url, setting
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 from gpuledger.ledger.database import Database
@@ -18,33 +18,24 @@ from gpuledger.ledger.schema import migrate
 
 def collect_batch(
     database_url: DatabaseUrl = None,
-    once: Annotated[bool, typer.Option("--once", envvar="GPULEDGER_ONCE", help="Poll once, then exit.")] = False,
+    once: Annotated[bool, setting("ONCE", "Poll once, then exit.")] = False,
     job_queue: Annotated[
         list[str] | None,
         typer.Option(
             "--job-queue", "--queue", envvar="GPULEDGER_JOB_QUEUE", metavar="NAMES", help="Names or ARNs. Default: all."
         ),
     ] = None,
-    interval: Annotated[
-        str, typer.Option(envvar="GPULEDGER_INTERVAL", metavar="DURATION", help="The pause between polls.")
-    ] = "30s",
+    interval: Annotated[str, setting("INTERVAL", "The pause between polls.", metavar="DURATION")] = "30s",
     cluster_name: Annotated[
-        str | None,
-        typer.Option(
-            envvar="GPULEDGER_CLUSTER_NAME", help="The `cluster` of each row. Default: aws-batch:ACCOUNT:REGION."
-        ),
+        str | None, setting("CLUSTER_NAME", "The `cluster` of each row. Default: aws-batch:ACCOUNT:REGION.")
     ] = None,
     retention: Annotated[
-        str | None,
-        typer.Option(envvar="GPULEDGER_RETENTION", metavar="DURATION", help="Delete rows this long after they end."),
+        str | None, setting("RETENTION", "Delete rows this long after they end.", metavar="DURATION")
     ] = None,
     metrics_port: Annotated[
-        int | None,
-        typer.Option(envvar="GPULEDGER_METRICS_PORT", min=1, max=65535, help="Serve /metrics here while polling."),
+        int | None, setting("METRICS_PORT", "Serve /metrics here while polling.", min=1, max=65535)
     ] = None,
-    listen_address: Annotated[
-        str, typer.Option(envvar="GPULEDGER_LISTEN_ADDRESS", help="The address of that port.")
-    ] = "127.0.0.1",
+    listen_address: Annotated[str, setting("LISTEN_ADDRESS", "The address of that port.")] = "127.0.0.1",
 ) -> None:
     """Record AWS Batch jobs and their machines. Credentials and region come from the usual AWS settings.
 

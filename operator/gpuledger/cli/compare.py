@@ -12,7 +12,7 @@ from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Output, print_table, remark, show
+from gpuledger.cli.common.output import Output, print_table, remark, say, show
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import counted, span
 
@@ -70,8 +70,8 @@ def _print_steps(timings: list[answers.Timing]) -> None:
     shown = answers.fanned_out(steps) or steps
     for index, rows in enumerate(shown):
         print(end="\n" if index else "")
-        remark("table", " / ".join(filter(None, (rows[0].workflow, rows[0].step))) or "Tasks with no step")
+        say(" / ".join(filter(None, (rows[0].workflow, rows[0].step))) or "Tasks with no step")
         kind = Column("BY", lambda timing: timing.by.removeprefix("instance_").replace("gpu_model", "GPU"))
         print_table((kind, Column("VALUE", lambda timing: timing.value), *_TIMINGS), rows)
     if single := len(steps) - len(shown):
-        remark("table", f"Left out: {counted(single, 'step')} with a single task.")
+        say(f"Left out: {counted(single, 'step')} with a single task.")

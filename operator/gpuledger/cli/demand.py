@@ -10,7 +10,7 @@ from gpuledger.answers.demand.steps import edges_of
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Output, note, print_data, print_table, remark
+from gpuledger.cli.common.output import Output, note, print_data, print_table, remark, say
 from gpuledger.formats.tables import Column
 from gpuledger.formats.wording import amount, percent, when
 
@@ -73,10 +73,10 @@ def _print_tables(found: Demand) -> None:
         began = Column("FROM", lambda row: when(row[1].since))
         print_table([name, began, *figures], [(line, level) for line in lines for level in line.steps])
         print()
-    remark("table", f"The whole period, {found.period}:")
+    say(f"The whole period, {found.period}:")
     print_table([name, *figures], [(line, line.whole) for line in lines])
     print()
     if waits := [(line, wait) for line in lines for wait in line.waits if wait.percent >= 1]:
         print_table([name, *_WAIT_COLUMNS], waits)
         print()
-    remark("table", f"Figures are GPUs, as means over time or as peaks. {found.meaning}")
+    say(f"Figures are GPUs, as means over time or as peaks. {found.meaning}")

@@ -7,7 +7,7 @@ import typer
 
 from gpuledger.cli.common import prometheus
 from gpuledger.cli.common.options import DatabaseUrl, GpuResourceNames, listed
-from gpuledger.cli.common.output import Output, remark, show
+from gpuledger.cli.common.output import Output, print_data, say
 from gpuledger.doctor import checks
 from gpuledger.doctor.findings import Finding
 from gpuledger.model.operator_settings import Overrides
@@ -51,13 +51,12 @@ def doctor(
     asyncio.run(check_cluster())
     for finding in (*checks.of_database(database_url), *checks.of_prometheus(access)):
         add(finding)
-    if output != "table":
-        show(output, findings, Finding._fields, (), "")
+    print_data(output, Finding._fields, findings)
     if any(finding.level == "problem" for finding in findings):
         raise typer.Exit(1)
 
 
 def _print(finding: Finding) -> None:
-    remark("table", f"{finding.level:<8} {finding.check}".ljust(_INDENT) + finding.message, indent=_INDENT)
+    say(f"{finding.level:<8} {finding.check}".ljust(_INDENT) + finding.message, indent=_INDENT)
     if finding.advice:
-        remark("table", " " * _INDENT + finding.advice, indent=_INDENT)
+        say(" " * _INDENT + finding.advice, indent=_INDENT)

@@ -10,7 +10,7 @@ from gpuledger.answers.live.cluster import LiveCluster, NotAllowed, read_snapsho
 from gpuledger.cli.common import planning
 from gpuledger.cli.common.cluster import answering_api
 from gpuledger.cli.common.options import listed
-from gpuledger.cli.common.output import note, print_json, print_table, remark
+from gpuledger.cli.common.output import note, print_json, print_table, say
 from gpuledger.cli.common.pod_columns import GPUS, NAMESPACE, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import Column
@@ -105,17 +105,17 @@ def _print(found: Plan) -> None:
     if found.quotas:
         print_table(_QUOTAS, found.quotas)
     else:
-        remark("table", "No quota would change.")
+        say("No quota would change.")
     lost = amount(sum(each.lost_gpu_hours for each in found.evicted))
     _section(found.released, _RELEASED, "would be released")
     _section(found.evicted, _EVICTED, "would be evicted", f", which loses up to {lost} GPU-hours of work")
     _section(found.uncovered, _UNCOVERED, "would lose a quota")
     print()
     for each in found.unmatched:
-        remark("table", each.message + " That is so already." * each.anyway)
+        say(each.message + " That is so already." * each.anyway)
     if not found.evicts:
-        remark("table", "The operator evicts nothing: it lacks the right to, or has --eviction dry-run.")
-    remark("table", f"This looks {span(found.horizon_seconds)} ahead, as if no pod came and none ended by itself.")
+        say("The operator evicts nothing: it lacks the right to, or has --eviction dry-run.")
+    say(f"This looks {span(found.horizon_seconds)} ahead, as if no pod came and none ended by itself.")
 
 
 def _section(rows: Sequence[Any], columns: Sequence[Column], what: str, more: str = "") -> None:

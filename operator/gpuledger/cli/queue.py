@@ -25,7 +25,7 @@ from gpuledger.cli.common.cluster import (
 )
 from gpuledger.cli.common.database import reading_ledger
 from gpuledger.cli.common.options import DatabaseUrl, GpuDeviceClasses, GpuResourceNames, ReserveAfterOverride
-from gpuledger.cli.common.output import Output, note, print_json, print_table, remark, screen_width, show
+from gpuledger.cli.common.output import Output, note, print_json, print_table, remark, say, screen_width, show
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import Column
@@ -170,12 +170,12 @@ def _print_data(found: Overview, output: Output, hint: str) -> None:
 
 def _print_tables(found: Overview, hint: str, limit: int) -> None:
     if len(found.waiting) > LONG_QUEUE:
-        remark("table", _longest_wait(found.waiting))
+        say(_longest_wait(found.waiting))
     if found.quotas:
         print_table(_QUOTAS, found.quotas)
         shown = {use.quota for use in found.quotas}
         for line in (line for use in found.quotas for line in _notes_on(use, is_top=use.pool not in shown)):
-            remark("table", line)
+            say(line)
         print()
     show("table", _by_quota(found.waiting, limit), (), _WAITERS, hint)
     _remark_on_room(found, "table")
@@ -183,7 +183,7 @@ def _print_tables(found: Overview, hint: str, limit: int) -> None:
     if advice := _advice(found.waiting):
         print()
     for line in advice:
-        remark("table", line)
+        say(line)
     if stuck := [each for each in found.unready if each.stuck]:
         print_section("Stuck, and holding GPUs:", _STUCK, stuck, STUCK_SHOWN)
     if found.evicted:

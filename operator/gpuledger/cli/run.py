@@ -7,20 +7,11 @@ import platform
 import re
 import sys
 import warnings
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-import typer
-
 from gpuledger.cli.common import prometheus
-from gpuledger.cli.common.options import (
-    ClusterName,
-    DatabaseUrl,
-    GpuDeviceClasses,
-    GpuResourceNames,
-    ReserveAfter,
-    listed,
-)
+from gpuledger.cli.common.options import DatabaseUrl, GpuDeviceClasses, GpuResourceNames, listed, setting
 from gpuledger.controller.admission.mutation import toleration_of
 from gpuledger.controller.settings import Settings
 from gpuledger.errors import UserError
@@ -31,54 +22,58 @@ MIN_CERTIFICATE_SECONDS = 20
 _M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8
 
 
-def _setting(variable: str, meaning: str, **more: Any) -> Any:
-    flag = "--" + variable.lower().replace("_", "-")
-    return typer.Option(flag, envvar=f"GPULEDGER_{variable}", help=meaning, **more)
-
-
 def run(
     database_url: DatabaseUrl = None,
-    cluster_name: ClusterName = None,
-    record_only: Annotated[bool, _setting("RECORD_ONLY", "Keep the ledger and quota status, and hold no pod.")] = False,
+    cluster_name: Annotated[
+        str | None, setting("CLUSTER_NAME", "The `cluster` of each row. Default: the UID of kube-system.")
+    ] = None,
+    record_only: Annotated[bool, setting("RECORD_ONLY", "Keep the ledger and quota status, and hold no pod.")] = False,
     gate_namespaces: Annotated[
-        list[str] | None, _setting("GATE_NAMESPACES", "Gate only in these namespaces.", metavar="NAMES")
+        list[str] | None, setting("GATE_NAMESPACES", "Gate only in these namespaces.", metavar="NAMES")
     ] = None,
     admission: Annotated[
         Literal["webhook", "policy"],
-        _setting(
+        setting(
             "ADMISSION", "What adds the gate: an admission policy where the cluster has them, or only our webhook."
         ),
     ] = "policy",
     failure_policy: Annotated[
-        Literal["Fail", "Ignore"], _setting("FAILURE_POLICY", "For a new GPU pod while no replica answers.")
+        Literal["Fail", "Ignore"], setting("FAILURE_POLICY", "For a new GPU pod while no replica answers.")
     ] = "Fail",
     claims_failure_policy: Annotated[
         Literal["Fail", "Ignore"] | None,
-        _setting("CLAIMS_FAILURE_POLICY", "For one that has only resource claims. Default: as --failure-policy."),
+        setting("CLAIMS_FAILURE_POLICY", "For one that has only resource claims. Default: as --failure-policy."),
     ] = None,
-    reserve_after: ReserveAfter = "5m",
+    reserve_after: Annotated[
+        str,
+        setting(
+            "RESERVE_AFTER",
+            "How long smaller pods may pass a large one before freed GPUs are kept for it.",
+            metavar="DURATION",
+        ),
+    ] = "5m",
     keep_gated_reason: Annotated[
-        bool, _setting("KEEP_GATED_REASON", "Show held pods as SchedulingGated, which proactive scale-up skips.")
+        bool, setting("KEEP_GATED_REASON", "Show held pods as SchedulingGated, which proactive scale-up skips.")
     ] = False,
     tolerations: Annotated[
-        list[str] | None, _setting("TOLERATIONS", "More taints for GPU pods to tolerate, as sku=gpu.", metavar="TAINTS")
+        list[str] | None, setting("TOLERATIONS", "More taints for GPU pods to tolerate, as sku=gpu.", metavar="TAINTS")
     ] = None,
     gpu_resources: GpuResourceNames = None,
     gpu_device_classes: GpuDeviceClasses = None,
     keep_annotations: Annotated[
-        list[str] | None, _setting("KEEP_ANNOTATIONS", "More pod annotations to record.", metavar="KEYS")
+        list[str] | None, setting("KEEP_ANNOTATIONS", "More pod annotations to record.", metavar="KEYS")
     ] = None,
     user_from: Annotated[
-        list[str] | None, _setting("USER_FROM", "Your own label:KEY or annotation:KEY for users.", metavar="SOURCES")
+        list[str] | None, setting("USER_FROM", "Your own label:KEY or annotation:KEY for users.", metavar="SOURCES")
     ] = None,
     project_from: Annotated[
-        list[str] | None, _setting("PROJECT_FROM", "The same for projects.", metavar="SOURCES")
+        list[str] | None, setting("PROJECT_FROM", "The same for projects.", metavar="SOURCES")
     ] = None,
     retention: Annotated[
-        str | None, _setting("RETENTION", "Delete rows this long after they end, as 400d.", metavar="DURATION")
+        str | None, setting("RETENTION", "Delete rows this long after they end, as 400d.", metavar="DURATION")
     ] = None,
     ledger_buffer: Annotated[
-        int, _setting("LEDGER_BUFFER", "Rows kept in memory while Postgres is down.", min=1)
+        int, setting("LEDGER_BUFFER", "Rows kept in memory while Postgres is down.", min=1)
     ] = 200_000,
     prometheus_url: prometheus.Url = None,
     prometheus_matchers: prometheus.Matchers = None,
@@ -87,28 +82,28 @@ def run(
     prometheus_ca_file: prometheus.CaFile = None,
     placement: Annotated[
         Literal["pack", "off"],
-        _setting("PLACEMENT", "With off, name no node to the scheduler, which then spreads pods."),
+        setting("PLACEMENT", "With off, name no node to the scheduler, which then spreads pods."),
     ] = "pack",
     eviction: Annotated[
-        Literal["on", "dry-run"], _setting("EVICTION", "With dry-run, report what would be evicted and evict nothing.")
+        Literal["on", "dry-run"], setting("EVICTION", "With dry-run, report what would be evicted and evict nothing.")
     ] = "on",
     evictions_per_minute: Annotated[
-        int, _setting("EVICTIONS_PER_MINUTE", "The most pods to evict in a minute, in the whole cluster.", min=1)
+        int, setting("EVICTIONS_PER_MINUTE", "The most pods to evict in a minute, in the whole cluster.", min=1)
     ] = 60,
     webhook_url: Annotated[
-        str | None, _setting("WEBHOOK_URL", "Out of cluster: listen here, and send admission here.", metavar="URL")
+        str | None, setting("WEBHOOK_URL", "Out of cluster: listen here, and send admission here.", metavar="URL")
     ] = None,
     webhook_port: Annotated[
-        int | None, _setting("WEBHOOK_PORT", "The webhook's port in a cluster. Default: 9443.", min=1, max=65535)
+        int | None, setting("WEBHOOK_PORT", "The webhook's port in a cluster. Default: 9443.", min=1, max=65535)
     ] = None,
     metrics_port: Annotated[
-        int | None, _setting("METRICS_PORT", "Serve /metrics, /healthz and /readyz here.", min=1, max=65535)
+        int | None, setting("METRICS_PORT", "Serve /metrics, /healthz and /readyz here.", min=1, max=65535)
     ] = None,
-    listen_address: Annotated[str, _setting("LISTEN_ADDRESS", "The address of both ports.")] = "127.0.0.1",
+    listen_address: Annotated[str, setting("LISTEN_ADDRESS", "The address of both ports.")] = "127.0.0.1",
     certificate_lifetime: Annotated[
-        str, _setting("CERTIFICATE_LIFETIME", "Of each webhook certificate.", metavar="DURATION")
+        str, setting("CERTIFICATE_LIFETIME", "Of each webhook certificate.", metavar="DURATION")
     ] = "365d",
-    log_format: Annotated[Literal["plain", "json"], _setting("LOG_FORMAT", "How log lines are written.")] = "plain",
+    log_format: Annotated[Literal["plain", "json"], setting("LOG_FORMAT", "How log lines are written.")] = "plain",
 ) -> None:
     """Run the operator. It uses the in-cluster account, else KUBECONFIG. Lists are separated by commas."""
     if not record_only:  # With a policy too: the webhook gates whatever the policy has not.

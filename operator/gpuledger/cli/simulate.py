@@ -10,9 +10,8 @@ import typer
 from gpuledger.cli.common import filters, planning
 from gpuledger.cli.common.csv_files import Encoding
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Format, Output, note, print_csv, print_json, print_table, remark
+from gpuledger.cli.common.output import Format, Output, note, print_data, print_table, remark
 from gpuledger.errors import UserError
-from gpuledger.formats.export import plain
 from gpuledger.planning.fleet import MAX_GPUS
 from gpuledger.planning.outcomes import Comparison, Outcome, actual, simulated
 from gpuledger.planning.replay import Policy
@@ -95,11 +94,9 @@ def _check_is_no_input(page: Path, inputs: Iterable[str | None]) -> None:
 def _print(comparison: Comparison, output: Format) -> None:
     for text in planning.heading(comparison):
         remark(output, text)
-    if output == "json":
-        print_json(comparison.rows())
-    elif output == "csv":
-        print_csv(list(comparison.rows()[0]), plain(comparison.rows()))
-    else:
+    rows = comparison.rows()
+    print_data(output, list(rows[0]), rows)
+    if output == "table":
         print()
         print_table(planning.columns(comparison), comparison.pairs())
         print()

@@ -14,7 +14,7 @@ from gpuledger.answers.live.targets import Wanted, reachable, wanted_by
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.cluster import answering_api, pod_reader
 from gpuledger.cli.common.held_pods import RunOrPod, RunUser, RunWorkflow
-from gpuledger.cli.common.output import note, remark
+from gpuledger.cli.common.output import note, say
 from gpuledger.errors import UserError
 from gpuledger.formats.periods import duration
 
@@ -62,7 +62,7 @@ async def _follow(follower: Follower, goal: Goal, until: float) -> bool:
             continue
         answered_at = time.monotonic()
         if said != (said := progress.words):
-            remark("table", f"{time.strftime('%H:%M:%S')} {said}", indent=9)
+            say(f"{time.strftime('%H:%M:%S')} {said}", indent=9)
             sys.stdout.flush()
         if progress.has_started if goal == "started" else progress.has_ended:
             return True

@@ -31,7 +31,7 @@ from gpuledger.cli.common.options import (
     GpuResourceNames,
     ReserveAfterOverride,
 )
-from gpuledger.cli.common.output import Output, print_csv, print_json, remark
+from gpuledger.cli.common.output import Output, print_data, print_json, say
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.export import plain
@@ -92,7 +92,7 @@ def why(
             | {"run": found.run and str(found.run)}
             | {key: "; ".join(items) for key, items in lists.items()}
         )
-        print_csv(list(row), [row])
+        print_data(output, list(row), [row])
 
 
 async def _read(wanted: Wanted, flags: Overrides, database_url: str | None) -> Why:
@@ -150,28 +150,28 @@ def _end_of(wanted: Wanted, database_url: str | None, otherwise: str) -> str:
 
 def _print_why(found: Why) -> None:
     if found.run:
-        remark("table", str(found.run))
+        say(str(found.run))
     if not (waiter := found.waiter):
-        remark("table", f"{found.namespace}/{found.pod_name} is not Queued. {found.message}")
+        say(f"{found.namespace}/{found.pod_name} is not Queued. {found.message}")
         for line in found.outlook.sentences():
-            remark("table", line)
+            say(line)
         return
     place = f', at position {waiter.position} in GpuQuota "{waiter.quota}"' if waiter.position else ""
-    remark("table", f"{found.namespace}/{found.pod_name} has been Queued for {span(waiter.queued_seconds)}{place}.")
+    say(f"{found.namespace}/{found.pod_name} has been Queued for {span(waiter.queued_seconds)}{place}.")
     for line in [_blocker(each) for each in found.blockers] or [found.message]:
-        remark("table", line)
+        say(line)
     forecast = Forecast(waiter.start_estimate, waiter.no_estimate_because, waiter.starts_now_with)
     if outlook := [*filter(None, [str(forecast), waiter.advice]), *found.outlook.sentences()]:
         print()
     for line in outlook:
-        remark("table", line)
+        say(line)
     if found.holders:
         print_section("Holding those GPUs:", _HOLDERS, found.holders, ROWS_IN_WHY)
     if found.ahead:
         print_section("Ahead of it:", (NAMESPACE, POD, USER, GPUS, WAITED, TEAM, CLAIM), found.ahead, ROWS_IN_WHY)
     print()
     for line in [_timeout(each) for each in found.timeouts] or ["No known engine time-out runs while it waits."]:
-        remark("table", line)
+        say(line)
 
 
 def _blocker(blocker: Blocker) -> str:

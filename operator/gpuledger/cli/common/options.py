@@ -1,38 +1,29 @@
 """Options that several commands share."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gpuledger.errors import UserError
 
+
+def setting(variable: str, meaning: str, **more: Any) -> Any:
+    """A flag, and the variable of the same name."""
+    flag = "--" + variable.lower().replace("_", "-")
+    return typer.Option(flag, envvar=f"GPULEDGER_{variable}", help=meaning, **more)
+
+
 DatabaseUrl = Annotated[
-    str | None,
-    typer.Option(envvar="GPULEDGER_DATABASE_URL", metavar="URL", help="postgresql://USER:PASSWORD@HOST:5432/DATABASE"),
-]
-ClusterName = Annotated[
-    str | None,
-    typer.Option(envvar="GPULEDGER_CLUSTER_NAME", help="The `cluster` of each row. Default: the UID of kube-system."),
+    str | None, setting("DATABASE_URL", "postgresql://USER:PASSWORD@HOST:5432/DATABASE", metavar="URL")
 ]
 GpuResourceNames = Annotated[
-    list[str] | None,
-    typer.Option(envvar="GPULEDGER_GPU_RESOURCES", metavar="NAMES", help="More resources to count as GPUs."),
+    list[str] | None, setting("GPU_RESOURCES", "More resources to count as GPUs.", metavar="NAMES")
 ]
 GpuDeviceClasses = Annotated[
-    list[str] | None,
-    typer.Option(envvar="GPULEDGER_GPU_DEVICE_CLASSES", metavar="NAMES", help="More DRA classes to count as GPUs."),
-]
-ReserveAfter = Annotated[
-    str,
-    typer.Option(
-        envvar="GPULEDGER_RESERVE_AFTER",
-        metavar="DURATION",
-        help="How long smaller pods may pass a large one before freed GPUs are kept for it.",
-    ),
+    list[str] | None, setting("GPU_DEVICE_CLASSES", "More DRA classes to count as GPUs.", metavar="NAMES")
 ]
 ReserveAfterOverride = Annotated[
-    str | None,
-    typer.Option(envvar="GPULEDGER_RESERVE_AFTER", metavar="DURATION", help="Default: the operator's own."),
+    str | None, setting("RESERVE_AFTER", "Default: the operator's own.", metavar="DURATION")
 ]
 
 

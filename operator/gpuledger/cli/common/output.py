@@ -5,7 +5,7 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import typer
@@ -32,7 +32,7 @@ def print_data(output: Format, fields: Sequence[str], rows: Sequence[Any]) -> No
     if output == "json":
         print_json(rows)
     elif output == "csv":
-        print_csv(fields, map(plain, rows))
+        write_csv(sys.stdout, fields, map(plain, rows))
 
 
 def print_table(columns: Sequence[Column], rows: Sequence[Any]) -> None:
@@ -46,13 +46,13 @@ def print_json(answer: object) -> None:
     print(json.dumps(plain(answer), indent=2))
 
 
-def print_csv(fields: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
-    write_csv(sys.stdout, fields, rows)
+def say(text: str, indent: int = 0) -> None:
+    print(_wrapped(text, indent))
 
 
-def remark(output: Format, text: str, indent: int = 0) -> None:
+def remark(output: Format, text: str) -> None:
     """A sentence that belongs to the answer. Beside JSON and CSV it goes to stderr."""
-    print(_wrapped(text, indent), file=sys.stdout if output == "table" else sys.stderr)
+    print(_wrapped(text), file=sys.stdout if output == "table" else sys.stderr)
 
 
 def note(text: str) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gpuledger.cli.common.options import setting
 from gpuledger.errors import UserError
 from gpuledger.prometheus.access import Access
 from gpuledger.prometheus.matchers import read_matchers
@@ -27,10 +28,7 @@ def _headers(texts: list[str] | None) -> list[str]:
     return [line for text in _unsplit(texts, _HEADER_VARIABLE) for line in text.splitlines() if line.strip()]
 
 
-Url = Annotated[
-    str | None,
-    typer.Option("--prometheus-url", envvar="GPULEDGER_PROMETHEUS_URL", metavar="URL", help="Where to read GPU use."),
-]
+Url = Annotated[str | None, setting("PROMETHEUS_URL", "Where to read GPU use.", metavar="URL")]
 Matchers = Annotated[
     list[str] | None,
     typer.Option(
@@ -42,12 +40,7 @@ Matchers = Annotated[
     ),
 ]
 TokenFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--prometheus-token-file",
-        envvar="GPULEDGER_PROMETHEUS_TOKEN_FILE",
-        help="Holds a bearer token. It is read for each query, so it may rotate.",
-    ),
+    Path | None, setting("PROMETHEUS_TOKEN_FILE", "Holds a bearer token. It is read for each query, so it may rotate.")
 ]
 Headers = Annotated[
     list[str] | None,
@@ -59,12 +52,7 @@ Headers = Annotated[
         help="Sent with each query, such as X-Scope-OrgID:team-a.",
     ),
 ]
-CaFile = Annotated[
-    Path | None,
-    typer.Option(
-        "--prometheus-ca-file", envvar="GPULEDGER_PROMETHEUS_CA_FILE", help="The CA that signed its certificate."
-    ),
-]
+CaFile = Annotated[Path | None, setting("PROMETHEUS_CA_FILE", "The CA that signed its certificate.")]
 
 
 def access_of(

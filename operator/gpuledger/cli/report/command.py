@@ -25,7 +25,7 @@ from gpuledger.answers.sql import Scope
 from gpuledger.cli.common import filters
 from gpuledger.cli.common.database import reading_record
 from gpuledger.cli.common.options import DatabaseUrl
-from gpuledger.cli.common.output import Format, Output, note, print_data, print_table, remark
+from gpuledger.cli.common.output import Format, Output, note, print_data, print_table, remark, say
 from gpuledger.cli.report.columns import TEAM_COLUMNS, guarantee_columns, report_columns
 from gpuledger.cli.report.mail import mail_reports
 from gpuledger.errors import UserError
@@ -118,7 +118,7 @@ def _print_guarantees(found: Report, output: Format, unknown: str | None) -> Non
 
 
 def _print_title(found: Report) -> None:
-    remark("table", f"{found.title}, only {found.filter}" if found.filter else found.title)
+    say(f"{found.title}, only {found.filter}" if found.filter else found.title)
 
 
 def _print(found: Report, output: Format, unknown: str | None) -> None:
