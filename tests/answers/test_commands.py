@@ -2,6 +2,8 @@
 
 import re
 import secrets
+import subprocess
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -150,3 +152,16 @@ def test_the_documented_analyst_can_ask_everything_and_change_nothing(history, g
         assert gpuledger(*question, "--database-url", url, "-o", "json").json
     (tmp_path / "people.csv").write_text("username,name,email\nx,X,\n")
     assert "permission denied" in gpuledger("people", "import", tmp_path / "people.csv", "--database-url", url).err
+
+
+@pytest.mark.parametrize(
+    ("command", "unused"), [("runs", "kubernetes"), ("release", "sqlalchemy"), ("run", "gpuledger.cli.runs")]
+)
+def test_a_command_does_not_wait_for_what_only_others_import(command, unused):
+    script = f"""
+import sys
+from gpuledger.cli.main import app
+app([{command!r}, "--help"], standalone_mode=False)
+sys.exit({unused!r} in sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

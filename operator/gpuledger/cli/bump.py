@@ -7,7 +7,6 @@ import typer
 
 from gpuledger.admin.by_hand import bump_by_hand, held_pods, signature_for
 from gpuledger.answers.live.targets import Wanted, wanted_by
-from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
     ActedOnNamespace,
@@ -18,6 +17,8 @@ from gpuledger.cli.common.held_pods import (
     checked_reason,
     chosen,
 )
+from gpuledger.kube.api import Api
+from gpuledger.kube.credentials import Credentials
 
 
 def bump(
@@ -37,7 +38,7 @@ def bump(
 
 
 async def _bump(wanted: Wanted, reason: str) -> None:
-    async with cluster_api() as api:
+    async with Api(Credentials()) as api:
         signature = await signature_for(api, reason)
         pods = chosen([pod async for pod in held_pods(api, wanted.namespace) if pod.is_gated], wanted)
         now = api.clock.now()  # One time for a whole run, whose pods then keep their order.

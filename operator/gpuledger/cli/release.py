@@ -7,7 +7,6 @@ import typer
 
 from gpuledger.admin.by_hand import signature_for
 from gpuledger.answers.live.targets import Wanted
-from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import (
     REASON_HELP,
     ActedOnNamespace,
@@ -18,6 +17,8 @@ from gpuledger.cli.common.held_pods import (
 )
 from gpuledger.cli.common.options import pod_named
 from gpuledger.errors import UserError
+from gpuledger.kube.api import Api
+from gpuledger.kube.credentials import Credentials
 
 
 def release(
@@ -46,5 +47,5 @@ def release(
 
 
 async def _release(wanted: Wanted, reason: str | None) -> None:
-    async with cluster_api() as api:
+    async with Api(Credentials()) as api:
         await release_all(api, wanted, await signature_for(api, reason))

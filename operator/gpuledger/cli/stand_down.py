@@ -8,10 +8,11 @@ import typer
 from gpuledger.admin.by_hand import signature_for
 from gpuledger.admin.stand_down import stop_gating, stop_operator
 from gpuledger.answers.live.targets import Wanted
-from gpuledger.cli.common.cluster import cluster_api
 from gpuledger.cli.common.held_pods import release_all
 from gpuledger.cli.common.output import note
 from gpuledger.errors import UserError
+from gpuledger.kube.api import Api
+from gpuledger.kube.credentials import Credentials
 
 REASON = "gpuledger is being uninstalled"
 
@@ -26,7 +27,7 @@ def stand_down(
 
 
 async def _stand_down() -> None:
-    async with cluster_api() as api:
+    async with Api(Credentials()) as api:
         signature = await signature_for(api, REASON)
         try:
             await stop_operator(api)

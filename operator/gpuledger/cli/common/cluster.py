@@ -24,13 +24,9 @@ NAMES_SECONDS = 3
 NO_LEDGER = "that needs the ledger, in GPULEDGER_DATABASE_URL"
 
 
-def cluster_api() -> Api:
-    return Api(Credentials())
-
-
 @asynccontextmanager
 async def answering_api() -> AsyncIterator[Api]:
-    async with cluster_api() as api:
+    async with Api(Credentials()) as api:
         await check_it_answers(api)
         yield api
 
