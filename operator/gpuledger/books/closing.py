@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import Connection, func, insert, select, text
 
-from gpuledger.answers.cost.months import Books, Month, books_of, corrections
+from gpuledger.answers.cost.months import Books, Month, books_of, corrections, in_utc
 from gpuledger.answers.cost.report import Report, report
 from gpuledger.answers.cost.terms import budgets, terms_of
 from gpuledger.answers.days import Piece, days_of, summaries
@@ -14,7 +14,7 @@ from gpuledger.answers.people import people
 from gpuledger.books.storing import LOCK, as_json, store_day, take_changes
 from gpuledger.books.summaries import SETTLING
 from gpuledger.errors import UserError
-from gpuledger.formats.periods import minute, month_of
+from gpuledger.formats.periods import minute
 from gpuledger.formats.wording import amount
 from gpuledger.ledger.currency import read_currency, write_currency
 from gpuledger.ledger.days import statement_rows
@@ -47,7 +47,7 @@ def close(
     for of_month, day in to_store:
         store_day(connection, next(iter(summaries(connection, day)), Piece(day)), of_month, terms, name)
 
-    statement = report(connection, month_of(name, "The month"), "project", as_month=True)
+    statement = report(connection, in_utc(name), "project", as_month=True)
     if not force and (doubts := list(_doubts(statement, books))):
         advice = "Mend that, or close it as it is with --force. What is mended later adjusts the next open month."
         raise UserError("\n".join([f"{name} was not closed.", *(f"- {each}" for each in doubts), advice]))

@@ -1,9 +1,9 @@
 """`gpuledger queue`."""
 
 import asyncio
-import time
 from collections import Counter
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import typer
@@ -29,7 +29,7 @@ from gpuledger.cli.common.output import Output, note, print_json, print_table, r
 from gpuledger.cli.common.pod_columns import CLAIM, GPUS, NAMESPACE, POD, TEAM, USER, WAITED, print_section
 from gpuledger.errors import UserError
 from gpuledger.formats.tables import Column
-from gpuledger.formats.wording import counted, some_of, span
+from gpuledger.formats.wording import counted, since, some_of, span
 
 EVICTIONS_SHOWN = STUCK_SHOWN = QUOTAS_SHOWN = NODE_NOTES_SHOWN = 10
 PODS_SHOWN = 100
@@ -56,7 +56,7 @@ _QUOTAS = (
     Column("BUDGET (GPU-H)", lambda use: _budget(use), hide_empty=True),
 )
 _EVICTED = (
-    Column("AGO", lambda row: span(max(time.time() - row.at.timestamp(), 0)), right=True),
+    Column("AGO", lambda row: since(row.at, datetime.now(UTC)), right=True),
     Column("CLUSTER", lambda row: row.cluster, spare=3, hide_empty=True),
     *(NAMESPACE, POD, USER, GPUS),
     Column("REASON", lambda row: row.reason + (" (stopping)" if row.stopping else "")),

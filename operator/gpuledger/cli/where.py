@@ -15,16 +15,16 @@ from gpuledger.cli.common.options import DatabaseUrl
 from gpuledger.cli.common.output import Output, remark, show
 from gpuledger.cli.common.task_columns import cost_in, remark_on_prices, state_with_reason
 from gpuledger.formats.tables import Column
-from gpuledger.formats.wording import percent, span, when
+from gpuledger.formats.wording import percent, since, span, when
 from gpuledger.ledger.currency import read_currency
 
 NAMES_OFFERED = 5
 
 
-def _so_far(seconds: float | None, task: TaskRow, state: str, since: datetime | None) -> str | None:
+def _so_far(seconds: float | None, task: TaskRow, state: str, began: datetime | None) -> str | None:
     """A span that has not ended shows as `5m+`."""
-    if task.state == state and since and not (seconds or task.stale_since):
-        return f"{span(max((datetime.now(UTC) - since).total_seconds(), 0))}+"
+    if task.state == state and began and not (seconds or task.stale_since):
+        return f"{since(began, datetime.now(UTC))}+"
     return span(seconds)
 
 

@@ -28,6 +28,10 @@ def span(seconds: float | None) -> str | None:
     return f"{whole}s"
 
 
+def since(moment: datetime | None, now: datetime) -> str | None:
+    return span(max((now - moment).total_seconds(), 0)) if moment else None
+
+
 def when(moment: datetime | None) -> str | None:
     return minute(moment) if moment else None
 

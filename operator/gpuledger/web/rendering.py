@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -17,7 +16,7 @@ from gpuledger.formats.periods import Period
 from gpuledger.web.parameters import PERIOD, STATES, label_of_field
 
 UNKNOWN = "\N{EN DASH}"
-_WORDING = ("span", "when", "when_exactly", "amount", "change", "percent", "user", "counted")
+_WORDING = ("span", "since", "when", "when_exactly", "amount", "change", "percent", "user", "counted")
 
 
 def link(path: str, query: Mapping[str, object] | None = None, /, **changes: object) -> str:
@@ -52,10 +51,6 @@ def _key_title(key: str) -> str:
     return label_of(key) or key.replace("-", " ").capitalize().replace("Gpu", "GPU")
 
 
-def _since(moment: datetime | None, now: datetime) -> str | None:
-    return wording.span(max((now - moment).total_seconds(), 0)) if moment else None
-
-
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__),
     autoescape=True,
@@ -73,5 +68,4 @@ _TEMPLATES.filters |= {
     "count": lambda number: None if number is None else f"{number:,}",
     "key_title": _key_title,
     "prose": _prose,
-    "since": _since,
 }

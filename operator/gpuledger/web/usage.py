@@ -11,11 +11,11 @@ from sqlalchemy import Connection
 
 from gpuledger.answers.cost.keys import GROUPINGS, LABEL, IdleRule, keys_of
 from gpuledger.answers.cost.lines import Line
-from gpuledger.answers.cost.months import month_from
+from gpuledger.answers.cost.months import in_utc, month_from
 from gpuledger.answers.cost.report import Report, report
 from gpuledger.answers.cost.telling import GUARANTEE_FIELDS, GUARANTEES_MEAN, guarantee_rows, notes_of, rows_of
 from gpuledger.answers.history.search import unknown_in
-from gpuledger.formats.periods import Period, month_around, month_of
+from gpuledger.formats.periods import Period
 from gpuledger.formats.wording import amount, span
 from gpuledger.web.parameters import RECENT_MONTHS, Parameters, as_bad_parameter
 from gpuledger.web.selection import Keys, in_order
@@ -56,7 +56,7 @@ async def usage_page(request: web.Request) -> web.Response:
         groupings=GROUPINGS,
         notes=notes_of(found),
         guarantees_mean=GUARANTEES_MEAN,
-        months=_months_around(found),
+        months=[in_utc(found.month.name, later) for later in (-1, 0, 1)] if found.month else [],
         chart=_chart(found) if any(step.idle or any(step.tasks.values()) for step in found.steps) else None,
         step=span(max(((until - since).total_seconds() for since, until in pairwise(found.edges)), default=None)),
     )
@@ -91,11 +91,6 @@ async def _report(request: web.Request, *, charted: bool = False) -> Report:
         )
 
     return await sources_of(request).ask(read)
-
-
-def _months_around(found: Report) -> list[Period]:
-    """The one before, its own and the next, as the calendar in UTC has them."""
-    return [month_around(month_of(found.month.name, "").since, later) for later in (-1, 0, 1)] if found.month else []
 
 
 def _chart(found: Report) -> Markup:

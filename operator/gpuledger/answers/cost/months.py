@@ -29,7 +29,7 @@ class Month(NamedTuple):
     split: str | None = None
 
     def name_after(self, months: int) -> str:
-        return name_of(month_around(month_of(self.name, "The month").since, months))
+        return name_of(in_utc(self.name, months))
 
 
 class Kept(NamedTuple):
@@ -64,9 +64,9 @@ class Books:
         """An open month is in the zone of the last closed one, and meets its closed neighbours whatever theirs is."""
         if name in self.closed:
             return self.closed[name]
-        zone, in_utc = timezone or self.timezone, month_of(name, "The month")
-        since, until = (at.replace(tzinfo=ZoneInfo(zone)).astimezone(UTC) for at in in_utc)
-        before, after = (self.closed.get(name_of(month_around(in_utc.since, step))) for step in (-1, 1))
+        zone = timezone or self.timezone
+        since, until = (at.replace(tzinfo=ZoneInfo(zone)).astimezone(UTC) for at in in_utc(name))
+        before, after = (self.closed.get(name_of(in_utc(name, step))) for step in (-1, 1))
         return Month(
             name, Period(before.period.until if before else since, after.period.since if after else until), zone
         )
@@ -86,6 +86,11 @@ def name_of(month: Period) -> str:
     return f"{month.since:%Y-%m}"
 
 
+def in_utc(name: str, later: int = 0) -> Period:
+    """The calendar's month of that name, or the one that is so many after it."""
+    return month_around(month_of(name, "The month").since, later)
+
+
 def books_of(connection: Connection) -> Books:
     rows = connection.execute(select(*_ROW["month", "since", "until", "timezone", "closed_at", "currency", "split"]))
     return Books({name: Month(name, Period(since, until), *rest) for name, since, until, *rest in rows})
@@ -93,7 +98,7 @@ def books_of(connection: Connection) -> Books:
 
 def month_from(connection: Connection, now: datetime, later: int) -> Period:
     """Names the month that is so many after the present one, by the calendar of the books."""
-    return month_around(month_of(books_of(connection).name_at(now), "The month").since, later)
+    return in_utc(books_of(connection).name_at(now), later)
 
 
 def kept_with(connection: Connection, month: Month) -> Kept:
