@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from gpuledger.controller.evict.attempt import Attempt, Outcome
 from gpuledger.controller.evict.evicted import Evicted
 from gpuledger.controller.leadership.leader import Leader
+from gpuledger.controller.pace import Pace
 from gpuledger.controller.problems import reported
 from gpuledger.controller.publish.events import Events
 from gpuledger.controller.settings import Settings
@@ -29,7 +30,6 @@ TIMELY_SECONDS = 5
 """No eviction begins on a view older than this, plus a little for each pod of a large group."""
 _SECONDS_A_POD = 0.05
 _PLANNING_SHARE = 0.05
-"""Of the loop's time."""
 _RIGHTS = (("create", "", "pods/eviction"), ("list", "policy", "poddisruptionbudgets"))
 
 
@@ -60,15 +60,14 @@ class Evictor:
         view.queue.await_volumes()
 
     async def run(self) -> None:
-        pause: float = ROUND_SECONDS
+        pace = Pace(_PLANNING_SHARE, time.perf_counter)
         while True:
-            await asyncio.sleep(pause)
+            await pace.rest(at_least=ROUND_SECONDS)
             await self._check_right()
             if not self._leader.active:
                 continue
-            began_at = time.perf_counter()
-            is_due = self._survey()
-            pause = max(ROUND_SECONDS, (time.perf_counter() - began_at) / _PLANNING_SHARE)
+            with pace.working():
+                is_due = self._survey()
             if is_due or any(self._view.queue.unfinished_evictions()):
                 await self._evict(self._leader.term)
             await self._look_up_volumes()

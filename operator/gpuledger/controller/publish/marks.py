@@ -5,6 +5,7 @@ import math
 import time
 
 from gpuledger.controller.leadership.leader import Leader
+from gpuledger.controller.pace import Pace
 from gpuledger.controller.problems import report
 from gpuledger.controller.publish.events import Events
 from gpuledger.controller.slots import Slots, WorkQueue
@@ -25,7 +26,6 @@ FAILURE_PAUSE_SECONDS = 0.25
 SWEEP_PAUSE_SECONDS = 0.5
 _SWEPT_AT_ONCE = 200
 _SWEEP_SHARE = 0.01
-"""Of the loop's time."""
 
 
 class Marker:
@@ -44,14 +44,13 @@ class Marker:
 
     async def keep_sweeping(self) -> None:
         """Finds outdated messages, and whatever a failed write or an earlier leader left undone."""
+        pace = Pace(_SWEEP_SHARE)
         while True:
             await asyncio.sleep(SWEEP_PAUSE_SECONDS)
             uids = list(self._view.pods.by_uid) if self._leader.active else []
-            for start in range(0, len(uids), _SWEPT_AT_ONCE):
-                began_at = time.thread_time()
+            async for batch in pace.batches(uids, _SWEPT_AT_ONCE):
                 if self._leader.active:
-                    self._sweep(uids[start : start + _SWEPT_AT_ONCE])
-                await asyncio.sleep((time.thread_time() - began_at) / _SWEEP_SHARE)
+                    self._sweep(batch)
 
     def _see(self, pod: Pod, gone: bool) -> None:
         self._written.pop(pod.uid, None)

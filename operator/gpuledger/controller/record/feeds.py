@@ -1,9 +1,9 @@
 """Turns pods, nodes and quotas into rows for the ledger, from the view's events and from replayed ones."""
 
 import asyncio
-import time
 from typing import Generic
 
+from gpuledger.controller.pace import Pace
 from gpuledger.controller.record.replay import Recorder
 from gpuledger.controller.watch.view import View
 from gpuledger.ledger.backlog import Row
@@ -23,7 +23,6 @@ WAITS_SECONDS = 3
 WAITS_PAUSE_SECONDS = 0.01
 """After each row. The reason of a whole backlog can change at once, and none of that is urgent."""
 _WAITS_SHARE = 0.02
-"""Of the loop's time. Without a pause, a release would wait for one batch of pods at each of its many awaits."""
 
 
 class Feed(Generic[Row]):
@@ -97,23 +96,21 @@ class PodFeed(Feed[Placement]):
 
         A round can take minutes, for which a running pod's new quota must not wait. So this is a loop of its own.
         """
+        pace = Pace(_WAITS_SHARE)
         while True:
             await asyncio.sleep(WAITS_SECONDS)
-            uids = list(self._reasons)
-            for start in range(0, len(uids), PODS_A_TURN):
-                began_at = time.thread_time()
-                written = self._record_new_reasons(uids[start : start + PODS_A_TURN]) if self._view.current else 0
-                await asyncio.sleep(written * WAITS_PAUSE_SECONDS + (time.thread_time() - began_at) / _WAITS_SHARE)
+            async for batch in pace.batches(list(self._reasons), PODS_A_TURN):
+                if self._view.current:
+                    self._record_new_reasons(batch, pace)
 
-    def _record_new_reasons(self, uids: list[str]) -> int:
-        explainer, written = self._view.queue.explain(), 0
+    def _record_new_reasons(self, uids: list[str], pace: Pace) -> None:
+        explainer = self._view.queue.explain()
         for uid in self._reasons.keys() & uids:
             if not (pod := self._view.pods.by_uid.get(uid)):
                 del self._reasons[uid]
             elif (wait := _wait_told(explainer, uid)) and wait[0] != self._reasons[uid]:
                 self._add_between_events(pod, self._placement(pod, wait))
-                written += 1
-        return written
+                pace.owed += WAITS_PAUSE_SECONDS
 
     def _add_between_events(self, pod: Pod, row: Placement) -> None:
         self._recorded[pod.uid] = 0  # The pod's next row is news, whatever it tells.
