@@ -3,7 +3,7 @@
 import asyncio
 from collections import Counter, OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
 
 PATIENCE_SECONDS = 0.25
@@ -21,20 +21,11 @@ class Slots:
     async def take(self, namespace: str) -> AsyncIterator[None]:
         async with self._own.setdefault(namespace, asyncio.Semaphore(self.each_namespace)):
             await self._shared.acquire()
-            taken = True
-
-            def give_back() -> None:
-                nonlocal taken
-                if taken:
-                    taken = False
-                    self._shared.release()
-
-            patience = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, give_back)
-            try:
+            with ExitStack() as shared_slot:  # Closing it a second time gives nothing back.
+                shared_slot.callback(self._shared.release)
+                patience = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, shared_slot.close)
+                shared_slot.callback(patience.cancel)
                 yield
-            finally:
-                patience.cancel()
-                give_back()
 
 
 class WorkQueue:

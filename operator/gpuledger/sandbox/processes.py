@@ -12,7 +12,6 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
 from gpuledger.errors import UserError
 from gpuledger.sandbox import reaper
@@ -117,16 +116,16 @@ class Process:
         self.terminate(5, self._halt_signal)
 
 
-class Workspace:
+class Workspace(ExitStack[None]):
     """A private scratch directory, with the ports and processes that go when it is closed."""
 
     def __init__(self, *, in_memory: bool = True) -> None:
+        super().__init__()
         roomy = in_memory and os.access(_MEMORY_DISK, os.W_OK) and shutil.disk_usage(_MEMORY_DISK).free > 2 << 30
         self.directory = Path(tempfile.mkdtemp(prefix="gpuledger-", dir=_MEMORY_DISK if roomy else None))
-        self._cleanup = ExitStack()
         reaper.remember(str(self.directory))
-        self._cleanup.callback(reaper.forget, str(self.directory))
-        self._cleanup.callback(shutil.rmtree, self.directory, ignore_errors=True)
+        self.callback(reaper.forget, str(self.directory))
+        self.callback(shutil.rmtree, self.directory, ignore_errors=True)
 
     def port(self) -> int:
         """A free loopback TCP port. We hold the UDP port of that number, which tells other sandboxes to keep off."""
@@ -140,7 +139,7 @@ class Workspace:
             except OSError:
                 claim.close()
             else:
-                self._cleanup.enter_context(claim)
+                self.enter_context(claim)
                 return port
         raise UserError(f"No loopback port from {_PORTS[0]} to {_PORTS[-1]} is free.")
 
@@ -155,17 +154,8 @@ class Workspace:
         return self.adopt(Process(command, self.directory / f"{name}.log", env=env))
 
     def adopt(self, process: Process) -> Process:
-        self._cleanup.callback(process.close)
+        self.callback(process.close)
         return process
-
-    def close(self) -> None:
-        self._cleanup.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def environment_without(*prefixes: str) -> dict[str, str]:
