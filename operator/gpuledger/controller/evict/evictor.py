@@ -14,7 +14,7 @@ from gpuledger.controller.problems import reported
 from gpuledger.controller.publish.events import Events
 from gpuledger.controller.settings import Settings
 from gpuledger.controller.watch.view import View
-from gpuledger.kube.access import is_allowed
+from gpuledger.kube.access import missing_rights
 from gpuledger.kube.api import Api
 from gpuledger.kube.gate import PATCH_SECONDS
 from gpuledger.kube.volumes import volumes_of
@@ -80,7 +80,7 @@ class Evictor:
         needed = any(quota.evicts for quota in self._view.queue.quotas.values())
         if needed and self._leader.leads and time.monotonic() - self._right_checked_at > RIGHT_SECONDS:
             with reported("evict"):
-                self.has_right = all([await is_allowed(self._api, *right) for right in _RIGHTS])
+                self.has_right = not await missing_rights(self._api, _RIGHTS)
                 self._right_checked_at = time.monotonic()
 
     async def _look_up_volumes(self) -> None:

@@ -1,10 +1,8 @@
 """Checks at the start that the install is complete, so that what is missing is said once and plainly."""
 
-import asyncio
-
 from gpuledger.controller.admission.webhook import SECRET
 from gpuledger.errors import UserError
-from gpuledger.kube.access import is_allowed
+from gpuledger.kube.access import missing_rights
 from gpuledger.kube.api import QUOTAS, WEBHOOKS, Api
 from gpuledger.model.names import HOME_NAMESPACE
 
@@ -31,15 +29,11 @@ _OBJECTS = {
 
 
 async def check_install(api: Api) -> None:
-    checks = [_missing(api, verb, *what) for verbs, *what in _RIGHTS for verb in verbs.split()]
-    if missing := [right for right in await asyncio.gather(*checks) if right]:
+    rights = [(verb, *what) for verbs, *what in _RIGHTS for verb in verbs.split()]
+    if missing := await missing_rights(api, rights):
         raise UserError(
             f"This account has no permission to {', '.join(missing)}. {_INSTALL}, and use its ServiceAccount."
         )
     for what, path in _OBJECTS.items():
         if await api.find(path) is None:
             raise UserError(f"{what} is not installed. {_INSTALL}.")
-
-
-async def _missing(api: Api, verb: str, group: str, resource: str, namespace: str, name: str) -> str | None:
-    return None if await is_allowed(api, verb, group, resource, namespace, name) else f"{verb} {resource}"

@@ -8,7 +8,7 @@ from typing import TypeVar
 from gpuledger.controller.problems import report, reported
 from gpuledger.controller.watch.named import Named
 from gpuledger.controller.watch.position import Watch
-from gpuledger.kube.access import is_allowed
+from gpuledger.kube.access import missing_rights
 from gpuledger.kube.api import CLAIM_TEMPLATES, CLAIMS, DEVICE_CLASSES, DRA, DRA_GROUP, SLICES, Api
 from gpuledger.model.dra.claim_book import ClaimBook, key_of
 from gpuledger.model.dra.claims import read_claim, read_template
@@ -82,9 +82,8 @@ class Devices:
                     await self.check()
 
     async def _may_read(self) -> bool:
-        rights = [(verb, watch.resource) for watch in self.all_watches for verb in ("list", "watch")]
-        allowed = await asyncio.gather(*(is_allowed(self._api, verb, DRA_GROUP, kind) for verb, kind in rights))
-        if missing := [" ".join(right) for right, granted in zip(rights, allowed, strict=True) if not granted]:
+        rights = [(verb, DRA_GROUP, watch.resource) for watch in self.all_watches for verb in ("list", "watch")]
+        if missing := await missing_rights(self._api, rights):
             report(
                 "watch",
                 "GPUs in new ResourceClaims are neither held nor counted, since this account may not "
