@@ -43,7 +43,6 @@ from gpuledger.kube.api import NAMESPACES, Api
 from gpuledger.kube.credentials import Credentials
 from gpuledger.kube.lease import Lease
 from gpuledger.ledger.database import Database
-from gpuledger.ledger.requests import Ended, ended_since
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
 from gpuledger.model.pods.pod import PodReader
@@ -68,11 +67,6 @@ async def run_operator(settings: Settings) -> None:
         await Operator(api, settings, writer).run()
 
 
-async def _ended_since(writer: Writer, since: float) -> Ended:
-    await writer.migrated.wait()
-    return await writer.transact(lambda connection: ended_since(connection, writer.source, since))
-
-
 class Operator:
     def __init__(self, api: Api, settings: Settings, writer: Writer | None) -> None:
         self._api = api
@@ -92,7 +86,7 @@ class Operator:
         view = self._view = View(api, queue, reader, settings.tolerations)
         self._group_sizes = GroupSizes(api, view)
         self._lease = Lease(api, partial(report, "lease"), settings.to_annotations())
-        self._recall = Recall(view, partial(_ended_since, writer) if writer else None)
+        self._recall = Recall(view, writer)
         leader = self._leader = Leader(api, self._lease, view, self._recall.restore)
         self._events = Events(api, view)
         self._marker = Marker(api, view, leader, self._events, keep_gated_reason=settings.keep_gated_reason)
@@ -162,7 +156,7 @@ class Operator:
         start("places in line", keep_line(self._api, self._view, self._leader))
         start("recall", self._recall.run())
         if self._writer:
-            start("budgets", Budgets(self._view, self._writer, self._settled_term).run())
+            start("budgets", Budgets(self._view, self._writer, self._leader, self._recall).run())
         start("eviction", self._evictor.run())
         start("idle", self._idle.run())
         start("wait events", self._events.waits.run())
@@ -170,9 +164,6 @@ class Operator:
         start("first marks", self._marker.first_marks.run())
         start("rewritten marks", self._marker.rewrites.run())
         start("mark sweep", self._marker.keep_sweeping())
-
-    def _settled_term(self) -> int | None:
-        return self._leader.term if self._leader.leads and self._recall.is_complete else None
 
     def _means(self) -> Means:
         return Means(self._evictor.has_right, self._evictor.would_evict, self._idle.problem)

@@ -1,11 +1,11 @@
 """Adds to each budget what the ledger shows of its period before the queue began to count. Nothing waits for it."""
 
 import asyncio
-from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 from gpuledger.answers.cost.held import gpu_hours_by_kind
+from gpuledger.controller.leadership.leader import Leader
+from gpuledger.controller.leadership.recall import Recall
 from gpuledger.controller.problems import reported
 from gpuledger.controller.watch.view import View
 from gpuledger.ledger.coverage import read_checkpoint
@@ -30,11 +30,11 @@ class _Terms(NamedTuple):
 
 
 class Budgets:
-    def __init__(self, view: View, writer: Writer, settled_term: Callable[[], int | None]) -> None:
-        """`settled_term` is None unless this replica leads, and has made up what was used since the last save."""
+    def __init__(self, view: View, writer: Writer, leader: Leader, recall: Recall) -> None:
         self._queue = view.queue
         self._writer = writer
-        self._settled_term = settled_term
+        self._leader = leader
+        self._recall = recall
         self._done: set[_Terms] = set()
         self._counted: dict[_Terms, tuple[float, float]] = {}
         """Of the others: a time, and the GPU-hours that the queue had counted by then."""
@@ -55,14 +55,15 @@ class Budgets:
                     await self._make_up(since, until)
 
     def _wanted(self) -> set[_Terms]:
-        if (term := self._settled_term()) is None:
+        if not (self._leader.leads and self._recall.is_complete):  # What was used since the last save comes first.
             return set()
+        term = self._leader.term
         budgets = ((quota, quota.budget) for quota in self._queue.quotas.values() if quota.budget)
         return {_Terms(q.name, q.uid, q.match, b.period_around(self._queue.now)[0], term) for q, b in budgets}
 
     async def _make_up(self, since: float, until: float) -> None:
         keys = {rule.key for terms in self._counted for rule in terms.match.selector}
-        if (recorded := await asyncio.to_thread(partial(self._read, since, until, keys))) is None:
+        if (recorded := await asyncio.to_thread(self._read, since, until, keys)) is None:
             return
         covered = [(self._queue.assignment_of(request).totals, gpu_hours) for request, gpu_hours in recorded]
         for terms in self._wanted() & self._counted.keys():

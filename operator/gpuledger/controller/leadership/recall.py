@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable
 
 from gpuledger.controller.problems import reported
 from gpuledger.controller.watch.view import View
-from gpuledger.ledger.requests import Ended
+from gpuledger.ledger.requests import ended_since
+from gpuledger.ledger.writer import Writer
 from gpuledger.model.pods.pod import Pod
 from gpuledger.model.quotas.saved import Saved, read_saved
 from gpuledger.model.requests import Request, request_of
@@ -16,14 +16,11 @@ ROUND_SECONDS = 1
 LEDGER_RETRY_SECONDS = 3
 LEDGER_PATIENCE_SECONDS = 3600
 
-ReadEnded = Callable[[float], Awaitable[Ended]]
-
 
 class Recall:
-    def __init__(self, view: View, read_ended: ReadEnded | None) -> None:
-        """`read_ended` asks the ledger for the holders that ended after a time."""
+    def __init__(self, view: View, writer: Writer | None) -> None:
         self._view = view
-        self._read_ended = read_ended
+        self._writer = writer
         self._ended: dict[str, Request] = {}
         """Holders that have ended since the oldest save. Their pods may be gone by the time that we lead."""
         self._oldest_save = math.inf
@@ -41,7 +38,7 @@ class Recall:
         saved = self._saved()
         self._view.queue.restore(saved, self._ended.values())
         self._restored_at = time.monotonic()
-        self._lacks_ledger = saved if self._read_ended and any(each.at for each in saved.values()) else None
+        self._lacks_ledger = saved if self._writer and any(each.at for each in saved.values()) else None
 
     @property
     def is_complete(self) -> bool:
@@ -52,8 +49,8 @@ class Recall:
             await asyncio.sleep(ROUND_SECONDS)
             if time.monotonic() - self._restored_at > LEDGER_PATIENCE_SECONDS:
                 self._lacks_ledger = None
-            if self._read_ended and self._lacks_ledger:
-                await self._add_ledger(self._read_ended, self._lacks_ledger)
+            if self._writer and self._lacks_ledger:
+                await self._add_ledger(self._writer, self._lacks_ledger)
             else:
                 self._find_oldest_save()
                 self._ended = {uid: r for uid, r in self._ended.items() if (r.ended_at or 0) > self._oldest_save}
@@ -63,9 +60,11 @@ class Recall:
         if not self._restored_at:
             self.restore()
 
-    async def _add_ledger(self, read_ended: ReadEnded, saved: dict[str, Saved]) -> None:
+    async def _add_ledger(self, writer: Writer, saved: dict[str, Saved]) -> None:
+        since = min(each.at for each in saved.values() if each.at)
+        await writer.migrated.wait()
         with reported("ledger"):
-            rows, recorded_until = await read_ended(min(each.at for each in saved.values() if each.at))
+            rows, recorded_until = await writer.transact(lambda link: ended_since(link, writer.source, since))
             queue = self._view.queue
             if self._lacks_ledger is saved:  # Or a new term has begun meanwhile.
                 ended = {
