@@ -30,6 +30,7 @@ from gpuledger.controller.publish.events import Events
 from gpuledger.controller.publish.line import keep_line
 from gpuledger.controller.publish.marks import Marker
 from gpuledger.controller.publish.status import keep_statuses
+from gpuledger.controller.record.beginning import note_beginning
 from gpuledger.controller.record.recording import recording_loops
 from gpuledger.controller.release.recharges import Recharger
 from gpuledger.controller.release.refusals import Refusals
@@ -46,6 +47,7 @@ from gpuledger.ledger.database import Database
 from gpuledger.ledger.rows import Source
 from gpuledger.ledger.writer import Writer
 from gpuledger.model.pods.pod import PodReader
+from gpuledger.model.values import Json
 from gpuledger.prometheus.client import Prometheus
 from gpuledger.queue import Queue
 from gpuledger.serving import serve
@@ -85,7 +87,7 @@ class Operator:
         )
         view = self._view = View(api, queue, reader, settings.tolerations)
         self._group_sizes = GroupSizes(api, view)
-        self._lease = Lease(api, partial(report, "lease"), settings.to_annotations())
+        self._lease = Lease(api, partial(report, "lease"), self._annotate_lease)
         self._recall = Recall(view, writer)
         leader = self._leader = Leader(api, self._lease, view, self._recall.restore)
         self._events = Events(api, view)
@@ -164,6 +166,11 @@ class Operator:
         start("first marks", self._marker.first_marks.run())
         start("rewritten marks", self._marker.rewrites.run())
         start("mark sweep", self._marker.keep_sweeping())
+
+    def _annotate_lease(self, annotations: Json) -> None:
+        annotations.update(self._settings.to_annotations())
+        if self._writer:
+            note_beginning(annotations, self._writer)
 
     def _means(self) -> Means:
         return Means(self._evictor.has_right, self._evictor.would_evict, self._idle.problem)

@@ -25,10 +25,10 @@ _REQUEST_SECONDS = 4
 
 
 class Lease:
-    def __init__(self, api: Api, report: Callable[[ApiError], None], annotations: Json) -> None:
-        """`annotations` are on the Lease while this replica holds it, and stay until the next does."""
+    def __init__(self, api: Api, report: Callable[[ApiError], None], annotate: Callable[[Json], None]) -> None:
+        """`annotate` edits the Lease's annotations each time that this replica takes or renews it."""
         self._api = api
-        self._annotations = annotations
+        self._annotate = annotate
         self._report = report
         self._identity = f"{socket.gethostname()}_{secrets.token_hex(4)}"
         self._acts_until = 0.0
@@ -82,7 +82,7 @@ class Lease:
         spec |= {"holderIdentity": self._identity, "leaseDurationSeconds": LEASE_SECONDS, "renewTime": stamp}
         if not ours:
             spec |= {"acquireTime": stamp, "leaseTransitions": spec.get("leaseTransitions", -1) + 1}
-        lease["metadata"].setdefault("annotations", {}).update(self._annotations)
+        self._annotate(lease["metadata"].setdefault("annotations", {}))
         method, path = ("PUT", LEASE) if "uid" in lease["metadata"] else ("POST", LEASES)
         sent_at = time.monotonic()
         await self._api.request(method, path, lease | {"spec": spec}, timeout=_REQUEST_SECONDS)

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from gpuledger.controller.problems import report
-from gpuledger.controller.record.beginning import keep_beginning_noted
 from gpuledger.controller.record.deadlines import keep_deadlines_recorded
 from gpuledger.controller.record.feeds import NodeFeed, PodFeed, QuotaFeed
 from gpuledger.controller.record.queue_settings import keep_settings_recorded
@@ -42,7 +41,6 @@ def recording_loops(
     yield "reasons of waiting pods", pods.follow_waits()
     yield "node replay", nodes.recorder.run()
     yield "quota replay", quotas.recorder.run()
-    yield "record's beginning", keep_beginning_noted(api, writer, leads)
     yield "settings history", keep_settings_recorded(writer, settings, leads)
     yield "Jobs' deadlines", keep_deadlines_recorded(api, writer, leads)
     yield "summaries", keep_summarised(writer)
