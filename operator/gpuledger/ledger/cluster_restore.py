@@ -58,7 +58,7 @@ def lower_versions(connection: Connection, source: Source, resource: Resource, v
     connection.execute(ahead.values(version=version))
 
 
-def reopen(connection: Connection, resource: Resource, ids: Collection[str], version: int) -> None:
+def reopen(connection: Connection, _: Source, resource: Resource, ids: Collection[str], version: int) -> None:
     """`ids` had not ended at `version`. Any that the ledger saw end before then were brought back by the restore."""
     if resource in _REOPEN:
         connection.execute(text(_REOPEN[resource]), {"ids": list(ids), "version": version})

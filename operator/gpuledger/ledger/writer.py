@@ -5,7 +5,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, TypeVarTuple
 
 from sqlalchemy import Connection, func, select
 
@@ -20,6 +20,7 @@ from gpuledger.ledger.schema import migrate
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+Rest = TypeVarTuple("Rest")
 
 BATCH_ROWS = 500
 FLUSH_SECONDS = 0.25
@@ -78,9 +79,9 @@ class Writer:
         if checkpoints:
             self._checkpointed_at = started_at
 
-    async def transact(self, work: Callable[[Connection], Result]) -> Result:
+    async def transact(self, work: Callable[[Connection, Source, *Rest], Result], *arguments: *Rest) -> Result:
         """Runs `work` in the cluster's turn. By then, `setbacks` counts a database that has gone back."""
-        return await asyncio.to_thread(self._transact, work)
+        return await asyncio.to_thread(self._transact, lambda connection: work(connection, self.source, *arguments))
 
     def _transact(self, work: Callable[[Connection], Result]) -> Result:
         with self._one_at_a_time:
@@ -110,9 +111,9 @@ class Writer:
         newer = " It is from a later release, and is left as it is." if result.newer else ""
         log.info("Recording to Postgres at %s, schema %s.%s", self.database, result.after, newer)
         if not self._has_connected:
-            await self.transact(delete_old_receipts)
-            self.inherited_since = await self.transact(lambda link: coverage.first_record(link, self.source))
-            self._known_records.add(await self.transact(lambda link: record_id(link, self.source)))
+            await self.transact(lambda connection, _: delete_old_receipts(connection))
+            self.inherited_since = await self.transact(coverage.first_record)
+            self._known_records.add(await self.transact(record_id))
             self._has_connected = True
         self.migrated.set()
 
@@ -129,15 +130,15 @@ class Writer:
         if not (with_checkpoint or gaps or listings):
             return
 
-        def account(connection: Connection) -> None:
+        def account(connection: Connection, source: Source) -> None:
             for gap in gaps:
-                coverage.write_gap(connection, self.source, backlog.resource, gap)
+                coverage.write_gap(connection, source, backlog.resource, gap)
             if setbacks != self.setbacks:
                 return  # The checkpoint and the listings speak for rows that this database no longer has.
             for listing in listings:
-                coverage.close_vanished(connection, self.source, backlog.resource, listing)
+                coverage.close_vanished(connection, source, backlog.resource, listing)
             if checkpoint:
-                coverage.write_checkpoint(connection, self.source, backlog.resource, checkpoint)
+                coverage.write_checkpoint(connection, source, backlog.resource, checkpoint)
 
         await self.transact(account)
         del backlog.gaps[: len(gaps)], backlog.listings[: len(listings)]
@@ -147,7 +148,7 @@ class Writer:
 
     async def _write(self, backlog: Backlog[Row], rows: Sequence[Row]) -> None:
         try:
-            await self.transact(lambda connection: backlog.write(connection, self.source, rows))
+            await self.transact(backlog.write, rows)
             backlog.written += len(rows)
         except DatabaseError as error:
             if not error.caused_by_row:

@@ -64,7 +64,7 @@ class Recall:
         since = min(each.at for each in saved.values() if each.at)
         await writer.migrated.wait()
         with reported("ledger"):
-            rows, recorded_until = await writer.transact(lambda link: ended_since(link, writer.source, since))
+            rows, recorded_until = await writer.transact(ended_since, since)
             queue = self._view.queue
             if self._lacks_ledger is saved:  # Or a new term has begun meanwhile.
                 ended = {

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 from gpuledger.controller.problems import reported
 from gpuledger.kube.api import Api, ApiError, job_path
@@ -22,12 +21,11 @@ async def keep_deadlines_recorded(api: Api, writer: Writer, leads: Callable[[], 
         if not (leads() and writer.migrated.is_set()):
             continue
         with reported("ledger"):
-            since = writer.clock.now() - LOOK_BACK_SECONDS
-            jobs = await writer.transact(partial(abandoned_jobs, source=writer.source, since=since))
+            jobs = await writer.transact(abandoned_jobs, writer.clock.now() - LOOK_BACK_SECONDS)
             asked.intersection_update(jobs)
             due = _in_turns([job for job in jobs if job not in asked])[:JOBS_A_ROUND]
             if deadlines := [(job.uid, deadline) for job in due if (deadline := await _deadline(api, job))]:
-                await writer.transact(partial(mark_past_deadline, source=writer.source, deadlines=deadlines))
+                await writer.transact(mark_past_deadline, deadlines)
             asked.update(due)
 
 

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Callable
-from functools import partial
 
 from gpuledger.controller.problems import reported
 from gpuledger.controller.settings import Settings
@@ -23,7 +22,6 @@ async def keep_settings_recorded(writer: Writer, settings: Settings, leads: Call
             leading_since = leading_since or writer.clock.now()
             if writer.migrated.is_set() and written_at_setback != (setbacks := writer.setbacks):
                 with reported("ledger"):
-                    write = partial(write_settings, source=writer.source, settings=decisive, since=leading_since)
-                    await writer.transact(write)
+                    await writer.transact(write_settings, decisive, leading_since)
                     written_at_setback = setbacks
         await asyncio.sleep(LOOK_EVERY_SECONDS)

@@ -3,8 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
 from typing import Generic, Literal, NamedTuple
 
 from gpuledger.controller.problems import reported
@@ -147,12 +146,11 @@ class Recorder(Generic[Row]):
             self._report_gap(reason, start.seen_at, missed.listed_at)
 
     async def _stored_checkpoint(self) -> Checkpoint | None:
-        source, resource = self._writer.source, self._backlog.resource
-        stored = await self._writer.transact(lambda connection: read_checkpoint(connection, source, resource))
+        stored = await self._writer.transact(read_checkpoint, self._backlog.resource)
         if not stored or stored.seen_at < (now := self._clock.now()) + TOLERANCE_SECONDS:
             return stored
         # The clock that wrote it was wrong, by an unknown amount. Its version is still good.
-        earliest = await self._writer.transact(lambda link: last_creation(link, source, stored.version, now))
+        earliest = await self._writer.transact(last_creation, stored.version, now)
         return stored._replace(seen_at=earliest or self._writer.inherited_since or 0)
 
     async def _recorded_earlier_since(self) -> float | None:
@@ -206,23 +204,19 @@ class Recorder(Generic[Row]):
         while writer.flushed_at < began_at:  # Rows that wait in memory have high versions too.
             await asyncio.sleep(FLUSH_SECONDS)
         below = await self._api.current_version(self._path) - 1
-        await writer.transact(lambda link: cluster_restore.lower_versions(link, writer.source, resource, below))
+        await writer.transact(cluster_restore.lower_versions, resource, below)
         at, uids = self._clock.now(), set()
-        async for version, page in self._pages_as_of_now():
-            uids |= {body["metadata"]["uid"] for body in page}
-            rows = list(filter(None, [await self._read_row(body, False) for body in page]))
+        async for page in self._api.pages(self._path, size=OPERATOR_PAGE_SIZE):
+            version = version_of(page)
+            for body in page["items"]:
+                uids.add(body["metadata"]["uid"])
+                body["metadata"]["resourceVersion"] = str(version)  # It is as true at the list's version as at its own.
+            rows = list(filter(None, [await self._read_row(body, False) for body in page["items"]]))
             ids = list(filter(None, map(self._backlog.unfinished_id, rows)))
-            await writer.transact(partial(cluster_restore.reopen, resource=resource, ids=ids, version=version))
+            await writer.transact(cluster_restore.reopen, resource, ids, version)
             for row in rows:
                 await self._add_when_there_is_room(row)
         self._note_listing(Listing(version, uids, at))
-
-    async def _pages_as_of_now(self) -> AsyncIterator[tuple[int, list[Json]]]:
-        """Each object gets the list's version, at which it is as true as at its own."""
-        async for page in self._api.pages(self._path, size=OPERATOR_PAGE_SIZE):
-            for body in page["items"]:
-                body["metadata"]["resourceVersion"] = page["metadata"]["resourceVersion"]
-            yield version_of(page), page["items"]
 
     async def _add_when_there_is_room(self, row: Row | None) -> None:
         if row:

@@ -2,8 +2,6 @@
 
 import asyncio
 
-from sqlalchemy import Connection
-
 from gpuledger.controller.problems import reported
 from gpuledger.ledger.retention import delete_some_before
 from gpuledger.ledger.writer import Writer
@@ -13,12 +11,9 @@ MAX_IDLE_SECONDS = 600
 
 
 async def keep_pruned(writer: Writer, retention: float) -> None:
-    def delete_some(connection: Connection) -> int:
-        return delete_some_before(connection, writer.source, max(writer.clock.now() - retention, 0))
-
     while True:
         await writer.migrated.wait()
         with reported("ledger"):
-            while await writer.transact(delete_some):
+            while await writer.transact(delete_some_before, max(writer.clock.now() - retention, 0)):
                 await asyncio.sleep(PAUSE_SECONDS)
         await asyncio.sleep(min(retention, MAX_IDLE_SECONDS))
