@@ -80,9 +80,9 @@ def test_a_checkpoints_time_follows_a_replica_whose_quiet_watch_is_at_a_lower_ve
 
 @pytest.mark.parametrize("error", [-3600, 3600])
 def test_any_one_clock_may_be_wrong(error):
-    assert agreed(T + error, {"api": T, "postgres": T}) == T
-    assert agreed(T, {"api": T + error, "postgres": T}) == T
-    assert agreed(T, {"api": T, "postgres": T + error}) == T
-    assert agreed(T + error, {"api": T}) == T
+    assert agreed(T + error, api=T, postgres=T) == T
+    assert agreed(T, api=T + error, postgres=T) == T
+    assert agreed(T, api=T, postgres=T + error) == T
+    assert agreed(T + error, api=T, postgres=None) == T
     for rounding in (-0.5, 0.5):
-        assert agreed(T + error, {"api": T + rounding, "postgres": T}) == T
+        assert agreed(T + error, api=T + rounding, postgres=T) == T

@@ -3,12 +3,9 @@
 import time
 from collections.abc import Callable
 from statistics import median
-from typing import Literal
 
 TOLERANCE_SECONDS = 3
 """Clocks that are this close agree. The API server tells its time in whole seconds."""
-
-Server = Literal["api", "postgres"]
 
 
 class Clock:
@@ -26,19 +23,17 @@ class Clock:
             self._postgres_ahead = reading - (asked_at + answered_at) / 2
 
     def now(self) -> float:
-        servers: dict[Server, float] = {"api": self.api()} if self.api else {}
-        if self._postgres_ahead is not None:
-            servers["postgres"] = time.monotonic() + self._postgres_ahead
-        return agreed(time.time(), servers)
+        postgres = None if self._postgres_ahead is None else time.monotonic() + self._postgres_ahead
+        return agreed(time.time(), self.api() if self.api else None, postgres)
 
     def time_of(self, monotonic: float) -> float:
         """The time at which the monotonic clock had this reading."""
         return self.now() - (time.monotonic() - monotonic)
 
 
-def agreed(own: float, servers: dict[Server, float]) -> float:
+def agreed(own: float, api: float | None, postgres: float | None) -> float:
     """Until both servers have answered, the one that has is believed. Of those that agree, the finest serves."""
-    readings = list(servers.values())
+    readings = [each for each in (api, postgres) if each is not None]
     middle = readings[0] if len(readings) == 1 else median([own, *readings])
-    finest_first = (own, servers.get("postgres", middle), middle)
+    finest_first = (own, postgres or middle, middle)
     return next(each for each in finest_first if abs(each - middle) < TOLERANCE_SECONDS)
