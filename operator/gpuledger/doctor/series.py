@@ -2,15 +2,14 @@
 
 from gpuledger.doctor.findings import Verdict
 from gpuledger.prometheus.client import Prometheus
-from gpuledger.prometheus.series import CONTAINER_METRICS, GPU_METRICS, SPELLINGS
+from gpuledger.prometheus.series import CONTAINER_METRICS, PERCENT_METRICS, SPELLINGS
 
 
 def gpu_use(prometheus: Prometheus, now: float) -> Verdict:
-    metrics = [name for name, metric in GPU_METRICS.items() if metric.is_percent]
-    if not any(_has(prometheus, now, name) for name in metrics):
+    if not any(_has(prometheus, now, name) for name in PERCENT_METRICS):
         advice = "Have it scrape dcgm-exporter, and check --prometheus-matcher."
         return Verdict("problem", f"Prometheus at {prometheus} has no series of GPU use.", advice)
-    if not any(_has(prometheus, now, name, f'{pod}!=""') for name in metrics for _, pod in SPELLINGS):
+    if not any(_has(prometheus, now, name, f'{pod}!=""') for name in PERCENT_METRICS for _, pod in SPELLINGS):
         advice = "If a GPU pod runs, set DCGM_EXPORTER_KUBERNETES=true on dcgm-exporter."
         return Verdict("warning", "No series of GPU use names a pod.", advice)
     return Verdict("ok", f"Prometheus at {prometheus} has GPU use, by pod.")

@@ -45,6 +45,7 @@ GPU_METRICS = {
     "DCGM_FI_DEV_FB_USED": Metric("memory", "max_over_time", 2**20),
     "DCGM_FI_DEV_FB_USED_BYTES": Metric("memory", "max_over_time"),
 }
+PERCENT_METRICS = {name: metric for name, metric in GPU_METRICS.items() if metric.is_percent}
 CPU_SECONDS, RSS = CONTAINER_METRICS = "container_cpu_usage_seconds_total", "container_memory_rss"
 # Where one of the first two is present, `pod` is the exporter's own pod.
 SPELLINGS = (("exported_namespace", "exported_pod"), ("pod_namespace", "pod_name"), ("namespace", "pod"))

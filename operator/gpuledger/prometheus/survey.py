@@ -15,9 +15,9 @@ from gpuledger.prometheus.idleness import Holder, Reading
 from gpuledger.prometheus.series import (
     CARD_LABELS,
     CLUSTER_LABELS,
-    GPU_METRICS,
     HOST_LABELS,
     MOST_PERCENT,
+    PERCENT_METRICS,
     PODS_A_QUERY,
     REPLICA_LABEL,
     SPELLINGS,
@@ -37,7 +37,6 @@ LONGEST_SLICE_SECONDS = 120
 SWEEP_SECONDS = 3600
 """The most of the whole cluster's history that one query reads."""
 
-_METRICS = {name: metric for name, metric in GPU_METRICS.items() if metric.is_percent}
 _IDENTITY = (*CARD_LABELS, *CLUSTER_LABELS, UID_LABEL)
 
 
@@ -72,9 +71,11 @@ class Survey:
 
     def _latest(self, now: float) -> list[Reading]:
         by = ",".join((*_IDENTITY, *HOST_LABELS, REPLICA_LABEL, *chain(*SPELLINGS)))
-        terms = (tagged(f"max by ({by}) ({self._prometheus.selector(name)})", name) for name in _METRICS)
-        samples = (each for each in self._prometheus.query(" or ".join(terms), now) if each.labels.get(TAG) in _METRICS)
-        return [Reading(labels, _METRICS[labels[TAG]], value) for labels, value in samples]
+        terms = (tagged(f"max by ({by}) ({self._prometheus.selector(name)})", name) for name in PERCENT_METRICS)
+        samples = (
+            each for each in self._prometheus.query(" or ".join(terms), now) if each.labels.get(TAG) in PERCENT_METRICS
+        )
+        return [Reading(labels, PERCENT_METRICS[labels[TAG]], value) for labels, value in samples]
 
     def _windows(self, latest: Sequence[Reading], seconds: float, now: float) -> list[Reading]:
         """For the pods and metrics of these readings."""
@@ -87,9 +88,9 @@ class Survey:
             name, _, part = labels.pop(TAG, "").partition(" ")
             found[name, frozenset(labels.items())][part] = value
         return [
-            Reading(dict(labels), _METRICS[name], of.get("peak", math.nan), of.get("coverage", 0), "fresh" in of)
+            Reading(dict(labels), PERCENT_METRICS[name], of.get("peak", math.nan), of.get("coverage", 0), "fresh" in of)
             for (name, labels), of in found.items()
-            if name in _METRICS
+            if name in PERCENT_METRICS
         ]
 
     def _terms(self, name: str, spelling: Spelling, pods: Iterable[PodKey], seconds: float) -> Iterator[str]:
@@ -109,7 +110,7 @@ class Survey:
         """When a slice last had nothing but 0 on every GPU. This reads all of them, so each stretch is read once."""
         step = _slice_of(seconds)
         peaks = []
-        for name, metric in _METRICS.items():
+        for name, metric in PERCENT_METRICS.items():
             each_card = f"max_over_time({self._prometheus.selector(name)}[{_ms(step)}])"
             peaks.append(tagged(f"max({each_card} <= {MOST_PERCENT / metric.scale})", name))
         all_zero = f"vector(time()) and max({' or '.join(peaks)}) == 0"

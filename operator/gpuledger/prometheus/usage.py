@@ -14,6 +14,7 @@ from gpuledger.prometheus.series import (
     CPU_SECONDS,
     GPU_METRICS,
     HOST_LABELS,
+    PERCENT_METRICS,
     PODS_A_QUERY,
     REPLICA_LABEL,
     RSS,
@@ -35,7 +36,6 @@ from gpuledger.prometheus.series import (
 
 LIVE_SECONDS = 300
 _METRICS = GPU_METRICS | {RSS: Metric("rss", "max_over_time")}
-_PERCENTS = [name for name, metric in GPU_METRICS.items() if metric.is_percent]
 _COUNT = "count of "
 _HOST = "host"
 _MEANS = ("busy", "active")
@@ -149,12 +149,12 @@ def _terms(prometheus: Prometheus, subjects: Sequence[Subject], seconds: int) ->
     for metric, labels in [*((metric, each) for metric in GPU_METRICS for each in spellings), (RSS, containers)]:
         window = f"{prometheus.selector(metric, labels)}[{seconds}s]"
         yield tagged(f"{_METRICS[metric].function}({window})", metric)
-        if metric in _PERCENTS:
+        if metric in PERCENT_METRICS:
             yield tagged(f"count_over_time({window})", _COUNT + metric)
     yield from cpu_terms(prometheus.selector(CPU_SECONDS, containers), seconds)
     if nodes := [each.node for each in subjects if each.node]:
         for label in HOST_LABELS:
-            on_them = (prometheus.selector(metric, f"{label}=~{any_of(nodes)}") for metric in _PERCENTS)
+            on_them = (prometheus.selector(metric, f"{label}=~{any_of(nodes)}") for metric in PERCENT_METRICS)
             yield tagged(f"count by ({label}) ({' or '.join(on_them)})", _HOST)
 
 
@@ -167,7 +167,7 @@ def _shared_cards(
     """
     if not (uuids := [of["UUID"] for of, _ in samples if "UUID" in of and any(map(of.get, _OF_COPIES))]):
         return set()
-    windows = {name: f"{prometheus.selector(name, f'UUID=~{any_of(uuids)}')}[{seconds}s]" for name in _PERCENTS}
+    windows = {name: f"{prometheus.selector(name, f'UUID=~{any_of(uuids)}')}[{seconds}s]" for name in PERCENT_METRICS}
     counts: defaultdict[Card, Counter[PodKey]] = defaultdict(Counter)
     query = " or ".join(tagged(f"count_over_time({window})", name) for name, window in windows.items())
     for labels, count in prometheus.query(query, until):
