@@ -7,10 +7,25 @@ node("n1", "g5.12xlarge", gpus=100, spot=True)
 
 from gpuledger.model import names
 from gpuledger.model.pods.pinning import MIRROR
+from gpuledger.sandbox import nodes
 from gpuledger.sandbox.kubelet import RUN_SECONDS
-from gpuledger.sandbox.nodes import GPU_TAINT, node
+from gpuledger.sandbox.nodes import GPU_TAINT
 
 __all__ = ["GPU_TAINT", "group", "naming", "node", "pod", "quota"]
+
+
+def node(name, instance_type="p4d.24xlarge", *, gpus=None, labels=None, capacity=None, **options):
+    """`gpus` and `capacity` override the instance type's. `labels` are added to the usual ones; None removes one."""
+    body = nodes.node(name, instance_type, **options)
+    labels = body["metadata"]["labels"] | (labels or {})
+    body["metadata"]["labels"] = {key: value for key, value in labels.items() if value is not None}
+    for resources in (body["status"]["capacity"], body["status"]["allocatable"]):
+        if gpus:
+            resources["nvidia.com/gpu"] = str(gpus)
+        elif gpus == 0:
+            resources.pop("nvidia.com/gpu", None)
+        resources.update(capacity or {})
+    return body
 
 
 def pod(

@@ -2,10 +2,11 @@
 
 import re
 import secrets
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from typing import ClassVar
 
 from gpuledger.kube.api import (
+    ADMISSION,
     CLAIM_TEMPLATES,
     CLAIMS,
     DEVICE_CLASSES,
@@ -14,7 +15,7 @@ from gpuledger.kube.api import (
     PODS,
     QUOTAS,
     SLICES,
-    ApiError,
+    ignoring,
     pod_path,
 )
 from gpuledger.model.names import GATE, HOME_NAMESPACE
@@ -25,7 +26,6 @@ from tests.support.control_plane import Operator
 from tests.support.forks import Forked
 from tests.support.waiting import consistently, eventually
 
-ADMISSION = "/apis/admissionregistration.k8s.io"
 WEBHOOKS = (
     f"{ADMISSION}/v1/mutatingwebhookconfigurations",
     f"{ADMISSION}/v1/validatingwebhookconfigurations",
@@ -139,7 +139,7 @@ class Cluster:
 
     def remove(self, body):
         """Deletes a stored object at once, whatever its grace period and finalizers."""
-        with _unless_gone():
+        with ignoring(404):
             left = self.api.delete(object_path(body), gracePeriodSeconds=0, propagationPolicy="Background")
             if left["metadata"].get("finalizers"):
                 self.api.patch(object_path(body), {"metadata": {"finalizers": None}})
@@ -174,7 +174,7 @@ class Cluster:
                     self.api.patch(object_path(configuration), {"webhooks": None})
         had_policy = bool(self._list(POLICIES[0]))
         self._sweep(POLICIES)
-        with _unless_gone():
+        with ignoring(404):
             self.api.delete(LEASE)
         if not self._list(POLICIES[0]):  # A policy from before the test goes on adding the gate.
             seconds = _RELOAD_SECONDS if had_policy else 0
@@ -202,15 +202,6 @@ class Cluster:
                     self.remove(item)
 
     def _list(self, path):
-        with _unless_gone():
+        with ignoring(404):
             return self.api.list(path)
         return []
-
-
-@contextmanager
-def _unless_gone():
-    try:
-        yield
-    except ApiError as error:
-        if error.status != 404:
-            raise

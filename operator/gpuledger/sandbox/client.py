@@ -57,9 +57,6 @@ class Client:
     def create(self, path: str, body: Json, **query: object) -> Json:
         return self._json("POST", path, query, body)
 
-    def replace(self, path: str, body: Json, **query: object) -> Json:
-        return self._json("PUT", path, query, body)
-
     def patch(self, path: str, body: object, content_type: str = MERGE, **query: object) -> Json:
         return self._json("PATCH", path, query, body, content_type)
 

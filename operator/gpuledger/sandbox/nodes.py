@@ -1,7 +1,7 @@
 """Simulated nodes: Node objects shaped like those of EKS, with no machine behind them."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gpuledger.model.values import Json
@@ -34,21 +34,14 @@ def node(
     name: str,
     instance_type: str = "p4d.24xlarge",
     *,
-    gpus: int | None = None,
     spot: bool = False,
     zone: str = "us-east-1a",
-    labels: Mapping[str, str | None] | None = None,
     taints: Sequence[Json] = (),
-    capacity: Mapping[str, str] | None = None,
     provider_id: str | None = None,
 ) -> Json:
-    """A Ready node, to be created as it is. Each call gives a new instance id.
-
-    `gpus` and `capacity` override the instance type's. `labels` are added to the usual ones; None removes one.
-    """
+    """A Ready node, to be created as it is. Each call gives a new instance id."""
     shape = INSTANCE_TYPES[instance_type]
-    gpus = shape.gpus if gpus is None else gpus
-    all_labels = {
+    labels = {
         "kubernetes.io/hostname": name,
         "kubernetes.io/os": "linux",
         "kubernetes.io/arch": "amd64",
@@ -56,23 +49,21 @@ def node(
         "topology.kubernetes.io/region": zone[:-1],
         "topology.kubernetes.io/zone": zone,
         "eks.amazonaws.com/capacityType": "SPOT" if spot else "ON_DEMAND",
-        "nvidia.com/gpu.product": shape.gpu_product,
-        **(labels or {}),
+        **({"nvidia.com/gpu.product": shape.gpu_product} if shape.gpu_product else {}),
     }
     resources = {
         "cpu": str(shape.cpus),
         "memory": f"{shape.memory_gib}Gi",
         "ephemeral-storage": "500Gi",
         "pods": "250",
-        **({"nvidia.com/gpu": str(gpus)} if gpus else {}),
-        **(capacity or {}),
+        **({"nvidia.com/gpu": str(shape.gpus)} if shape.gpus else {}),
     }
     if provider_id is None:
         provider_id = f"aws:///{zone}/i-0{secrets.token_hex(8)}"
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": {key: value for key, value in all_labels.items() if value is not None}},
+        "metadata": {"name": name, "labels": labels},
         "spec": {"providerID": provider_id, "taints": list(taints)},
         "status": {
             "capacity": resources,
