@@ -86,16 +86,6 @@ gap_rows = Table(
     Column("dropped_rows", BigInteger),
 )
 
-# The model is in upper case, and other names are in lower case. An empty name, or -1 GPUs, means any.
-price_keys = Table(
-    "price_keys",
-    metadata,
-    Column("id", BigInteger, primary_key=True),
-    *(Column(name, Text, nullable=False) for name in ("instance_type", "region", "capacity_type", "zone", "gpu_model")),
-    Column("gpus", Integer, nullable=False),
-    Column("source", Text, nullable=False),
-)
-
 split_setting = Table(
     "split_setting",
     metadata,

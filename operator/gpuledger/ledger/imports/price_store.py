@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 
-from sqlalchemy import Connection, delete, text
+from sqlalchemy import Connection, text
 
 from gpuledger.ledger.encoding import in_batches
 from gpuledger.ledger.imports.price_keys import Key, Price, PriceSource
-from gpuledger.ledger.tables import price_keys
 
+# In `price_keys`, an empty name, or -1 GPUs, means any.
 _UNSET = {"region": "", "capacity_type": "", "valid_from": "-infinity", "zone": "", "gpu_model": "", "gpus": -1}
 _KEY = ", ".join(Key._fields)
 _NEW = """jsonb_to_recordset(CAST(:rows AS jsonb)) new(
@@ -32,7 +32,7 @@ def lock_prices(connection: Connection) -> datetime:
 
 
 def drop_prices(connection: Connection, source: PriceSource) -> None:
-    connection.execute(delete(price_keys).filter_by(source=source))
+    connection.execute(text("DELETE FROM gpuledger.price_keys WHERE source = :source"), {"source": source})
 
 
 def store_prices(connection: Connection, new: Sequence[Price]) -> None:
