@@ -6,6 +6,8 @@ from random import Random
 
 from benchmarks.results import in_turns
 from benchmarks.states import releases, request, state_of, with_nodes
+from gpuledger.model.pods.constraints import Constraints
+from gpuledger.model.pods.footprint import Footprint
 from tests.support.builders import quota
 
 FLAT = 2
@@ -19,6 +21,14 @@ def _caps(count):
 
 def _under_a_cap(count):
     return [quota("all", 8 * count, perUserLimit=8), *_caps(count)]
+
+
+def _caps_on_nodes(count):
+    return [quota("main", 6 * count // 8 * 8, nodes="Fixed"), *_caps(count)]
+
+
+def _fair_share(count):
+    return [quota("main", 6 * count // 8 * 8, order="FairShare")]
 
 
 def _pool(count, departments=0, **rules):
@@ -37,6 +47,8 @@ CASES = {
     "pods of 1 GPU": (_caps, (1,)),
     "mixed sizes": (_caps, MIXED),
     "mixed sizes under one cap with allowances": (_under_a_cap, MIXED),
+    "mixed sizes under caps, on fixed nodes": (_caps_on_nodes, MIXED),
+    "mixed sizes under one FairShare quota, for three users a team": (_fair_share, MIXED),
     "mixed sizes in one pool": (_pool, MIXED),
     "the same on fixed nodes": (partial(_pool, nodes="Fixed"), MIXED),
     "the same on fixed nodes, in 5 departments": (partial(_pool, departments=5, nodes="Fixed"), MIXED),
@@ -53,9 +65,16 @@ def ending_ms(quotas, sizes, count):
     """The mean: a holder's removal, the releases that follow, and a new pod of its team at the back of the line."""
     random, pods = Random(0), count * 50 // 3
 
+    footprints = {  # No two teams ask for the same memory.
+        f"team-{i}": Footprint((("cpu", 4000), ("memory", 2**34 + i * 2**20), ("pods", 1)), Constraints())
+        for i in range(count)
+    }
+
     def new(index, project):
         user = f"{project}-{random.randrange(3)}"
-        return request(index, project=project, user=user)._replace(gpus=random.choice(sizes))
+        return request(index, project=project, user=user, footprint=footprints[project])._replace(
+            gpus=random.choice(sizes)
+        )
 
     state = state_of(quotas(count), (new(index, f"team-{index % count}") for index in range(pods)))
     if (top := state.quotas.get("main")) and top.nodes:

@@ -2,12 +2,14 @@
 
 from collections import Counter
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpuledger.model.pods.constraints import read_constraints
 from gpuledger.model.pods.footprint import Footprint
-from gpuledger.queue import Evict, Release
+from gpuledger.queue import Evict, Release, scheduler
+from gpuledger.queue.lanes import lane
 from tests.queue.world import A100, GRACE, H100, RESERVE_AFTER, World, accepting
 from tests.support.leaks import items_in
 
@@ -70,6 +72,8 @@ def apply(world, kind, project, gpus, pick):
         )
     elif kind == "cordon":
         world.cordon(node, bool(pick % 3))
+    elif kind == "service":
+        world.occupy(node, 10 * (pick % 6), is_lasting=True)
     elif kind == "restart":
         world.restart()
     world.wait(1)
@@ -177,6 +181,29 @@ def test_the_order_that_is_kept_between_decisions_is_that_of_a_new_leader(compan
         for world in (steady, restarted):
             apply(world, *event)
         assert steady.log == restarted.log
+
+
+@EXAMPLES
+@given(COMPANY, st.booleans(), histories("cordon", "service"))
+def test_the_lanes_that_a_step_leaves_out_change_no_decision(company, in_pool, history):
+    def log():
+        world = world_of(company, nodes="Fixed")
+        for team, spec in company["teams"].items():
+            share = {"pool": "main", "guaranteed": spec["guaranteed"]} if in_pool else {}
+            order = "Priority" if "order" in spec else "FirstCome"
+            world.quota(team, 6, match={"project": team}, order=order, **share)
+        for department in DEPARTMENTS:
+            world.delete_quota(department)
+        for event in history:
+            apply(world, *event)
+        return world.log, world.nominees
+
+    with_short_cuts = log()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scheduler, "skip_until_room_changes", lambda *_: None)
+        patch.setattr(scheduler, "accounts_closed_to", lambda *_: ())
+        patch.setattr(lane, "without_amounts", lambda want: want)
+        assert log() == with_short_cuts
 
 
 @settings(max_examples=10)

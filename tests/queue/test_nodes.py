@@ -119,6 +119,17 @@ def test_the_cpus_of_pods_without_gpus_count():
     assert world.settle() == ["heavy"]
 
 
+@pytest.mark.parametrize("make_world", [fixed, pool])
+def test_pods_that_differ_only_in_their_cpus_each_fare_by_their_own(make_world):
+    world = make_world(1)
+    world.occupy("n0", 80)
+    world.create("heavy", container=cpus(20), project="a")
+    world.create("too-large", container=cpus(100), project="a")
+    world.create("light", container=cpus(10), project="a")
+    assert world.settle() == ["too-large", "light"]
+    assert world.reason("heavy") == "no-node"
+
+
 def test_a_host_port_is_there_once_on_each_node():
     world = fixed(2)
     for name in "abc":
@@ -217,6 +228,33 @@ def test_a_pod_keeps_the_room_in_its_own_quota_while_it_waits_for_a_node():
     world.run("a")
     world.delete(first)
     assert world.settle() == [large]
+
+
+def test_it_also_keeps_that_room_while_the_node_that_could_take_it_is_kept_for_another():
+    world = fixed(2)
+    world.quota("a", 4, match={"project": "a"})
+    world.hold("other", "n0", 4)
+    on_second = [world.hold("other", "n1", gpus) for gpus in (3, 4)]
+    world.run("other", 8)
+    world.wait(RESERVE_AFTER)
+    (medium,) = world.run("a", 4)
+    world.wait(RESERVE_AFTER)
+    (small,) = world.run("a")
+    assert world.reason(small) == "reserved"
+    world.delete(on_second[0])
+    assert world.settle() == [medium]
+
+
+def test_it_gives_that_room_up_when_a_service_takes_the_last_node_that_it_could_have():
+    world = fixed(1, nodes="Fixed")
+    world.quota("a", 8, match={"project": "a"})
+    world.hold("other", "n0")
+    world.run("a", 8, footprint=Footprint((("cpu", 90_000),)))
+    world.wait(RESERVE_AFTER)
+    (small,) = world.run("a")
+    assert world.gated()[-1] == small
+    world.occupy("n0", 10, is_lasting=True)
+    assert world.settle() == [small]
 
 
 def test_a_group_starts_whole_or_not_at_all():

@@ -17,8 +17,8 @@ from gpuledger.queue.policy.keeping import keeps_from, kept_from
 from gpuledger.queue.policy.node_keepers import released_without_nodes
 from gpuledger.queue.policy.nodes import outlook_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_of
-from gpuledger.queue.policy.teams import teams_in
-from gpuledger.queue.policy.turns import Team, is_barred
+from gpuledger.queue.policy.ranking import teams_in
+from gpuledger.queue.policy.team_turn import Team, is_barred
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once
 from gpuledger.queue.state.state import State

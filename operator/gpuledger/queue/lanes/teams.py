@@ -1,4 +1,4 @@
-"""What the teams of each pool wait for, kept in order between decisions. policy/teams.py fills and reads it."""
+"""What the teams of each pool wait for, kept in order between decisions. policy/ranking.py fills and reads it."""
 
 from bisect import insort
 from collections import defaultdict

@@ -2,7 +2,7 @@
 
 from gpuledger.queue.policy.nodes import Outlook, keeps_by_count
 from gpuledger.queue.policy.order import Round
-from gpuledger.queue.policy.teams import filed_teams, rows_in
+from gpuledger.queue.policy.ranking import filed_teams, rows_in
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance, Demand
 from gpuledger.queue.snapshot import Snapshot, once

@@ -5,7 +5,8 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.policy.borrowing import fits_beside_guarantees
 from gpuledger.queue.policy.keeping import kept_from
 from gpuledger.queue.policy.passing import held_back, without_node
-from gpuledger.queue.policy.turns import is_barred, keeper_over
+from gpuledger.queue.policy.team_turn import is_barred
+from gpuledger.queue.policy.turns import keeper_over
 from gpuledger.queue.policy.verdict import HOPELESS, LACK_OF_ROOM, Reason, Verdict, Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Balance

@@ -16,7 +16,7 @@ from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, l
 from gpuledger.queue.policy.keeping import in_line_order, keeps_from, kept_from
 from gpuledger.queue.policy.nodes import Outlook, outlook, outlook_of, outlooks_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim, rank_of, rank_under_way
-from gpuledger.queue.policy.teams import by_rank, rows_in, teams_in
+from gpuledger.queue.policy.ranking import by_rank, rows_in, teams_in
 from gpuledger.queue.quotas.accounts import Account, Line
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, heir_in, once, promised_lanes, promises

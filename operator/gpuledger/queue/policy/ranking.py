@@ -59,10 +59,7 @@ def teams_in(snapshot: Snapshot, top: str | None, round_: Round) -> set[Account]
 
 def rows_in(snapshot: Snapshot, top: str | None, round_: Round) -> dict[Ask, Rows]:
     """In that pool with its departments, or in all."""
-    pools, asks = (
-        snapshot.tree.pools,
-        filed_teams(snapshot).rows[Round.OTHER if round_ == Round.WITHIN_DEPARTMENT else round_],
-    )
+    pools, asks = snapshot.tree.pools, filed_teams(snapshot).rows[round_]
     if asks and top:
         asks = {ask: rows for ask, rows in asks.items() if pools[ask.pool].top == top}
     if asks and round_ == Round.WITHIN_DEPARTMENT:
@@ -102,11 +99,22 @@ def _rows_for(snapshot: Snapshot, team: Account, branch: Branch) -> Iterator[tup
     if guarantee.fits(demand):
         yield Round.GUARANTEED, None
     # With the same loan and weight, what two teams have borrowed lately fades alike.
-    yield Round.OTHER, (max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team))
+    pace = max(guarantee.used - guarantee.limit, 0), snapshot.tree.weight_of(team)
+    if snapshot.tree.pools[team.quota].above:
+        yield Round.WITHIN_DEPARTMENT, pace
+    yield Round.OTHER, pace
 
 
 def _best_rank(snapshot: Snapshot, round_: Round, branch: Branch) -> Rank:
-    return Rank(round_, _score(snapshot, round_, branch.line.team), branch.first().among_teams())
+    """A branch that is within a guarantee may give its turn to an older, larger request of its team."""
+    team = team_of(branch)
+    place = branch.first().among_teams() if round_ == Round.OTHER else _oldest_of(snapshot, team)
+    return Rank(round_, _score(snapshot, round_, team), place)
+
+
+@once
+def _oldest_of(snapshot: Snapshot, team: Account) -> Place:
+    return min(each.first().among_teams() for each in snapshot.branches_of(team))
 
 
 def _score(snapshot: Snapshot, round_: Round, level: Account | None) -> tuple[float, ...]:
