@@ -15,8 +15,8 @@ ENDINGS = 500
 MIXED = (1, 1, 1, 2, 4, 8)
 
 
-def _caps(count):
-    return [quota(f"team-{i}", 8, match={"project": f"team-{i}"}) for i in range(count)]
+def _caps(count, **rules):
+    return [quota(f"team-{i}", 8, match={"project": f"team-{i}"}, **rules) for i in range(count)]
 
 
 def _under_a_cap(count):
@@ -48,10 +48,12 @@ CASES = {
     "mixed sizes": (_caps, MIXED),
     "mixed sizes under one cap with allowances": (_under_a_cap, MIXED),
     "mixed sizes under caps, on fixed nodes": (_caps_on_nodes, MIXED),
-    "mixed sizes under one FairShare quota, for three users a team": (_fair_share, MIXED),
     "mixed sizes in one pool": (_pool, MIXED),
     "the same on fixed nodes": (partial(_pool, nodes="Fixed"), MIXED),
     "the same on fixed nodes, in 5 departments": (partial(_pool, departments=5, nodes="Fixed"), MIXED),
+    "mixed sizes in a pool, with FairShare in each team": (partial(_pool, nodes="Fixed", order="FairShare"), MIXED),
+    "mixed sizes under caps, with FairShare in each": (partial(_caps, order="FairShare"), MIXED),
+    "mixed sizes under one FairShare quota, with three users a team": (_fair_share, MIXED),
 }
 
 

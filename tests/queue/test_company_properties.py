@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gpuledger.model.pods.constraints import read_constraints
 from gpuledger.model.pods.footprint import Footprint
-from gpuledger.queue import Evict, Release, scheduler
+from gpuledger.queue import Evict, Release, scheduler, skipping
 from gpuledger.queue.lanes import lane
 from tests.queue.world import A100, GRACE, H100, RESERVE_AFTER, World, accepting
 from tests.support.leaks import items_in
@@ -57,6 +57,7 @@ def apply(world, kind, project, gpus, pick):
     constraints = read_constraints({"affinity": accepting(*products)} if products else {})
     footprint = Footprint((("cpu", 60_000 if pick % 7 == 0 else 1000),), constraints)
     fields = {"priority": 5 * (pick % 4 == 0), "footprint": footprint, "gpu_models": constraints.models()}
+    fields["user"] = f"user-{pick % 3}"
     node = sorted(world.nodes)[pick % len(world.nodes)]
     if kind == "add":
         world.add(project, gpus, **fields)
@@ -184,13 +185,12 @@ def test_the_order_that_is_kept_between_decisions_is_that_of_a_new_leader(compan
 
 
 @EXAMPLES
-@given(COMPANY, st.booleans(), histories("cordon", "service"))
-def test_the_lanes_that_a_step_leaves_out_change_no_decision(company, in_pool, history):
+@given(COMPANY, st.booleans(), st.sampled_from(["FirstCome", "Priority", "FairShare"]), histories("cordon", "service"))
+def test_the_lanes_that_a_step_leaves_out_change_no_decision(company, in_pool, order, history):
     def log():
         world = world_of(company, nodes="Fixed")
         for team, spec in company["teams"].items():
             share = {"pool": "main", "guaranteed": spec["guaranteed"]} if in_pool else {}
-            order = "Priority" if "order" in spec else "FirstCome"
             world.quota(team, 6, match={"project": team}, order=order, **share)
         for department in DEPARTMENTS:
             world.delete_quota(department)
@@ -201,8 +201,10 @@ def test_the_lanes_that_a_step_leaves_out_change_no_decision(company, in_pool, h
     with_short_cuts = log()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scheduler, "skip_until_room_changes", lambda *_: None)
-        patch.setattr(scheduler, "accounts_closed_to", lambda *_: ())
-        patch.setattr(lane, "without_amounts", lambda want: want)
+        for module in (scheduler, skipping):
+            patch.setattr(module, "accounts_closed_to", lambda *_: ())
+        if order != "FairShare":  # There, the first of each size keeps a node, whatever its CPUs.
+            patch.setattr(lane, "without_amounts", lambda want: want)
         assert log() == with_short_cuts
 
 

@@ -38,10 +38,9 @@ from gpuledger.queue.eviction.evictions import Evict
 from gpuledger.queue.lanes.index import Branch, by_place
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.policy.check import check_head
-from gpuledger.queue.policy.keeping import in_line_order
 from gpuledger.queue.policy.seating import on_best_model
 from gpuledger.queue.policy.turns import has_free_gpus, turns_in
-from gpuledger.queue.skipping import accounts_closed_to, skip_until_room_changes
+from gpuledger.queue.skipping import accounts_closed_to, by_share, skip_until_room_changes
 from gpuledger.queue.snapshot import Snapshot
 
 Action = Release | Recharge | Evict
@@ -85,6 +84,6 @@ def lanes_in_order(snapshot: Snapshot) -> Iterator[Lane]:
 
 def _choice_of(snapshot: Snapshot, branch: Branch) -> Iterator[Lane]:
     if not (pool := branch.line.pool):
-        yield from in_line_order(snapshot, [branch])  # A FairShare quota's lanes, by their users' use.
+        yield from by_share(snapshot, branch)  # A FairShare quota's lanes, by their users' use.
     elif has_free_gpus(snapshot, pool) and (lane := turns_in(snapshot, pool).next):
         yield lane  # The first in the pool's rounds that can start, and from which nothing is kept.

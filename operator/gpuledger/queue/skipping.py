@@ -1,9 +1,18 @@
 """Spares the loop the lanes that it would only turn away again. This changes no decision."""
 
+from collections.abc import Iterator
+from functools import partial
+from heapq import merge
+
+from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Lane
+from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.nodes.placing import could_ever_fit
 from gpuledger.queue.policy.check import check_head
+from gpuledger.queue.policy.keeping import in_line_order
 from gpuledger.queue.policy.kept_nodes import finds_no_node, keeps_ahead_of
+from gpuledger.queue.policy.order import place_in_line
+from gpuledger.queue.policy.verdict import Wait
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, promises
 from gpuledger.queue.state.state import State
@@ -11,11 +20,32 @@ from gpuledger.queue.state.state import State
 
 def accounts_closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
     """What holds one lane holds the later ones of its shape too, unless they are smaller or were promised room."""
+
+    def is_ahead_of_later_ones(keeper: Place) -> bool:
+        """Under FairShare a later one may be older, and between lines it is age that counts."""
+        return not lane.key.line.fair or snapshot.state.entries[keeper.id].assignment.line == lane.key.line
+
+    def holds_later_ones(wait: Wait) -> bool:
+        if not wait.on_nodes:
+            return not wait.kept_for or is_ahead_of_later_ones(wait.kept_for)
+        kept = [each for each in keeps_ahead_of(snapshot, lane) if is_ahead_of_later_ones(each.keeper.place)]
+        return finds_no_node(snapshot, lane.demand, kept)
+
     waits = () if promises(snapshot) else check_head(snapshot, lane).waits
-    lack_nodes = any(wait.on_nodes for wait in waits) and finds_no_node(
-        snapshot, lane.demand, keeps_ahead_of(snapshot, lane)
-    )
-    return [wait.account for wait in waits if wait.account and (lack_nodes or not wait.on_nodes)]
+    return [wait.account for wait in waits if wait.account and holds_later_ones(wait)]
+
+
+def by_share(snapshot: Snapshot, line: Branch) -> Iterator[Lane]:
+    """A FairShare quota's lanes in order. After one to which the quota or its nodes are closed, it skips the like."""
+
+    def until_closed(shape: Branch) -> Iterator[Lane]:
+        for lane in in_line_order(snapshot, [shape]):
+            yield lane
+            common = map(Account, (line.line.fair or "", *lane.key.hardware))
+            if not set(common).isdisjoint(accounts_closed_to(snapshot, lane)):
+                return
+
+    return merge(*map(until_closed, line.below()), key=partial(place_in_line, snapshot))
 
 
 def skip_until_room_changes(snapshot: Snapshot, turned_away: list[Lane]) -> None:

@@ -28,6 +28,8 @@ class LaneKey(NamedTuple):
     bookable: Accounts
     path: tuple[Stop, ...]
     line: Line
+    user: Account | None
+    """By whose use FairShare orders it."""
     shared: Accounts
     """Those of the enforced accounts that the teams of its pool take turns in."""
     pools: Accounts
@@ -76,6 +78,7 @@ def lane_key(
         bookable=assignment.bookable,
         path=assignment.path,
         line=line,
+        user=Account(line.fair, "user", request.user) if line.fair else None,
         shared=pool.shared if pool else (),
         pools=pool.totals if pool else (),
         want=want_of(request, model),

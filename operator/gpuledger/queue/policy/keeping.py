@@ -35,12 +35,16 @@ def first_keeper(
     return min(filter(None, (keeps_from(snapshot, place, account) for place in places)), default=None)
 
 
-def _firsts(snapshot: Snapshot, branch: Branch, prospect: Outlook, *, own_line: bool) -> Iterator[Place]:
+def _firsts(snapshot: Snapshot, branch: Branch, prospect: Outlook, *, own_line: bool) -> Iterable[Place]:
     """The places of those lanes that could be first."""
-    lanes = lanes_with(snapshot, branch, prospect)
     if own_line and branch.line.fair:
-        return (place_in_line(snapshot, lane) for lane in lanes)
-    return map(Lane.first, islice(lanes, 1))
+        return _places_by_share(snapshot, branch, prospect)
+    return map(Lane.first, islice(lanes_with(snapshot, branch, prospect), 1))
+
+
+@once
+def _places_by_share(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> list[Place]:
+    return [place_in_line(snapshot, lane) for lane in lanes_with(snapshot, branch, prospect)]
 
 
 @once

@@ -38,7 +38,8 @@ def extremes_of(snapshot: Snapshot, wants: Wants) -> tuple[Wants, Wants]:
 
 
 def lanes_with(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> Iterator[Lane]:
-    return (lane for lane in by_place([branch]) if outlook_of(snapshot, lane) == prospect)
+    are_alike = outlooks_of(snapshot, branch.demand) == (prospect,)
+    return (lane for lane in by_place([branch]) if are_alike or outlook_of(snapshot, lane) == prospect)
 
 
 @once

@@ -37,11 +37,8 @@ class Rank(NamedTuple):
 
 def place_in_line(snapshot: Snapshot, lane: Lane, place: Place | None = None) -> Place:
     """Of the lane's first request, or of the one at `place`. Under FairShare, the user who has used least is ahead."""
-    place = place or lane.first()
-    if not (fair := lane.key.line.fair):
-        return place
-    user = Account(fair, "user", snapshot.state.entries[place.id].request.user)
-    return place.with_share(round(snapshot.share(user), _DIGITS))
+    place, user = place or lane.first(), lane.key.user
+    return place.with_share(round(snapshot.share(user), _DIGITS)) if user else place
 
 
 def rank_of(snapshot: Snapshot, place: Place, team: Account | None, claim: Account | None) -> Rank:
