@@ -3,7 +3,7 @@
 Such a request is a keeper. Nothing is set apart for it: a later request just may not take room that it needs.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from itertools import islice
 
 from gpuledger.queue.lanes.index import Branch, by_place
