@@ -30,6 +30,7 @@ COMPANY = st.fixed_dictionaries(
         "nodes": st.sampled_from([(8, 8), (4, 4, 4, 4), (8, 4, 4)]),
     }
 )
+POD_IN_A_DOMAIN = st.tuples(*map(st.sampled_from, (PROJECTS, (2, 3, 4), "uvw", ("x", "x", "y", None))))
 
 
 def histories(*others, sizes=(1, 1, 1, 2, 4)):
@@ -107,12 +108,14 @@ def test_no_limit_at_any_level_is_passed_and_what_waits_has_a_true_reason(compan
 
 
 @EXAMPLES
-@given(COMPANY, st.sampled_from([(4, 1), (4, 2), (4, 4), (0, 4)]), histories(), histories())
-def test_a_guarantee_at_any_level_is_met_in_time(company, sizes, before, after):
+@given(COMPANY, st.booleans(), st.sampled_from([(4, 1), (4, 2), (4, 4), (0, 4)]), histories(), histories())
+def test_a_guarantee_at_any_level_is_met_in_time(company, models, sizes, before, after):
     """With no guarantee of its own, the team has its department's, in which nobody else runs."""
     (guaranteed, gpus), teams = sizes, company["teams"]
     teams = teams | {"a": {"guaranteed": guaranteed, "limit": 4}, "b": teams["b"] | {"lendingLimit": 4}}
-    world = world_of(company | {"teams": teams, "nodes": (4, 4, 4, 4)}, reclaim={"after": f"{AFTER}s"})
+    world = world_of(company | {"teams": teams, "nodes": (4, 4, 4, 4)}, models=models, reclaim={"after": f"{AFTER}s"})
+    for model in ("H100", "A100") if models else ():
+        world.quota(model.lower(), 8, match={"gpuModel": model})
     for team in "cd":  # Their guaranteed pods could otherwise stand on every node.
         world.team(team, pool="d2")
     world.quota("d2", POOL, pool="main")
@@ -206,6 +209,19 @@ def test_the_lanes_that_a_step_leaves_out_change_no_decision(company, in_pool, o
         if order != "FairShare":  # There, the first of each size keeps a node, whatever its CPUs.
             patch.setattr(lane, "without_amounts", lambda want: want)
         assert log() == with_short_cuts
+
+
+@settings(max_examples=60)
+@given(COMPANY, st.booleans(), st.lists(POD_IN_A_DOMAIN, min_size=12, max_size=24))
+def test_whatever_the_orders_and_overlaps_every_pod_starts_in_the_end(company, models, pods):
+    world = world_of(company, models=models, order="FairShare")
+    for domain in "xy":
+        world.quota(domain, 4, match={"domain": domain})
+    for project, gpus, user, domain in pods:
+        world.run(project, gpus, user=user, domain=domain, lasts=2 * RESERVE_AFTER)
+        world.wait(10)
+    world.wait(len(pods) * 2 * RESERVE_AFTER)
+    assert not world.pods
 
 
 @settings(max_examples=10)

@@ -204,3 +204,16 @@ def test_of_two_pools_that_rank_a_pod_alike_that_of_its_preferred_model_keeps_a_
     for product in (preferred, other):
         world.create(product, project="d", affinity=accepting(product))
     assert world.settle() == [other]
+
+
+@pytest.mark.parametrize("gpus", [1, 4])
+def test_quotas_that_only_describe_the_models_do_not_put_a_borrowers_backlog_before_a_guarantee(gpus):
+    world = two_models()
+    world.quota("main", 16, reclaim={"after": "10m"})
+    world.team("a", 0, 16)
+    world.team("b", 8)
+    world.run("a", count=40)
+    world.wait(AFTER)
+    (guaranteed,), due = world.run("b", gpus), world.now + AFTER + GRACE
+    world.wait(HOUR)
+    assert (world.released_at(guaranteed), len(world.evicted())) == (due, gpus)

@@ -364,3 +364,15 @@ def test_quotas_that_an_edit_has_crossed_keep_room_for_the_pods_that_already_wai
     world.quota("tier", 1, match=selector)
     world.wait(RESERVE_AFTER)
     assert world.reason(*world.run("b", labels={"tier": "x"})) == "reserved"
+
+
+def test_fair_share_and_age_do_not_make_pods_wait_for_each_other_in_a_circle(world):
+    world.quota("a", 100, match={"project": "a"}, order="FairShare")
+    world.quota("b", 100, match={"project": "b"})
+    world.quota("x", 4, match={"domain": "x"})
+    (holder,) = world.run("c", 4, domain="x")
+    world.run("a", user="heavy")
+    waiting = [world.add(team, 4, domain="x", user=user) for team, user in (("a", "heavy"), ("b", "z"), ("a", "light"))]
+    world.wait(RESERVE_AFTER)
+    world.delete(holder)
+    assert world.settle() == waiting[:1]

@@ -6,7 +6,6 @@ from heapq import merge
 
 from gpuledger.queue.lanes.index import Branch
 from gpuledger.queue.lanes.lane import Lane
-from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.nodes.placing import could_ever_fit
 from gpuledger.queue.policy.check import check_head
 from gpuledger.queue.policy.keeping import in_line_order
@@ -21,15 +20,17 @@ from gpuledger.queue.state.state import State
 def accounts_closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
     """What holds one lane holds the later ones of its shape too, unless they are smaller or were promised room."""
 
-    def is_ahead_of_later_ones(keeper: Place) -> bool:
-        """Under FairShare a later one may be older, and between lines it is age that counts."""
-        return not lane.key.line.fair or snapshot.state.entries[keeper.id].assignment.line == lane.key.line
+    line, entries = lane.key.line, snapshot.state.entries
 
     def holds_later_ones(wait: Wait) -> bool:
-        if not wait.on_nodes:
-            return not wait.kept_for or is_ahead_of_later_ones(wait.kept_for)
-        kept = [each for each in keeps_ahead_of(snapshot, lane) if is_ahead_of_later_ones(each.keeper.place)]
-        return finds_no_node(snapshot, lane.demand, kept)
+        """Under FairShare a later one may be older, so only a keeper of its own line that lacks room is sure to."""
+        if wait.on_nodes:
+            kept = [each for each in keeps_ahead_of(snapshot, lane) if not line.fair or each.keeper.line == line]
+            return finds_no_node(snapshot, lane.demand, kept)
+        if not (line.fair and wait.account and wait.kept_for):
+            return True
+        keeper, balance = entries[wait.kept_for.id], snapshot.balance(wait.account)
+        return all(each.key.line == line and not balance.fits(each.demand) for each in keeper.lanes)
 
     waits = () if promises(snapshot) else check_head(snapshot, lane).waits
     return [wait.account for wait in waits if wait.account and holds_later_ones(wait)]
@@ -65,7 +66,8 @@ def skip_until_room_changes(snapshot: Snapshot, turned_away: list[Lane]) -> None
 def _may_cease_to_keep(state: State, keeper: Lane, account: Account) -> bool:
     """With no change in any account, node or service. Turns change with time, and free nodes with every task."""
     key = keeper.key
-    if key.line.team or not state.tree.fixing(key.hardware):
-        return bool(key.line.team)
-    is_own_cap = any(stop.account == account and state.tree.is_own_cap(stop) for stop in key.path)
-    return not (is_own_cap and key.want.footprint.has_whole_gpus and could_ever_fit(state.fleet, keeper.wants))
+    if key.line.takes_turns or not state.tree.fixing(key.hardware):
+        return key.line.takes_turns
+    is_innermost = any(stop.account == account and stop.is_innermost for stop in key.path)
+    has_hope = key.want.footprint.has_whole_gpus and could_ever_fit(state.fleet, keeper.wants)
+    return account in state.tree.all_nodes or not (is_innermost and has_hope)

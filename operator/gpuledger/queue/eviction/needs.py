@@ -12,7 +12,7 @@ from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
 from gpuledger.queue.nodes.placing import could_ever_fit
 from gpuledger.queue.nodes.wants import Wants
-from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
+from gpuledger.queue.policy.borrowing import awaited_by, claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.keeping import keeps_from, kept_from
 from gpuledger.queue.policy.node_keepers import released_without_nodes
 from gpuledger.queue.policy.nodes import outlook_of
@@ -143,7 +143,7 @@ def _needs_of(snapshot: Snapshot, team: Team, lanes: set[Lane]) -> Iterator[Need
     in_line = ((place_in_line(snapshot, lane, place), lane) for place, lane in line)
     for place, lane in sorted(in_line, key=lambda each: each[0]):
         demand, claim = lane.demand, claim_of(what_if, account, lane.demand)
-        own = [claim or account, *(each for each in lane.key.enforced if each not in lane.key.shared)]
+        own = [claim or account, *set(lane.key.enforced) - awaited_by(snapshot, lane)]
         if lacking := [each for each in own if not what_if.balance(each).fits(demand)]:
             may_keep = demand.whole > 1 and fits_beside_guarantees(snapshot, account, demand)
             for each in lacking if may_keep else ():

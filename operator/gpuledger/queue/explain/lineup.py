@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place, place_of
-from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
+from gpuledger.queue.policy.borrowing import awaited_by, claim_of, fits_beside_guarantees
 from gpuledger.queue.policy.check import check_lane
 from gpuledger.queue.policy.order import Rank, place_in_line, rank_of, rank_under_way
 from gpuledger.queue.policy.turns import keeper_over, turns_in
@@ -76,8 +76,8 @@ def _on_paper(what_if: Snapshot, line: Line, units: list[_Unit]) -> Iterator[_Ra
         return team and claim_of(what_if, team, lane.demand._replace(gpus=lane.demand.unbooked))
 
     def may_start(lane: Lane) -> bool:
-        """Once the pool, or outside pools the FairShare quota, has room."""
-        awaited, waits = lane.key.shared or [Account(line.fair or "")], check_lane(what_if, lane.deciding).waits
+        """Once what it awaits has room."""
+        awaited, waits = awaited_by(what_if, lane), check_lane(what_if, lane.deciding).waits
         return all((each.account in awaited or each.on_nodes) and each.reason not in HOPELESS for each in waits)
 
     def may_borrow(lane: Lane) -> bool:

@@ -13,7 +13,7 @@ from gpuledger.queue.policy.keeping import keepers_in
 from gpuledger.queue.policy.kept_nodes import keeps
 from gpuledger.queue.policy.nodes import outlook
 from gpuledger.queue.policy.turns import keeper_over
-from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.quotas.nesting import Misfit, misfit_of
 from gpuledger.queue.snapshot import Snapshot, once
@@ -119,8 +119,8 @@ def standings(snapshot: Snapshot) -> dict[str, QuotaStanding]:
 def _keeper_of(snapshot: Snapshot, name: str) -> tuple[Place | None, bool]:
     if name in snapshot.tree.pools and (turn := keeper_over(snapshot, name)):
         return turn.place, bool(turn.claim)
-    if keeper := keepers_in(snapshot, Account(name), Demand(1, 1, 1), Line(), None)[0]:
-        return keeper, False
+    if keepers := keepers_in(snapshot, Account(name), Demand(1, 1, 1), None):
+        return keepers[0].place, False
     return _keepers_of_nodes(snapshot).get(name, (None, False))
 
 

@@ -26,6 +26,10 @@ class Place(NamedTuple):
     def with_share(self, gpus: float) -> "Place":
         return Place(self.minus_priority, gpus, *self[2:])
 
+    def without_share(self) -> "Place":
+        """Users' shares compare only within a line."""
+        return self if self.user_share == math.inf else self.with_share(0)
+
     def after_its_priority(self) -> "Place":
         """Behind every request of its own priority, and ahead of all lower ones."""
         return self.with_share(math.inf)

@@ -1,5 +1,6 @@
 """What a team could ever borrow from its pool."""
 
+from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.policy.nodes import Outlook, keeps_by_count
 from gpuledger.queue.policy.order import Round
 from gpuledger.queue.policy.ranking import filed_teams, rows_in
@@ -23,6 +24,11 @@ def shared_balances(snapshot: Snapshot, team: Account) -> dict[Account, Balance]
 @once
 def _shared_balances(snapshot: Snapshot, pool: str, team: Account | None) -> dict[Account, Balance]:
     return {account: snapshot.balance(account, team) for account in snapshot.tree.pools[pool].shared}
+
+
+def awaited_by(snapshot: Snapshot, lane: Lane) -> set[Account]:
+    """The accounts that have room when its pool, or its FairShare quota, and its nodes have."""
+    return {*(lane.key.shared or [Account(lane.key.line.fair or "")]), *snapshot.tree.all_nodes}
 
 
 def could_fit_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:

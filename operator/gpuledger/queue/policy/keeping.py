@@ -3,8 +3,9 @@
 Such a request is a keeper. Nothing is set apart for it: a later request just may not take room that it needs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import NamedTuple
 
 from gpuledger.queue.lanes.index import Branch, by_place
 from gpuledger.queue.lanes.lane import Lane
@@ -17,6 +18,15 @@ from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, heir_in, once
 
 
+class Keeper(NamedTuple):
+    place: Place
+    """In its line."""
+    line: Line
+    demand: Demand
+    lacks: bool
+    """Room in this account, or a node. If not, it only keeps the room that it has."""
+
+
 def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | None:
     """The place from which on a request that lacks room keeps it: its own, once it has waited long enough."""
     has_waited = place.created_at <= snapshot.now + snapshot.ahead - snapshot.state.reserve_after
@@ -25,26 +35,18 @@ def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | No
     return place.after_its_priority() if snapshot.tree.order_in(account) != "FirstCome" else None
 
 
-def first_keeper(
-    snapshot: Snapshot, branch: Branch, prospect: Outlook, account: Account, *, own_line: bool
-) -> Place | None:
-    """Of the lanes with that outlook, which lack room. Users' shares under FairShare compare only within a line."""
+def first_keeper(snapshot: Snapshot, branch: Branch, prospect: Outlook, account: Account) -> Place | None:
+    """Of the lanes with that outlook, which lack room."""
+    places = _firsts(snapshot, branch, prospect)
     if branch.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
-        return next((lane.first().before_all() for lane in lanes_with(snapshot, branch, prospect)), None)
-    places = _firsts(snapshot, branch, prospect, own_line=own_line)
+        return min((place.without_share().before_all() for place in places), default=None)
     return min(filter(None, (keeps_from(snapshot, place, account) for place in places)), default=None)
 
 
-def _firsts(snapshot: Snapshot, branch: Branch, prospect: Outlook, *, own_line: bool) -> Iterable[Place]:
-    """The places of those lanes that could be first."""
-    if own_line and branch.line.fair:
-        return _places_by_share(snapshot, branch, prospect)
-    return map(Lane.first, islice(lanes_with(snapshot, branch, prospect), 1))
-
-
-@once
-def _places_by_share(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> list[Place]:
-    return [place_in_line(snapshot, lane) for lane in lanes_with(snapshot, branch, prospect)]
+def _firsts(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> Iterator[Place]:
+    """The places of those lanes that could be first in their line."""
+    lanes = islice(lanes_with(snapshot, branch, prospect), None if branch.line.fair else 1)
+    return (place_in_line(snapshot, lane) for lane in lanes)
 
 
 @once
@@ -56,16 +58,25 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
     for account in key.enforced:
         in_turns = key.line.pool if account in key.shared else None
         if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account, in_turns):
-            of_others, of_own = keepers_in(snapshot, account, lane.demand.by_count(), key.line, in_turns)
-            if of_others and of_others < lane.first():
-                kept[account] = of_others
-            elif of_own and of_own < place_in_line(snapshot, lane):
-                kept[account] = of_own
+            keepers = keepers_in(snapshot, account, lane.demand.by_count(), in_turns)
+            if place := next((each.place for each in keepers if _is_ahead(snapshot, each, lane)), None):
+                kept[account] = place
     if key.line.team and key.hardware:
         keeper = _keeper_of_guarantee(snapshot, key.line.team, lane.demand.by_count())
         if keeper and keeper < place_in_line(snapshot, lane):
             kept[Account(key.line.team.quota)] = keeper
     return kept
+
+
+def _is_ahead(snapshot: Snapshot, keeper: Keeper, lane: Lane) -> bool:
+    """FairShare's order is not that between lines, so requests that lack nothing could wait for each other in a circle.
+
+    Such a keeper must therefore be ahead in both.
+    """
+    is_earlier = keeper.place.without_share() < lane.first()
+    if keeper.line != lane.key.line:
+        return is_earlier
+    return (is_earlier or keeper.lacks) and keeper.place < place_in_line(snapshot, lane)
 
 
 @once
@@ -77,48 +88,42 @@ def _keeper_of_guarantee(snapshot: Snapshot, team: Account, taken: Demand) -> Pl
         demand = branch.demand
         is_harmed = not left.fits(demand) and (guarantee.fits(taken) or guarantee.fits(demand))
         is_waiting = is_harmed and demand.whole <= guarantee.limit and "later" in outlooks_of(snapshot, demand)
-        if is_waiting and (first := min(_firsts(snapshot, branch, "later", own_line=True), default=None)):
+        if is_waiting and (first := min(_firsts(snapshot, branch, "later"), default=None)):
             places.append(first if guarantee.fits(demand) else keeps_from(snapshot, first, team))
     return min(filter(None, places), default=None)
 
 
 @once
-def keepers_in(
-    snapshot: Snapshot, account: Account, demand: Demand, line: Line, in_turns: str | None
-) -> tuple[Place | None, Place | None]:
-    """The first that would lack room after this demand: of other lines, and of its own if that is FairShare.
-
-    The teams of the pool `in_turns` are left out, since its turns decide among them.
-    """
-    left, others, own = snapshot.balance(account).after(demand), list[Place](), list[Place]()
-    for branch, prospect in _possible_keepers(snapshot, account, in_turns):
-        is_own = bool(line.fair) and branch.line == line
-        if not left.fits(branch.demand) and (
-            place := first_keeper(snapshot, branch, prospect, account, own_line=is_own)
-        ):
-            (own if is_own else others).append(place)
-    return min(others, default=None), min(own, default=None)
+def keepers_in(snapshot: Snapshot, account: Account, demand: Demand, in_turns: str | None) -> list[Keeper]:
+    """Those that would lack room after this demand."""
+    left = snapshot.balance(account).after(demand)
+    return [keeper for keeper in _possible_keepers(snapshot, account, in_turns) if not left.fits(keeper.demand)]
 
 
 @once
-def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None) -> list[tuple[Branch, Outlook]]:
+def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None) -> list[Keeper]:
+    """The teams of the pool `in_turns` are left out, since its turns decide among them."""
     balance = snapshot.balance(account)
-    return [
-        (each, prospect)
+    keepers = (
+        Keeper(place, each.line, each.demand, lacks_room or prospect == "later")
         for each in snapshot.state.waiting.keepers_for(account)
         if each.listed and not (in_turns and each.line.pool == in_turns)
         for prospect in outlooks_of(snapshot, each.demand)
-        if not balance.fits(each.demand) or _keeps_what_it_has(snapshot, each, prospect)
-        if keeps_by_count(snapshot, prospect, account) and all(above.passes for above in each.upwards())
+        if keeps_by_count(snapshot, prospect, account)
+        if (lacks_room := not balance.fits(each.demand)) or _keeps_what_it_has(snapshot, each, prospect)
+        if all(above.passes for above in each.upwards())
         if not (team := each.line.team) or fits_beside_guarantees(snapshot, team, each.demand)
-    ]
+        if (place := first_keeper(snapshot, each, prospect, account))
+    )
+    return sorted(keepers, key=lambda keeper: keeper.place.without_share())
 
 
 def _keeps_what_it_has(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> bool:
-    """Since that would be gone by the time that a crossed account or a node has room."""
-    assert branch.stop
-    is_own_cap = not branch.line.pool and snapshot.tree.is_own_cap(branch.stop)
-    return branch.stop.crossed or prospect == "later" or (prospect == "now" and is_own_cap)
+    """Since that would be gone by the time that a crossed account or a node has room. Nodes themselves can wait."""
+    if not (stop := branch.stop) or stop.account in snapshot.tree.all_nodes:
+        return False
+    # A node that could take it may be kept for another.
+    return stop.crossed or prospect == "later" or (prospect == "now" and stop.is_innermost and not branch.line.pool)
 
 
 def in_line_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:

@@ -96,6 +96,6 @@ class Team:
             for prospect in outlooks_of(snapshot, branch.demand):
                 pool = lacking_pool(snapshot, self.account, branch.demand, prospect)
                 is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.demand)
-                if is_hopeful and (place := first_keeper(snapshot, branch, prospect, self.account, own_line=True)):
+                if is_hopeful and (place := first_keeper(snapshot, branch, prospect, self.account)):
                     turns.append(Turn(self.account, place, None, pool))
         return min(turns, key=lambda turn: turn.place, default=None)

@@ -209,10 +209,6 @@ class QuotaTree:
             for one in path
         )
 
-    def is_own_cap(self, stop: Stop) -> bool:
-        """A request keeps its room there for as long as it waits for a node, even for one that is merely kept."""
-        return stop.is_innermost and stop.account not in self.all_nodes
-
     def _encloses(self, outer: Account, inner: Account) -> bool:
         """For two accounts of one request."""
         quota = self.quotas[(inner.scope == "unevictable" and inner.member) or inner.quota]
