@@ -43,6 +43,10 @@ def _pool(count, departments=0, **rules):
     return [quota("main", gpus, **rules), *above, *teams]
 
 
+def _pool_and_model(count):
+    return [*_pool(count, nodes="Fixed"), quota("a100", 6 * count // 8 * 8, match={"gpuModel": "A100"})]
+
+
 CASES = {
     "pods of 1 GPU": (_caps, (1,)),
     "mixed sizes": (_caps, MIXED),
@@ -51,6 +55,7 @@ CASES = {
     "mixed sizes in one pool": (_pool, MIXED),
     "the same on fixed nodes": (partial(_pool, nodes="Fixed"), MIXED),
     "the same on fixed nodes, in 5 departments": (partial(_pool, departments=5, nodes="Fixed"), MIXED),
+    "mixed sizes in a pool, beside a quota on its model": (_pool_and_model, MIXED),
     "mixed sizes in a pool, with FairShare in each team": (partial(_pool, nodes="Fixed", order="FairShare"), MIXED),
     "mixed sizes under caps, with FairShare in each": (partial(_caps, order="FairShare"), MIXED),
     "mixed sizes under one FairShare quota, with three users a team": (_fair_share, MIXED),

@@ -122,6 +122,19 @@ def test_a_guarantee_frees_a_node_and_shrinks_with_a_drain(cluster, nodes):
     wait_status(cluster, "b", guaranteedGpus=8 if nodes == "Fixed" else 16)
 
 
+def test_a_guarantee_is_reclaimed_beside_full_quotas_that_describe_the_models(cluster):
+    cluster.create(node("n0", "p5.48xlarge"), node("n1"), quota("main", 16, reclaim=AT_ONCE))
+    cluster.create(*(quota(model.lower(), 8, match={"gpuModel": model}) for model in ("H100", "A100")))
+    cluster.create(quota("b", 16, match={"project": "b"}, pool="main", guaranteed=8))
+    wait_status(cluster, "b", guaranteedGpus=8)
+    for name in ("n0", "n1"):
+        run(cluster, pod(f"on-{name}", 8, project="a", nodeSelector={"kubernetes.io/hostname": name}))
+    cluster.create(pod("guaranteed", project="b", affinity=accepting(H100)))
+    eventually(lambda: leaving(cluster), {"on-n0"})
+    let_victims_exit(cluster)
+    assert node_of(cluster, "guaranteed") == "n0"
+
+
 def test_a_node_is_freed_only_where_the_pods_volume_is(cluster):
     cluster.create(node("n0", zone="us-east-1a"), node("n1", zone="us-east-1b"), quota("main", 16, reclaim=AT_ONCE))
     cluster.create(quota("b", 16, match={"project": "b"}, pool="main", guaranteed=16))
