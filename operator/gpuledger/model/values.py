@@ -19,7 +19,7 @@ _WHOLE = re.compile(r"-?\d{1,10}", re.ASCII)
 @lru_cache(maxsize=4096)
 def quantity(text: str | float | None) -> Decimal:
     """A Kubernetes quantity such as `500m` or `32Gi`; 0 if absent."""
-    from kubernetes.utils import parse_quantity  # Its package takes half a second, which `--help` should not wait.
+    from kubernetes.utils import parse_quantity  # Its package takes half a second, which only some commands need.
 
     try:
         amount: Decimal = parse_quantity(text)  # type: ignore[no-untyped-call]

@@ -18,9 +18,9 @@ a request that is ahead of it in the order (policy/check.py).
 
 KEEPING. A head that lacks room is passed over, and in a pool the turn goes on. It becomes a keeper after
 `--reserve-after`, or at once if it is bumped or within a guarantee. The GPUs that it needs are then kept from all
-behind it (policy/keeping.py). If it lacks a fixed node, the emptiest one that suits it is kept instead, and the others
-go on filling (policy/kept_nodes.py). One exception spares idle GPUs: in rounds 2 and 3, another team's head of the
-same round may take kept GPUs, though no kept node.
+behind it (policy/keeping.py). If it lacks a fixed node, it keeps the emptiest one that suits it, and the room in its
+own limits. The other nodes go on filling (policy/kept_nodes.py). One exception spares idle GPUs: in rounds 2 and 3,
+another team's head of the same round may take kept GPUs, though no kept node.
 
 EVICTION comes only when no head at all can start, and only where a quota asks for it (eviction/). `timeouts` take
 holders that do not start, run too long or are idle. Once a request has waited for the rule's `after`, `reclaim` takes

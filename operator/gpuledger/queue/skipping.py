@@ -19,7 +19,6 @@ from gpuledger.queue.state.state import State
 
 def accounts_closed_to(snapshot: Snapshot, lane: Lane) -> list[Account]:
     """What holds one lane holds the later ones of its shape too, unless they are smaller or were promised room."""
-
     line, entries = lane.key.line, snapshot.state.entries
 
     def holds_later_ones(wait: Wait) -> bool:
@@ -54,13 +53,10 @@ def skip_until_room_changes(snapshot: Snapshot, turned_away: list[Lane]) -> None
     state = snapshot.state
     for lane in turned_away:
         for wait in () if lane.key.line.takes_turns or promises(snapshot) else check_head(snapshot, lane).waits:
-            keeper = state.entries[wait.kept_for.id] if wait.kept_for and not wait.on_nodes else None
-            if (
-                wait.account
-                and keeper
-                and not any(_may_cease_to_keep(state, each, wait.account) for each in keeper.lanes)
-            ):
-                state.waiting.skip(lane, wait.account)
+            if wait.account and wait.kept_for and not wait.on_nodes:
+                keeper = state.entries[wait.kept_for.id]
+                if not any(_may_cease_to_keep(state, each, wait.account) for each in keeper.lanes):
+                    state.waiting.skip(lane, wait.account)
 
 
 def _may_cease_to_keep(state: State, keeper: Lane, account: Account) -> bool:

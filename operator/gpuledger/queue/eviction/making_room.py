@@ -16,7 +16,7 @@ from gpuledger.queue.nodes.placing import find, keep
 from gpuledger.queue.nodes.room import Room
 from gpuledger.queue.nodes.wants import Wants
 from gpuledger.queue.policy.kept_nodes import keeps
-from gpuledger.queue.policy.nodes import outlook
+from gpuledger.queue.policy.nodes import outlook_for
 from gpuledger.queue.policy.order import Round
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import OVERDUE_SECONDS, Snapshot, once, promises
@@ -37,7 +37,7 @@ def making_room(snapshot: Snapshot) -> Iterator[Evict]:
             served.add(need.request.id)
             yield from [_eviction(snapshot, need, victims)] if victims else []
             continue
-        if need.lane and need.claim and outlook(snapshot, need.wants) == "unchecked":
+        if need.lane and need.claim and outlook_for(snapshot, need.wants) == "unchecked":
             held_up.add(whose)  # Whatever was freed for a later one would be kept for this one.
         elif like not in futile:
             plan.keep_nodes(need)
@@ -120,7 +120,7 @@ class _Plan:
             return False
         if found := find(self._snapshot.state.fleet, self._what_if.room, need.wants):
             found.take_from(self._what_if.room)
-        elif not need.lane or outlook(self._snapshot, need.wants) != "unchecked":
+        elif not need.lane or outlook_for(self._snapshot, need.wants) != "unchecked":
             return False
         if need.lane:
             self._what_if.release(need.lane)

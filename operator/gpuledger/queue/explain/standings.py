@@ -11,7 +11,7 @@ from gpuledger.queue.eviction.needs import guaranteed_needs
 from gpuledger.queue.lanes.places import Place
 from gpuledger.queue.policy.keeping import keepers_in
 from gpuledger.queue.policy.kept_nodes import keeps
-from gpuledger.queue.policy.nodes import outlook
+from gpuledger.queue.policy.nodes import outlook_for
 from gpuledger.queue.policy.turns import keeper_over
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Demand
@@ -130,7 +130,7 @@ def _keepers_of_nodes(snapshot: Snapshot) -> dict[str, tuple[Place, bool]]:
     found: dict[str, tuple[Place, bool]] = {}
     for keeper, _ in reversed(keeps(snapshot).values()):
         for lane in snapshot.state.entries[keeper.place.id].open_lanes:
-            if outlook(snapshot, lane.wants) == "later":
+            if outlook_for(snapshot, lane.wants) == "later":
                 found |= dict.fromkeys(lane.key.hardware, (keeper.place, keeper.is_guaranteed))
     return found
 

@@ -46,11 +46,11 @@ def fits_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:
     return all(balance.fits(demand) for balance in shared_balances(snapshot, team).values())
 
 
-def lacking_pool(snapshot: Snapshot, team: Account, demand: Demand, prospect: Outlook) -> Account | None:
+def lacking_pool(snapshot: Snapshot, team: Account, demand: Demand, outlook: Outlook) -> Account | None:
     """The lowest in which it lacks room and keeps it by count. A quota around the top counts as the top."""
     pool = snapshot.tree.pools[team.quota]
     for account, balance in shared_balances(snapshot, team).items():
-        if not balance.fits(demand) and keeps_by_count(snapshot, prospect, account):
+        if not balance.fits(demand) and keeps_by_count(snapshot, outlook, account):
             return account if account in pool.totals else Account(pool.top)
     return None
 

@@ -35,17 +35,17 @@ def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | No
     return place.after_its_priority() if snapshot.tree.order_in(account) != "FirstCome" else None
 
 
-def first_keeper(snapshot: Snapshot, branch: Branch, prospect: Outlook, account: Account) -> Place | None:
+def first_keeper(snapshot: Snapshot, branch: Branch, outlook: Outlook, account: Account) -> Place | None:
     """Of the lanes with that outlook, which lack room."""
-    places = _firsts(snapshot, branch, prospect)
+    places = _firsts(snapshot, branch, outlook)
     if branch.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
         return min((place.without_share().before_all() for place in places), default=None)
     return min(filter(None, (keeps_from(snapshot, place, account) for place in places)), default=None)
 
 
-def _firsts(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> Iterator[Place]:
+def _firsts(snapshot: Snapshot, branch: Branch, outlook: Outlook) -> Iterator[Place]:
     """The places of those lanes that could be first in their line."""
-    lanes = islice(lanes_with(snapshot, branch, prospect), None if branch.line.fair else 1)
+    lanes = islice(lanes_with(snapshot, branch, outlook), None if branch.line.fair else 1)
     return (place_in_line(snapshot, lane) for lane in lanes)
 
 
@@ -105,25 +105,25 @@ def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None
     """The teams of the pool `in_turns` are left out, since its turns decide among them."""
     balance = snapshot.balance(account)
     keepers = (
-        Keeper(place, each.line, each.demand, lacks_room or prospect == "later")
+        Keeper(place, each.line, each.demand, lacks_room or outlook == "later")
         for each in snapshot.state.waiting.keepers_for(account)
         if each.listed and not (in_turns and each.line.pool == in_turns)
-        for prospect in outlooks_of(snapshot, each.demand)
-        if keeps_by_count(snapshot, prospect, account)
-        if (lacks_room := not balance.fits(each.demand)) or _keeps_what_it_has(snapshot, each, prospect)
+        for outlook in outlooks_of(snapshot, each.demand)
+        if keeps_by_count(snapshot, outlook, account)
+        if (lacks_room := not balance.fits(each.demand)) or _keeps_what_it_has(snapshot, each, outlook)
         if all(above.passes for above in each.upwards())
         if not (team := each.line.team) or fits_beside_guarantees(snapshot, team, each.demand)
-        if (place := first_keeper(snapshot, each, prospect, account))
+        if (place := first_keeper(snapshot, each, outlook, account))
     )
     return sorted(keepers, key=lambda keeper: keeper.place.without_share())
 
 
-def _keeps_what_it_has(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> bool:
-    """Since that would be gone by the time that a crossed account or a node has room. Nodes themselves can wait."""
+def _keeps_what_it_has(snapshot: Snapshot, branch: Branch, outlook: Outlook) -> bool:
+    """Since that would be gone by the time that a crossed account or a node has room."""
     if not (stop := branch.stop) or stop.account in snapshot.tree.all_nodes:
-        return False
+        return False  # It keeps a node instead, once its own limits have room.
     # A node that could take it may be kept for another.
-    return stop.crossed or prospect == "later" or (prospect == "now" and stop.is_innermost and not branch.line.pool)
+    return stop.crossed or outlook == "later" or (outlook == "now" and stop.is_innermost and not branch.line.pool)
 
 
 def in_line_order(snapshot: Snapshot, branches: list[Branch]) -> Iterable[Lane]:

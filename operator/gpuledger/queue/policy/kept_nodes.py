@@ -77,10 +77,10 @@ def keeps_ahead_from(snapshot: Snapshot, top: str, demand: Demand, rank: Rank) -
 
 def finds_no_node(snapshot: Snapshot, demand: Demand, kept: list[Keep]) -> bool:
     """Whether every lane with this demand waits for a node, if these are kept from it."""
-    prospects = outlooks_of(snapshot, demand)
-    if "unchecked" in prospects or not demand.wants:
+    outlooks = outlooks_of(snapshot, demand)
+    if "unchecked" in outlooks or not demand.wants:
         return False
-    return not ("now" in prospects and nodes_beside(snapshot, extremes_of(snapshot, demand.wants)[0], kept))
+    return not ("now" in outlooks and nodes_beside(snapshot, extremes_of(snapshot, demand.wants)[0], kept))
 
 
 def nodes_beside(snapshot: Snapshot, wants: Wants, kept: list[Keep]) -> Placement | None:

@@ -14,7 +14,7 @@ from gpuledger.queue.lanes.teams import Ask
 from gpuledger.queue.nodes.wants import Want, Wants, want_of
 from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees, lacking_pool
 from gpuledger.queue.policy.keeping import in_line_order, keeps_from, kept_from
-from gpuledger.queue.policy.nodes import Outlook, outlook, outlook_of, outlooks_of
+from gpuledger.queue.policy.nodes import Outlook, outlook_for, outlook_of, outlooks_of
 from gpuledger.queue.policy.order import Rank, Round, place_in_line, rank_by_claim, rank_of, rank_under_way
 from gpuledger.queue.policy.ranking import by_rank, rows_in, teams_in
 from gpuledger.queue.quotas.accounts import Account, Line
@@ -113,7 +113,7 @@ def _under_way(snapshot: Snapshot) -> Iterator[Contender]:
         place = place_of(entry.request)
         if place.id in promises(snapshot):
             yield Contender(rank_of(snapshot, place, None, None), entry.assignment.line, place, place, wants)
-        elif outlook(snapshot, wants) != "unchecked":
+        elif outlook_for(snapshot, wants) != "unchecked":
             yield Contender(rank_under_way(place), Line(), place, place, wants)
 
 
@@ -153,12 +153,12 @@ def _keeper_in(snapshot: Snapshot, branch: Branch) -> Contender | None:
 
 
 def _may_lack_nodes(snapshot: Snapshot, demand: Demand) -> bool:
-    return any(_lacks_nodes(demand, prospect) for prospect in outlooks_of(snapshot, demand))
+    return any(_lacks_nodes(demand, outlook) for outlook in outlooks_of(snapshot, demand))
 
 
-def _lacks_nodes(demand: Demand, prospect: Outlook) -> bool:
+def _lacks_nodes(demand: Demand, outlook: Outlook) -> bool:
     """One that has a node needs only its turn. The rest of its group may still lack theirs."""
-    return prospect == "later" or (prospect == "now" and demand.completes_group)
+    return outlook == "later" or (outlook == "now" and demand.completes_group)
 
 
 def _order(keeper: Contender) -> tuple[object, ...]:

@@ -18,7 +18,7 @@ _BY_SIZE: tuple[Outlook, ...] = get_args(Outlook)
 
 
 def outlook_of(snapshot: Snapshot, lane: Lane) -> Outlook:
-    return outlook(snapshot, lane.wants) if lane.wants.hardware else "unchecked"
+    return outlook_for(snapshot, lane.wants) if lane.wants.hardware else "unchecked"
 
 
 def outlooks_of(snapshot: Snapshot, demand: Demand) -> tuple[Outlook, ...]:
@@ -28,7 +28,7 @@ def outlooks_of(snapshot: Snapshot, demand: Demand) -> tuple[Outlook, ...]:
 
 @once
 def _outlooks(snapshot: Snapshot, wants: Wants) -> tuple[Outlook, ...]:
-    first, last = (_BY_SIZE.index(outlook(snapshot, each)) for each in extremes_of(snapshot, wants))
+    first, last = (_BY_SIZE.index(outlook_for(snapshot, each)) for each in extremes_of(snapshot, wants))
     return _BY_SIZE[first : last + 1]
 
 
@@ -37,13 +37,13 @@ def extremes_of(snapshot: Snapshot, wants: Wants) -> tuple[Wants, Wants]:
     return snapshot.state.waiting.extremes.of(wants)
 
 
-def lanes_with(snapshot: Snapshot, branch: Branch, prospect: Outlook) -> Iterator[Lane]:
-    are_alike = outlooks_of(snapshot, branch.demand) == (prospect,)
-    return (lane for lane in by_place([branch]) if are_alike or outlook_of(snapshot, lane) == prospect)
+def lanes_with(snapshot: Snapshot, branch: Branch, outlook: Outlook) -> Iterator[Lane]:
+    are_alike = outlooks_of(snapshot, branch.demand) == (outlook,)
+    return (lane for lane in by_place([branch]) if are_alike or outlook_of(snapshot, lane) == outlook)
 
 
 @once
-def outlook(snapshot: Snapshot, wants: Wants) -> Outlook:
+def outlook_for(snapshot: Snapshot, wants: Wants) -> Outlook:
     fixing = snapshot.tree.fixing(wants.hardware)
     if fixing and free_nodes(snapshot, wants):
         return "now"
@@ -59,6 +59,6 @@ def free_nodes(snapshot: Snapshot, wants: Wants) -> Placement | None:
     return find(snapshot.state.fleet, None, wants)
 
 
-def keeps_by_count(snapshot: Snapshot, prospect: Outlook, account: Account) -> bool:
+def keeps_by_count(snapshot: Snapshot, outlook: Outlook, account: Account) -> bool:
     """Eight free GPUs on eight nodes are of no use. Where the account is all its nodes, some of those are kept."""
-    return prospect != "never" and not (prospect == "later" and account in snapshot.tree.all_nodes)
+    return outlook != "never" and not (outlook == "later" and account in snapshot.tree.all_nodes)

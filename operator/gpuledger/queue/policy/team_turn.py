@@ -93,9 +93,9 @@ class Team:
         """The first of these that lacks room in a pool, and may have it kept."""
         snapshot, turns = self._snapshot, []
         for branch in branches:
-            for prospect in outlooks_of(snapshot, branch.demand):
-                pool = lacking_pool(snapshot, self.account, branch.demand, prospect)
+            for outlook in outlooks_of(snapshot, branch.demand):
+                pool = lacking_pool(snapshot, self.account, branch.demand, outlook)
                 is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.demand)
-                if is_hopeful and (place := first_keeper(snapshot, branch, prospect, self.account)):
+                if is_hopeful and (place := first_keeper(snapshot, branch, outlook, self.account)):
                     turns.append(Turn(self.account, place, None, pool))
         return min(turns, key=lambda turn: turn.place, default=None)
