@@ -2,6 +2,9 @@
 
 import pytest
 
+from gpuledger.model.pods.constraints import read_constraints
+from gpuledger.model.pods.controllers import Controller
+from gpuledger.model.pods.footprint import Footprint
 from tests.queue.world import A100, GRACE, H100, PRODUCT, World, accepting
 
 AFTER, HOUR = 600, 3600
@@ -206,14 +209,38 @@ def test_of_two_pools_that_rank_a_pod_alike_that_of_its_preferred_model_keeps_a_
     assert world.settle() == [other]
 
 
-@pytest.mark.parametrize("gpus", [1, 4])
-def test_quotas_that_only_describe_the_models_do_not_put_a_borrowers_backlog_before_a_guarantee(gpus):
+def one_pool_over_two_models():
     world = two_models()
     world.quota("main", 16, reclaim={"after": "10m"})
     world.team("a", 0, 16)
     world.team("b", 8)
-    world.run("a", count=40)
+    return world
+
+
+def asking_for(*products, **fields):
+    constraints = read_constraints({"affinity": accepting(*products)})
+    return {"footprint": Footprint((), constraints, **fields), "gpu_models": constraints.models()}
+
+
+@pytest.mark.parametrize(("gpus", "has_whole_gpus"), [(1, True), (4, True), (1, False)])
+def test_quotas_that_only_describe_the_models_do_not_put_a_borrowers_backlog_before_a_guarantee(gpus, has_whole_gpus):
+    world = one_pool_over_two_models()
+    world.run("a", count=40, **asking_for(H100, has_whole_gpus=has_whole_gpus))
     world.wait(AFTER)
-    (guaranteed,), due = world.run("b", gpus), world.now + AFTER + GRACE
+    (guaranteed,), due = world.run("b", gpus, **asking_for(H100)), world.now + AFTER + GRACE
     world.wait(HOUR)
     assert (world.released_at(guaranteed), len(world.evicted())) == (due, gpus)
+
+
+def test_a_claim_that_waits_for_a_full_model_does_not_use_up_its_teams_turn():
+    world = one_pool_over_two_models()
+    world.run("a", count=9, **asking_for(H100, has_whole_gpus=False))
+    assert world.released_at(*world.run("a", **asking_for(A100)))
+
+
+@pytest.mark.parametrize("model", ["H100", "A100"])
+@pytest.mark.parametrize("fields", [{}, {"kind": "service", "controller": Controller("Deployment", "d")}])
+def test_in_one_pool_over_two_models_a_pod_gets_the_one_that_it_prefers(model, fields):
+    world = one_pool_over_two_models()
+    pods = world.run("a", count=4, **asking_for(H100, A100, preferred_models=(model,)), **fields)
+    assert [world.pods[each].charge.model for each in pods] == [model] * 4

@@ -376,3 +376,29 @@ def test_fair_share_and_age_do_not_make_pods_wait_for_each_other_in_a_circle(wor
     world.wait(RESERVE_AFTER)
     world.delete(holder)
     assert world.settle() == waiting[:1]
+
+
+def test_a_light_users_younger_pod_does_not_hide_an_older_keeper_from_other_lines(world):
+    world.quota("all", 4)
+    world.quota("a", 100, match={"project": "a"}, order="FairShare")
+    holders = world.run("a", count=4, user="heavy")
+    world.run("a", 4, user="heavy")
+    (small,) = world.run("b")
+    world.run("a", 4, user="light")
+    world.wait(RESERVE_AFTER)
+    world.delete(holders[0])
+    assert (world.settle(), world.reason(small)) == ([], "reserved")
+
+
+def test_under_fair_share_an_older_backlog_cannot_refill_two_overlapping_limits_in_turn(world):
+    world.quota("all", 100, order="FairShare")
+    world.quota("a", 2, match={"project": "a"})
+    world.quota("x", 2, match={"domain": "x"})
+    in_a = world.run("a", 2, count=3, user="heavy", domain="y")[0]
+    in_x = world.run("b", 2, count=3, user="heavy", domain="x")[0]
+    light = world.run("a", 2, user="light", domain="x")
+    world.wait(RESERVE_AFTER)
+    world.delete(in_a)
+    assert world.settle() == []
+    world.delete(in_x)
+    assert world.settle() == light

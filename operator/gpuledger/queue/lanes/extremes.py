@@ -27,4 +27,4 @@ class Extremes:
         if not (lists := self._amounts.get(wants.first)):
             return wants, wants
         least, most = (with_amounts(wants.first, tuple(each[end] for each in lists)) for end in (0, -1))
-        return wants.all_like(least), wants.all_like(most)
+        return wants.with_first(least), wants.with_first(most)

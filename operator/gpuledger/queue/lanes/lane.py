@@ -114,7 +114,7 @@ class Lane:
         if wants.hardware:
             # Pods of mixed kinds might fit where smaller ones did not, and each that is under way keeps its own nodes.
             is_exact = len(wants.pods) > 1 or demand.jumps_the_line
-            self.demand = demand._replace(wants=wants if is_exact else wants.all_like(without_amounts(wants.first)))
+            self.demand = demand._replace(wants=wants if is_exact else wants.with_first(without_amounts(wants.first)))
 
     def first(self) -> Place:
         return self.places[0]

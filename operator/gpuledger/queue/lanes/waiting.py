@@ -100,7 +100,7 @@ class Waiting:
             self.review(account)
 
     def review_owner(self, owner: GroupKey) -> None:
-        for lane in self.of_owner[owner]:
+        for lane in sorted(self.of_owner[owner], key=lambda lane: lane.key.choice):
             self.teams.stale.add(lane.key.line.team)
             (self._drop if lane.behind or lane.key.is_gathering or lane.is_dormant else self._file)(lane)
 

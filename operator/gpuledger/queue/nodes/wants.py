@@ -53,10 +53,9 @@ class Wants(NamedTuple):
     def first_alone(self) -> "Wants":
         return self._replace(pods=((self.first, 1),))
 
-    def all_like(self, want: Want) -> "Wants":
-        """For pods of one kind."""
-        ((_, count),) = self.pods
-        return self._replace(pods=((want, count),))
+    def with_first(self, want: Want) -> "Wants":
+        (_, count), *others = self.pods
+        return self._replace(pods=((want, count), *others))
 
     def also_within(self, volumes: Iterable[Constraints]) -> "Wants":
         """Those of the first pod are taken to hold for all."""
@@ -84,7 +83,7 @@ def want_of(request: Request, model: str | None = None) -> Want:
 
 @lru_cache(maxsize=4096)
 def with_amounts(want: Want, amounts: tuple[int, ...]) -> Want:
-    """Of what it takes besides GPUs, in that order."""
+    """Of what it takes besides GPUs, which comes last in `needs` and `takes`."""
     others = tuple((name, amount) for (name, _), amount in zip(want.footprint.takes, amounts, strict=True))
     needs, takes = ((*each[: len(each) - len(others)], *others) for each in (want.needs, want.takes))
     return want._replace(needs=needs, takes=takes, footprint=want.footprint._replace(takes=others))

@@ -28,7 +28,8 @@ def _shared_balances(snapshot: Snapshot, pool: str, team: Account | None) -> dic
 
 def awaited_by(snapshot: Snapshot, lane: Lane) -> set[Account]:
     """The accounts that have room when its pool, or its FairShare quota, and its nodes have."""
-    return {*(lane.key.shared or [Account(lane.key.line.fair or "")]), *snapshot.tree.all_nodes}
+    fair = [Account(lane.key.line.fair)] if lane.key.line.fair else []
+    return {*(lane.key.shared or fair), *snapshot.tree.all_nodes}
 
 
 def could_fit_pool(snapshot: Snapshot, team: Account, demand: Demand) -> bool:

@@ -10,10 +10,10 @@ from typing import NamedTuple
 from gpuledger.queue.lanes.index import Branch, by_place
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.places import Place
-from gpuledger.queue.policy.borrowing import fits_beside_guarantees
-from gpuledger.queue.policy.nodes import Outlook, keeps_by_count, lanes_with, outlooks_of
+from gpuledger.queue.policy.borrowing import claim_of, fits_beside_guarantees
+from gpuledger.queue.policy.nodes import Outlook, keeps_by_count, lanes_with, outlook_of, outlooks_of
 from gpuledger.queue.policy.order import place_in_line
-from gpuledger.queue.quotas.accounts import Account, Line
+from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.quotas.fit import Demand
 from gpuledger.queue.snapshot import Snapshot, heir_in, once
 
@@ -21,10 +21,7 @@ from gpuledger.queue.snapshot import Snapshot, heir_in, once
 class Keeper(NamedTuple):
     place: Place
     """In its line."""
-    line: Line
-    demand: Demand
-    lacks: bool
-    """Room in this account, or a node. If not, it only keeps the room that it has."""
+    lane: Lane
 
 
 def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | None:
@@ -35,18 +32,19 @@ def keeps_from(snapshot: Snapshot, place: Place, account: Account) -> Place | No
     return place.after_its_priority() if snapshot.tree.order_in(account) != "FirstCome" else None
 
 
-def first_keeper(snapshot: Snapshot, branch: Branch, outlook: Outlook, account: Account) -> Place | None:
-    """Of the lanes with that outlook, which lack room."""
-    places = _firsts(snapshot, branch, outlook)
+def first_keepers(snapshot: Snapshot, branch: Branch, outlook: Outlook, account: Account) -> list[Keeper]:
+    """Of the lanes with that outlook, which lack room: the first in their line, and the first towards other lines."""
+    lanes = _leading(snapshot, branch, outlook)
     if branch.demand.completes_group:  # The other members' GPUs stand idle for as long as it waits.
-        return min((place.without_share().before_all() for place in places), default=None)
-    return min(filter(None, (keeps_from(snapshot, place, account) for place in places)), default=None)
+        return [Keeper(lane.first().before_all(), lane) for lane in islice(lanes, 1)]
+    places = ((keeps_from(snapshot, place_in_line(snapshot, lane), account), lane) for lane in lanes)
+    keepers = [Keeper(place, lane) for place, lane in places if place]
+    return [min(keepers), keepers[0]] if len(keepers) > 1 else keepers
 
 
-def _firsts(snapshot: Snapshot, branch: Branch, outlook: Outlook) -> Iterator[Place]:
-    """The places of those lanes that could be first in their line."""
-    lanes = islice(lanes_with(snapshot, branch, outlook), None if branch.line.fair else 1)
-    return (place_in_line(snapshot, lane) for lane in lanes)
+def _leading(snapshot: Snapshot, branch: Branch, outlook: Outlook) -> Iterator[Lane]:
+    """Those that could be first in their line, the oldest first."""
+    return islice(lanes_with(snapshot, branch, outlook), None if branch.line.fair else 1)
 
 
 @once
@@ -59,7 +57,7 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
         in_turns = key.line.pool if account in key.shared else None
         if snapshot.state.waiting.keepers_for(account) and _possible_keepers(snapshot, account, in_turns):
             keepers = keepers_in(snapshot, account, lane.demand.by_count(), in_turns)
-            if place := next((each.place for each in keepers if _is_ahead(snapshot, each, lane)), None):
+            if place := next((each.place for each in keepers if _is_ahead(snapshot, each, lane, account)), None):
                 kept[account] = place
     if key.line.team and key.hardware:
         keeper = _keeper_of_guarantee(snapshot, key.line.team, lane.demand.by_count())
@@ -68,15 +66,21 @@ def kept_from(snapshot: Snapshot, lane: Lane) -> dict[Account, Place]:
     return kept
 
 
-def _is_ahead(snapshot: Snapshot, keeper: Keeper, lane: Lane) -> bool:
-    """FairShare's order is not that between lines, so requests that lack nothing could wait for each other in a circle.
-
-    Such a keeper must therefore be ahead in both.
-    """
+def _is_ahead(snapshot: Snapshot, keeper: Keeper, lane: Lane, account: Account) -> bool:
+    line, theirs = lane.key.line, keeper.lane.key.line
     is_earlier = keeper.place.without_share() < lane.first()
-    if keeper.line != lane.key.line:
-        return is_earlier
-    return (is_earlier or keeper.lacks) and keeper.place < place_in_line(snapshot, lane)
+    if theirs == line:
+        # Between lines age counts, and not FairShare. Unless it lacks something, that could close a circle of keepers.
+        return keeper.place < place_in_line(snapshot, lane) and (is_earlier or lacks_anything(snapshot, keeper.lane))
+    is_on_pools_nodes = theirs.pool == line.pool and account in snapshot.tree.all_nodes
+    return is_earlier and not (line.team and is_on_pools_nodes and claim_of(snapshot, line.team, lane.demand))
+
+
+@once
+def lacks_anything(snapshot: Snapshot, lane: Lane) -> bool:
+    """Besides its turn, and room that is kept for others."""
+    has_room = all(balance.fits(lane.demand) for balance in snapshot.balances(lane).values())
+    return not has_room or outlook_of(snapshot, lane) == "later"
 
 
 @once
@@ -88,7 +92,8 @@ def _keeper_of_guarantee(snapshot: Snapshot, team: Account, taken: Demand) -> Pl
         demand = branch.demand
         is_harmed = not left.fits(demand) and (guarantee.fits(taken) or guarantee.fits(demand))
         is_waiting = is_harmed and demand.whole <= guarantee.limit and "later" in outlooks_of(snapshot, demand)
-        if is_waiting and (first := min(_firsts(snapshot, branch, "later"), default=None)):
+        lanes = _leading(snapshot, branch, "later") if is_waiting else ()
+        if first := min((place_in_line(snapshot, lane) for lane in lanes), default=None):
             places.append(first if guarantee.fits(demand) else keeps_from(snapshot, first, team))
     return min(filter(None, places), default=None)
 
@@ -97,7 +102,7 @@ def _keeper_of_guarantee(snapshot: Snapshot, team: Account, taken: Demand) -> Pl
 def keepers_in(snapshot: Snapshot, account: Account, demand: Demand, in_turns: str | None) -> list[Keeper]:
     """Those that would lack room after this demand."""
     left = snapshot.balance(account).after(demand)
-    return [keeper for keeper in _possible_keepers(snapshot, account, in_turns) if not left.fits(keeper.demand)]
+    return [each for each in _possible_keepers(snapshot, account, in_turns) if not left.fits(each.lane.demand)]
 
 
 @once
@@ -105,15 +110,15 @@ def _possible_keepers(snapshot: Snapshot, account: Account, in_turns: str | None
     """The teams of the pool `in_turns` are left out, since its turns decide among them."""
     balance = snapshot.balance(account)
     keepers = (
-        Keeper(place, each.line, each.demand, lacks_room or outlook == "later")
+        keeper
         for each in snapshot.state.waiting.keepers_for(account)
         if each.listed and not (in_turns and each.line.pool == in_turns)
         for outlook in outlooks_of(snapshot, each.demand)
         if keeps_by_count(snapshot, outlook, account)
-        if (lacks_room := not balance.fits(each.demand)) or _keeps_what_it_has(snapshot, each, outlook)
+        if not balance.fits(each.demand) or _keeps_what_it_has(snapshot, each, outlook)
         if all(above.passes for above in each.upwards())
         if not (team := each.line.team) or fits_beside_guarantees(snapshot, team, each.demand)
-        if (place := first_keeper(snapshot, each, outlook, account))
+        for keeper in first_keepers(snapshot, each, outlook, account)
     )
     return sorted(keepers, key=lambda keeper: keeper.place.without_share())
 

@@ -29,7 +29,8 @@ def on_best_model(snapshot: Snapshot, fitting: Lane) -> Lane:
 
     def may_go(lane: Lane) -> bool:
         is_first = lane.first() == fitting.first() and not lane.behind
-        has_turn = not lane.key.line.pool or turns_in(snapshot, lane.key.line.pool).next is lane
+        turn = turns_in(snapshot, lane.key.line.pool).next if lane.key.line.pool else lane
+        has_turn = turn is not None and (turn.key.line, turn.first()) == (lane.key.line, lane.first())
         return lane is fitting or (is_first and has_turn and check_head(snapshot, lane).fits)
 
     def drawbacks(lane: Lane) -> tuple[bool, bool, int]:

@@ -12,7 +12,7 @@ from gpuledger.queue.policy.borrowing import (
     fits_pool,
     lacking_pool,
 )
-from gpuledger.queue.policy.keeping import first_keeper, in_line_order, kept_from
+from gpuledger.queue.policy.keeping import first_keepers, in_line_order, kept_from, lacks_anything
 from gpuledger.queue.policy.nodes import outlook_of, outlooks_of
 from gpuledger.queue.policy.order import place_in_line
 from gpuledger.queue.policy.passing import held_back
@@ -33,6 +33,11 @@ class Turn(NamedTuple):
 
 def is_barred(snapshot: Snapshot, team: Account, lane: Lane) -> bool:
     return team in barred_teams(snapshot) and not snapshot.balance(team).fits(lane.demand)
+
+
+def has_room(snapshot: Snapshot, lane: Lane) -> bool:
+    """By count and on nodes. A lane is among its team's also while a quota that is all its nodes is full."""
+    return not (lacks_anything(snapshot, lane) or held_back(snapshot, lane))
 
 
 class Team:
@@ -85,17 +90,17 @@ class Team:
         for lane in in_line_order(snapshot, branches):
             if kept_from(snapshot, lane):
                 continue
-            if self._lacking_pool(lane) or not held_back(snapshot, lane):
+            if self._lacking_pool(lane) or has_room(snapshot, lane):
                 return Turn(self.account, place_in_line(snapshot, lane), lane)
         return None
 
     def _keeper(self, branches: list[Branch]) -> Turn | None:
         """The first of these that lacks room in a pool, and may have it kept."""
-        snapshot, turns = self._snapshot, []
+        snapshot, turns = self._snapshot, list[Turn]()
         for branch in branches:
             for outlook in outlooks_of(snapshot, branch.demand):
                 pool = lacking_pool(snapshot, self.account, branch.demand, outlook)
-                is_hopeful = pool and fits_beside_guarantees(snapshot, self.account, branch.demand)
-                if is_hopeful and (place := first_keeper(snapshot, branch, outlook, self.account)):
-                    turns.append(Turn(self.account, place, None, pool))
+                if pool and fits_beside_guarantees(snapshot, self.account, branch.demand):
+                    keepers = first_keepers(snapshot, branch, outlook, self.account)
+                    turns += (Turn(self.account, each.place, None, pool) for each in keepers)
         return min(turns, key=lambda turn: turn.place, default=None)

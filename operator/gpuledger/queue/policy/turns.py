@@ -6,15 +6,12 @@ from typing import NamedTuple
 
 from gpuledger.queue.lanes.lane import Lane
 from gpuledger.queue.lanes.teams import Ask
-from gpuledger.queue.policy.borrowing import (
-    lacking_pool,
-)
+from gpuledger.queue.policy.borrowing import lacking_pool
 from gpuledger.queue.policy.kept_nodes import Keep, finds_no_node, keeps_ahead_from, keeps_ahead_of
 from gpuledger.queue.policy.nodes import outlooks_of
 from gpuledger.queue.policy.order import Rank, Round, borrowed_by, rank_by_claim
-from gpuledger.queue.policy.passing import held_back
 from gpuledger.queue.policy.ranking import by_rank, rows_in, team_of, teams_in
-from gpuledger.queue.policy.team_turn import Team, Turn, is_barred
+from gpuledger.queue.policy.team_turn import Team, Turn, has_room, is_barred
 from gpuledger.queue.quotas.accounts import Account
 from gpuledger.queue.snapshot import Snapshot, once, promised_lanes, promises
 
@@ -90,10 +87,13 @@ def _best_start(snapshot: Snapshot, ask: Ask, rank: Rank) -> Rank | None:
     pool, demand = snapshot.tree.pools[ask.pool], ask.demand
     if not all(snapshot.balance(account).fits(demand) for account in pool.shared):
         return None
+    if finds_no_node(snapshot, demand, []):  # Then there is no need to work out which are kept.
+        return None
     if finds_no_node(snapshot, demand, ahead := keeps_ahead_from(snapshot, pool.top, demand, rank)):
         return None
     if not (ahead and pool.above and rank.round == Round.OTHER):
         return rank
+    # The last part of the score, the team's own, is left as it is: it can only rise.
     departments = _borrowed_after(snapshot, pool.above[0], *_lanes_of(ahead))
     return rank._replace(score=departments + rank.score[len(departments) :])
 
@@ -128,6 +128,5 @@ def _heirs(snapshot: Snapshot, pool: str) -> Iterator[Turn]:
         team = lane.key.line.team
         if not team or lane.key.line.pool != pool or lane.behind or is_barred(snapshot, team, lane):
             continue
-        has_room = all(balance.fits(lane.demand) for balance in snapshot.balances(lane).values())
-        if has_room and not held_back(snapshot, lane):
+        if has_room(snapshot, lane):
             yield Turn(team, lane.first(), lane)

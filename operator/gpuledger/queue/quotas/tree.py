@@ -38,7 +38,7 @@ class Stop(NamedTuple):
     crossed: bool
     """It overlaps another of them, with neither inside the other. Other pods can then fill each in turn."""
     is_innermost: bool
-    """It is the narrowest of those quotas, or an allowance."""
+    """It is the most specific of those quotas, or an allowance."""
 
 
 class QuotaTree:
@@ -200,14 +200,11 @@ class QuotaTree:
         """The broadest first, so that an index has few branches near its top."""
         path = sorted(accounts, key=lambda a: (_NARROWNESS[a.scope], self.quotas[a.quota].match.specificity))
         outer = [each for each in path if each.scope == "total"][:-1]
-        return tuple(
-            Stop(
-                one,
-                not all(self._encloses(one, other) or self._encloses(other, one) for other in path),
-                one not in outer,
-            )
-            for one in path
-        )
+
+        def is_crossed(one: Account) -> bool:
+            return not all(self._encloses(one, other) or self._encloses(other, one) for other in path)
+
+        return tuple(Stop(one, is_crossed(one), is_innermost=one not in outer) for one in path)
 
     def _encloses(self, outer: Account, inner: Account) -> bool:
         """For two accounts of one request."""
