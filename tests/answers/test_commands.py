@@ -165,3 +165,13 @@ app([{command!r}, "--help"], standalone_mode=False)
 sys.exit({unused!r} in sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+
+
+def test_the_help_needs_no_extra():
+    script = """
+import sys
+sys.modules.update(dict.fromkeys(["boto3", "botocore", "psutil", "rattler", "trustme"]))  # None fails an import.
+from gpuledger.cli.main import app
+app(["--help"])
+"""
+    assert b"collect-batch" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout

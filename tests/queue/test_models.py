@@ -5,7 +5,7 @@ import pytest
 from gpuledger.model.pods.constraints import read_constraints
 from gpuledger.model.pods.controllers import Controller
 from gpuledger.model.pods.footprint import Footprint
-from tests.queue.world import A100, GRACE, H100, PRODUCT, World, accepting
+from tests.queue.world import A100, GRACE, H100, PRODUCT, RESERVE_AFTER, World, accepting
 
 AFTER, HOUR = 600, 3600
 
@@ -244,3 +244,14 @@ def test_in_one_pool_over_two_models_a_pod_gets_the_one_that_it_prefers(model, f
     world = one_pool_over_two_models()
     pods = world.run("a", count=4, **asking_for(H100, A100, preferred_models=(model,)), **fields)
     assert [world.pods[each].charge.model for each in pods] == [model] * 4
+
+
+def test_under_fair_share_a_pod_may_keep_room_for_two_models_at_once():
+    world = World()
+    world.quota("team", 4, match={"project": "a"}, order="FairShare")
+    for model in ("H100", "A100"):
+        world.quota(model.lower(), 4, match={"project": "a", "gpuModel": model})
+    world.run("a", **asking_for(H100))
+    world.run("a", 4, **asking_for(H100, A100))
+    world.wait(RESERVE_AFTER)
+    assert world.reason(*world.run("a", **asking_for(A100))) == "reserved"

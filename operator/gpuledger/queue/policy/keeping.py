@@ -39,7 +39,7 @@ def first_keepers(snapshot: Snapshot, branch: Branch, outlook: Outlook, account:
         return [Keeper(lane.first().before_all(), lane) for lane in islice(lanes, 1)]
     places = ((keeps_from(snapshot, place_in_line(snapshot, lane), account), lane) for lane in lanes)
     keepers = [Keeper(place, lane) for place, lane in places if place]
-    return [min(keepers), keepers[0]] if len(keepers) > 1 else keepers
+    return [min(keepers, key=lambda each: each.place), keepers[0]] if len(keepers) > 1 else keepers
 
 
 def _leading(snapshot: Snapshot, branch: Branch, outlook: Outlook) -> Iterator[Lane]:
