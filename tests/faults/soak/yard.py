@@ -54,6 +54,12 @@ class Yard(Lab):
     def _node(self, name):
         return node(name, "p5.48xlarge", gpus=NODE_GPUS, labels={"yard": "true"}, taints=[_TAINT])
 
+    def _tend(self, body):
+        """Noted first, since a round that fails halfway may have removed the pod by then."""
+        if "nodeName" in body["spec"] or "deletionTimestamp" in body["metadata"]:
+            self._bound.add(body["metadata"]["uid"])
+        super()._tend(body)
+
     def _submit(self, pods, *_):
         self._note_groups(pods)
         staying = [each for each in pods if "deletionTimestamp" not in each["metadata"]]
@@ -70,8 +76,6 @@ class Yard(Lab):
     def _note_groups(self, pods):
         placed, now = defaultdict(set), time.monotonic()
         for each in pods:
-            if "nodeName" in each["spec"] or "deletionTimestamp" in each["metadata"]:
-                self._bound.add(each["metadata"]["uid"])
             if "deletionTimestamp" not in each["metadata"]:
                 placed[_unit_of(each)].add("nodeName" in each["spec"])
         self._half_placed_since = {
