@@ -15,6 +15,11 @@ ENDINGS = 500
 MIXED = (1, 1, 1, 2, 4, 8)
 
 
+def _cluster_gpus(count):
+    """Six for each team, in whole nodes."""
+    return 6 * count // 8 * 8
+
+
 def _caps(count, **rules):
     return [quota(f"team-{i}", 8, match={"project": f"team-{i}"}, **rules) for i in range(count)]
 
@@ -24,16 +29,16 @@ def _under_a_cap(count):
 
 
 def _caps_on_nodes(count):
-    return [quota("main", 6 * count // 8 * 8, nodes="Fixed"), *_caps(count)]
+    return [quota("main", _cluster_gpus(count), nodes="Fixed"), *_caps(count)]
 
 
 def _fair_share(count):
-    return [quota("main", 6 * count // 8 * 8, order="FairShare")]
+    return [quota("main", _cluster_gpus(count), order="FairShare")]
 
 
 def _pool(count, departments=0, **rules):
     """Two thirds of it are guaranteed to teams, and five sixths to departments."""
-    gpus = 6 * count // 8 * 8
+    gpus = _cluster_gpus(count)
     above = [quota(f"dept-{i}", gpus, pool="main", guaranteed=count * 5 // departments) for i in range(departments)]
     pools = [each["metadata"]["name"] for each in above] or ["main"]
     teams = (
@@ -44,7 +49,7 @@ def _pool(count, departments=0, **rules):
 
 
 def _pool_and_model(count):
-    return [*_pool(count, nodes="Fixed"), quota("a100", 6 * count // 8 * 8, match={"gpuModel": "A100"})]
+    return [*_pool(count, nodes="Fixed"), quota("a100", _cluster_gpus(count), match={"gpuModel": "A100"})]
 
 
 CASES = {

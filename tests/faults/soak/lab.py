@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from gpuledger.kube.api import ApiError, pod_path
+from gpuledger.kube.api import ApiError, ignoring, pod_path
 from gpuledger.sandbox import lifecycle
 from tests.support.builders import group, pod, quota
 
@@ -104,11 +104,8 @@ class Lab:
 
     def _delete(self, name, **options):
         """It may have ended and gone since it was listed."""
-        try:
+        with ignoring(404):
             self._api.delete(pod_path(self.namespace, name), **options)
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
 
 def gpus_of(body):
